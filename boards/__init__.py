@@ -1,0 +1,1 @@
+"""One TOML file for each supported board."""

@@ -1,0 +1,4 @@
+from k210_host.commands.main import main
+
+if __name__ == "__main__":
+    main()

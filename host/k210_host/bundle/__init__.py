@@ -1,0 +1,1 @@
+"""A model together with all that is needed to run it."""

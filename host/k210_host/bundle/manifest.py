@@ -1,0 +1,99 @@
+"""The contents of bundle.toml. docs/bundle.md describes each key."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct, field
+
+from k210_host.limits import MAX_CLASSES, MAX_LABEL_CHARS
+
+FORMAT_VERSION = 1
+DEFAULT_ADDRESS = 0x400000
+
+Task = Literal["classifier", "detector"]
+Decoder = Literal["softmax", "sigmoid", "dfl"]
+Fraction = Annotated[float, Meta(ge=0, le=1)]
+Count = Annotated[int, Meta(ge=1)]
+Positive = Annotated[float, Meta(gt=0, le=1e6)]
+FrameCount = Annotated[int, Meta(ge=1, le=35)]
+LabelText = Annotated[str, Meta(min_length=1, max_length=MAX_LABEL_CHARS)]
+
+
+class Table(Struct, frozen=True, forbid_unknown_fields=True):
+    """A misspelt key is an error, where it would otherwise leave a default in force."""
+
+
+class Label(Table, frozen=True, omit_defaults=True):
+    en: LabelText
+    zh: LabelText | None = None
+
+
+class InputContract(Table, frozen=True):
+    """The kmodel takes raw planar RGB bytes; model.onnx takes (pixel / 255 - mean) / std."""
+
+    width: Count
+    height: Count
+    channels: Literal[1, 3] = 3
+    mean: tuple[float, ...] = (0.0,)
+    std: tuple[float, ...] = (1.0,)
+    crop_ratio: Annotated[float, Meta(gt=0, le=1)] = 1.0
+
+
+class OutputContract(Table, frozen=True):
+    shape: tuple[Count, Count, Count]
+    """Channels, rows, columns. A classifier's is (classes, 1, 1)."""
+    values: Literal["logits", "probabilities"] = "logits"
+
+
+class Detection(Table, frozen=True):
+    decoder: Decoder = "softmax"
+    anchors_cells: tuple[tuple[Positive, Positive], ...] = ()
+    nms: Fraction = 0.3
+
+
+class Thresholds(Table, frozen=True):
+    score: Fraction = 0.5
+    margin: Fraction = 0.0
+    tuned: bool = False
+
+
+class Confirmation(Table, frozen=True):
+    """An item is confirmed by `agree` of the last `window` frames, and gone after `release` frames without it."""
+
+    agree: FrameCount = 4
+    window: FrameCount = 6
+    release: Annotated[int, Meta(ge=1, le=1000)] = 10
+
+
+class GatePass(Table, frozen=True):
+    source: Literal["hardware", "virtual"]
+    date: str
+    model_sha256: str
+    firmware_sha256: str
+    settings_sha256: str
+    data_sha256: str
+
+
+class Manifest(Table, frozen=True, kw_only=True):
+    format: int = FORMAT_VERSION
+    address: Annotated[int, Meta(ge=0)] = DEFAULT_ADDRESS
+    background: str | None = None
+    """The `en` of the class that means "nothing known is here"."""
+    labels: Annotated[tuple[Label, ...], Meta(min_length=1, max_length=MAX_CLASSES)]
+    input: InputContract
+    output: OutputContract
+    detection: Detection | None = None
+    thresholds: Thresholds = Thresholds()
+    confirmation: Confirmation = Confirmation()
+    task: Task
+    origin: dict[str, str] = field(default_factory=dict)
+    sha256: dict[str, str] = field(default_factory=dict)
+    gate: GatePass | None = None
+
+    @property
+    def names(self) -> list[str]:
+        return [label.en for label in self.labels]
+
+    @property
+    def background_id(self) -> int:
+        """-1 without a background class, as the firmware's rule expects."""
+        return -1 if self.background is None else self.names.index(self.background)

@@ -1,0 +1,96 @@
+"""The `host` command. Each subcommand is imported only when it is called."""
+
+import io
+import sys
+from importlib import import_module
+from typing import NamedTuple
+
+import click
+
+from k210_host.commands.output import fail
+from k210_host.errors import HostError, InputError
+
+
+class Entry(NamedTuple):
+    summary: str
+    package: str = "k210_host"
+
+
+COMMANDS = {
+    "demo": Entry("Flash the shipped model to a virtual board and accept both scenes."),
+    "bundle": Entry("Wrap an existing kmodel with its labels and settings."),
+    "flash": Entry("Put a bundle and the firmware on a board, and verify them."),
+    "restore": Entry("Put back what a flash replaced."),
+    "accept": Entry("Judge 30 frames of a scene on a board."),
+    "replay": Entry("Judge a saved log."),
+    "watch": Entry("Show a live dashboard of a board or a log."),
+    "crosscheck": Entry("Compare the board's boxes with the host's."),
+    "regress": Entry("Compare two runs, or a folder of logs with its baseline."),
+    "tune": Entry("Choose thresholds from saved logs."),
+    "report": Entry("Write an HTML page for a run."),
+    "doctor": Entry("Find what is wrong with a port or a board."),
+    "capture": Entry("Save the board's camera pictures into class folders."),
+    "sim": Entry("Serve a virtual board on a pty."),
+    "inspect": Entry("Show a model's layers and memory."),
+    "infer": Entry("Run a model on photos, on the PC."),
+    "data": Entry("Freeze photos and annotations into manifests.", "k210_tools"),
+    "train": Entry("Train a model and leave a compiled, evaluated bundle.", "k210_tools"),
+    "teach": Entry("Cache a teacher's logits, or pre-label photos.", "k210_tools"),
+    "runs": Entry("List training runs side by side.", "k210_tools"),
+    "compile": Entry("Compile ONNX to a kmodel V3 bundle.", "k210_tools"),
+    "eval": Entry("Measure FP32 and INT8 on one data set.", "k210_tools"),
+    "gate": Entry("Check that FP32, simulator and board agree.", "k210_tools"),
+}
+
+EXTRA_OF_MODULE = {
+    **dict.fromkeys(["torch", "transformers", "safetensors", "huggingface_hub", "onnxscript"], "train"),
+    **dict.fromkeys(["onnx", "onnxruntime", "faster_coco_eval", "yaml", "defusedxml", "threadpoolctl", "uv"], "compile"),
+}
+
+
+class LazyGroup(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        command: click.Command = import_module(f"{COMMANDS[cmd_name].package}.commands.{cmd_name}").command
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl([(name, entry.summary) for name, entry in COMMANDS.items()])
+
+    def invoke(self, ctx: click.Context) -> None:
+        try:
+            super().invoke(ctx)
+        except HostError as error:
+            fail(ctx, error)
+        except BrokenPipeError:
+            raise
+        except OSError as error:
+            fail(ctx, InputError(f"{error.filename}: {error.strerror}" if error.filename else str(error)))
+        except KeyboardInterrupt:
+            click.echo("Interrupted.", err=True)
+            ctx.exit(130)
+        except ModuleNotFoundError as error:
+            if error.name not in EXTRA_OF_MODULE:
+                raise
+            extra = "train" if ctx.invoked_subcommand == "train" else EXTRA_OF_MODULE[error.name]
+            advice = f'in the k210-host folder, run: pip install ".[{extra}]"'
+            fail(ctx, InputError(f"this needs {error.name}, which comes with the {extra} extra; {advice}"))
+
+
+@click.group(cls=LazyGroup, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(package_name="k210-host")
+def cli() -> None:
+    """Build a model, put it on a K210 board, and prove that it works there."""
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            # A console that cannot show a label must not stop the run.
+            stream.reconfigure(errors="backslashreplace")
+    cli(prog_name="host", windows_expand_args=False)

@@ -1,0 +1,12 @@
+"""The largest inputs that are read. Anything larger is refused before it is loaded."""
+
+MIB = 1 << 20
+
+MAX_LINE_BYTES = 256 * 1024
+MAX_IMAGE_PIXELS = 120_000_000
+MAX_CLASSES = 4096
+MAX_LABEL_CHARS = 200
+MAX_KMODEL_BYTES = 9 * MIB
+MAX_FIRMWARE_BYTES = 16 * MIB
+MAX_SETTINGS_BYTES = 4 * MIB
+MAX_ANNOTATION_BYTES = 1024 * MIB

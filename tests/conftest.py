@@ -1,0 +1,58 @@
+import json
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+from click.testing import CliRunner
+from hypothesis import settings
+
+from k210_host.commands.main import cli
+
+ROOT = Path(__file__).parent.parent
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
+settings.load_profile("seeded")
+
+
+def skip_outside_ci(reason):
+    (pytest.fail if os.environ.get("K210_NO_SKIPS") else pytest.skip)(reason)
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """Other people's vectors, models and photos, which the project may not carry."""
+    folder = Path(os.environ.get("K210_REFERENCE_DATA", ROOT.parent / "shared")).resolve()
+    if not (folder / "vectors").is_dir():
+        skip_outside_ci(f"no reference data at {folder}; set K210_REFERENCE_DATA")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def micropython():
+    program = os.environ.get("K210_MICROPYTHON") or shutil.which("micropython")
+    if not program:
+        skip_outside_ci("no MicroPython; put it on PATH or set K210_MICROPYTHON")
+    return program
+
+
+@pytest.fixture(autouse=True)
+def private_home(tmp_path, monkeypatch):
+    """Keep logs, backups and the user's own virtual board out of the tests' way."""
+    monkeypatch.setenv("K210_HOME", str(tmp_path / "k210-home"))
+    monkeypatch.delenv("K210_PORT", raising=False)
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def host():
+    """Run a command. With --json, the result's `json` is its parsed standard output."""
+
+    def run(*words, status=0, stdin=None):
+        result = CliRunner().invoke(cli, [str(word) for word in words], input=stdin, catch_exceptions=False)
+        assert status is None or result.exit_code == status, result.output
+        if "--json" in words:
+            result.json = json.loads(result.stdout)
+        return result
+
+    return run

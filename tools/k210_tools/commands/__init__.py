@@ -1,0 +1,1 @@
+"""The commands of `host` that need the compile or train extra."""
