@@ -44,7 +44,9 @@ COMMANDS = {
 
 EXTRA_OF_MODULE = {
     **dict.fromkeys(["torch", "transformers", "safetensors", "huggingface_hub", "onnxscript"], "train"),
-    **dict.fromkeys(["onnx", "onnxruntime", "faster_coco_eval", "yaml", "defusedxml", "threadpoolctl", "uv"], "compile"),
+    **dict.fromkeys(
+        ["onnx", "onnxruntime", "faster_coco_eval", "yaml", "defusedxml", "threadpoolctl", "uv"], "compile"
+    ),
 }
 
 

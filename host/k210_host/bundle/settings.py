@@ -1,0 +1,134 @@
+"""The settings that the board runs with. They are generated from a bundle, and the board reports them back."""
+
+import hashlib
+import json
+from importlib import resources
+from typing import TYPE_CHECKING, Literal
+
+import msgspec
+from msgspec import Struct
+
+from k210_firmware.k210_digest import digest
+from k210_host.errors import InputError
+
+if TYPE_CHECKING:
+    from k210_host.bundle.store import Bundle
+
+SETTINGS_VERSION = 1
+FRAME_WIDTH, FRAME_HEIGHT = 320, 240
+WINDOW_STEP_PX = 8
+
+REPL_ONLY_FILES = frozenset({"__init__.py", "k210_channel.py", "k210_remote.py"})
+
+
+class Orientation(Struct, frozen=True):
+    name: str = "dock"
+    hmirror: bool = False
+    vflip: bool = False
+    lcd_type: int = 0
+    lcd_rotation: int = 0
+
+
+class BoardSettings(Struct, frozen=True, kw_only=True):
+    v: int = SETTINGS_VERSION
+    task: Literal["classifier", "detector"]
+    labels: tuple[str, ...]
+    zh: tuple[str | None, ...] = ()
+    background: int = -1
+    address: int
+    kmodel_version: int = 3
+    model_bytes: int
+    model_sha256: str
+    model_digest: str
+    input: tuple[int, int, int]
+    """Width, height, channels."""
+    camera_window: tuple[int, int]
+    output_shape: tuple[int, int, int]
+    values: Literal["logits", "probabilities"] = "logits"
+    decoder: str = ""
+    anchors: tuple[float, ...] = ()
+    nms: float = 0.0
+    threshold: float
+    margin: float = 0.0
+    tuned: bool = False
+    agree: int = 4
+    window: int = 6
+    release: int = 10
+    research_only: bool = True
+    board: Orientation = Orientation()
+
+    def to_json(self) -> bytes:
+        return json.dumps(msgspec.to_builtins(self), separators=(",", ":")).encode()
+
+    def of_bundle_alone(self) -> "BoardSettings":
+        """Without what a flash adds: the kind of board, and whether it was a release."""
+        return msgspec.structs.replace(self, research_only=True, board=Orientation())
+
+
+def digest_of(data: bytes) -> str:
+    """What the board gives for a file or a range of flash that holds `data`."""
+    return digest(lambda offset, count: data[offset : offset + count], 0, len(data))
+
+
+def camera_window(width: int, height: int) -> tuple[int, int]:
+    """The model's own size where the camera can give it, else the largest window of about its shape."""
+    if width > FRAME_WIDTH or height > FRAME_HEIGHT:
+        raise InputError(
+            f"the model takes {width}x{height} pixels, but the camera's frame is {FRAME_WIDTH}x{FRAME_HEIGHT}; "
+            "export it with a smaller input"
+        )
+    if width % WINDOW_STEP_PX == height % WINDOW_STEP_PX == 0:
+        return width, height
+    zoom = min(FRAME_WIDTH / width, FRAME_HEIGHT / height)
+    columns, rows = (max(round(side * zoom / WINDOW_STEP_PX), 1) for side in (width, height))
+    return columns * WINDOW_STEP_PX, rows * WINDOW_STEP_PX
+
+
+def board_settings(bundle: "Bundle") -> BoardSettings:
+    manifest, kmodel = bundle.manifest, bundle.kmodel_path.read_bytes()
+    detection, contract = manifest.detection, manifest.input
+    chinese = tuple(label.zh for label in manifest.labels)
+    return BoardSettings(
+        task=manifest.task,
+        labels=tuple(manifest.names),
+        zh=chinese if any(chinese) else (),
+        background=manifest.background_id,
+        address=manifest.address,
+        kmodel_version=3 if kmodel[0] == 3 else 4,
+        model_bytes=len(kmodel),
+        model_sha256=hashlib.sha256(kmodel).hexdigest(),
+        model_digest=digest_of(kmodel),
+        input=(contract.width, contract.height, contract.channels),
+        camera_window=camera_window(contract.width, contract.height),
+        output_shape=manifest.output.shape,
+        values=manifest.output.values,
+        decoder=detection.decoder if detection else "",
+        anchors=tuple(side for anchor in detection.anchors_cells for side in anchor) if detection else (),
+        nms=detection.nms if detection else 0.0,
+        threshold=manifest.thresholds.score,
+        margin=manifest.thresholds.margin,
+        tuned=manifest.thresholds.tuned,
+        agree=manifest.confirmation.agree,
+        window=manifest.confirmation.window,
+        release=manifest.confirmation.release,
+    )
+
+
+def mismatch(reported: BoardSettings, bundle: "Bundle") -> str | None:
+    """How a board's settings differ from a bundle's, if they do."""
+    ours, theirs = board_settings(bundle), reported.of_bundle_alone()
+    if ours.model_sha256 != theirs.model_sha256:
+        return "it holds another model"
+    differing = [name for name in ours.__struct_fields__ if getattr(ours, name) != getattr(theirs, name)]
+    return f"these settings differ: {', '.join(differing)}" if differing else None
+
+
+def firmware_source(name: str) -> str:
+    # Read as text, so that a Windows checkout's line ends do not change what is flashed.
+    return resources.files("k210_firmware").joinpath(name).read_text(encoding="utf-8")
+
+
+def firmware_files() -> dict[str, bytes]:
+    """The scripts that go into /flash, by name."""
+    names = sorted(entry.name for entry in resources.files("k210_firmware").iterdir() if entry.name.endswith(".py"))
+    return {name: firmware_source(name).encode() for name in names if name not in REPL_ONLY_FILES}
