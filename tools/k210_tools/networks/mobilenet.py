@@ -1,0 +1,126 @@
+"""MobileNetV1 (Howard et al., 2017) as the KPU can run it: ReLU6, and the same padding on every side."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+# One value for all three channels, because a KPU layer has only one value to pad with.
+MEAN = STD = 0.5
+
+STEM_CHANNELS = 32
+# Output channels at width 1, and stride, of each depthwise-separable block.
+BLOCKS = ((64, 1), (128, 2), (128, 1), (256, 2), (256, 1), (512, 2), *[(512, 1)] * 5, (1024, 2), (1024, 1))
+UNITS = 1 + 2 * len(BLOCKS)
+STRIDE = 32
+# The units whose outputs are the last maps at strides 8, 16 and 32.
+LAST_UNIT_AT_STRIDE = {8: 10, 16: 22, 32: 26}
+
+
+class Folded(NamedTuple):
+    """A convolution with its batch norm folded in."""
+
+    weight: Tensor
+    bias: Tensor
+
+
+def fold(weight: Tensor, gamma: Tensor, beta: Tensor, mean: Tensor, variance: Tensor, epsilon: float) -> Folded:
+    gain = gamma / (variance + epsilon).sqrt()
+    return Folded(weight * gain.view(-1, 1, 1, 1), beta - mean * gain)
+
+
+class ConvUnit(nn.Module):
+    """Convolution, batch norm and ReLU6: one layer on the KPU."""
+
+    def __init__(self, inputs: int, outputs: int, kernel: int = 1, stride: int = 1, groups: int = 1) -> None:
+        super().__init__()
+        self.conv = nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, groups=groups, bias=False)
+        self.norm = nn.BatchNorm2d(outputs)
+
+    def forward(self, x: Tensor) -> Tensor:
+        if self.training:
+            return functional.relu6(self.norm(self.conv(x)))
+        return functional.relu6(self.convolve(x, self.folded()), inplace=True)
+
+    def convolve(self, x: Tensor, layer: Folded) -> Tensor:
+        return functional.conv2d(x, *layer, self.conv.stride, self.conv.padding, groups=self.conv.groups)
+
+    def folded(self) -> Folded:
+        state = self.norm.state_dict(keep_vars=True)
+        statistics = (state[name] for name in ("weight", "bias", "running_mean", "running_var"))
+        return fold(self.conv.weight, *statistics, self.norm.eps)
+
+    @torch.no_grad()
+    def unfold(self, layer: Folded, x: Tensor) -> None:
+        """Become `layer`, with a batch norm that holds the statistics it gives on the inputs `x`.
+
+        A fresh batch norm after folded weights would change the function. Filters are scaled to one length, so that
+        one learning rate suits them all.
+        """
+        length = layer.weight.flatten(1).norm(dim=1).clamp(min=1e-12)
+        self.conv.weight.copy_(layer.weight / length.view(-1, 1, 1, 1))
+        variance, mean = torch.var_mean(self.conv(x), dim=(0, 2, 3))
+        state = self.norm.state_dict()
+        state["running_mean"].copy_(mean)
+        state["running_var"].copy_(variance)
+        state["weight"].copy_(length * (variance + self.norm.eps).sqrt())
+        state["bias"].copy_(layer.bias + length * mean)
+
+
+def separable(inputs: int, outputs: int, stride: int = 1) -> list[ConvUnit]:
+    return [ConvUnit(inputs, inputs, 3, stride, groups=inputs), ConvUnit(inputs, outputs)]
+
+
+class MobileNet(nn.Module):
+    """The backbone: a picture in, the map at `stride` out."""
+
+    def __init__(self, width: float, stride: int = STRIDE) -> None:
+        super().__init__()
+        channels = round(STEM_CHANNELS * width)
+        units = [ConvUnit(3, channels, 3, 2)]
+        for full_channels, block_stride in BLOCKS:
+            units += separable(channels, round(full_channels * width), block_stride)
+            channels = round(full_channels * width)
+        self.units = nn.Sequential(*units[: LAST_UNIT_AT_STRIDE[stride] + 1])
+        self.channels = units[LAST_UNIT_AT_STRIDE[stride]].conv.out_channels
+        self.frozen_units = 0
+
+    def forward(self, x: Tensor) -> Tensor:
+        if self.training and self.frozen_units and x.device.type == "cpu":
+            # A few pictures at a time keep the large early maps in the processor's cache.
+            early = self.units[: self.frozen_units]
+            return self.units[self.frozen_units :](torch.cat([early(part) for part in x.split(4)]))
+        return self.units(x)
+
+    def freeze(self, units: int) -> None:
+        """Keep the first units as they are. They cost the most to train and have the least to learn."""
+        self.frozen_units = units
+        self.units[:units].requires_grad_(False)
+
+    def train(self, mode: bool = True) -> "MobileNet":
+        super().train(mode)
+        self.units[: self.frozen_units].eval()
+        return self
+
+    @torch.no_grad()
+    def start_from(self, layers: Sequence[Folded], pictures: Tensor) -> None:
+        """Take pretrained layers. `pictures` is a normalised batch like those that training will see."""
+        x = pictures
+        for unit, layer in zip(self.units, layers, strict=False):
+            unit.unfold(layer, x)
+            x = functional.relu6(unit.convolve(x, layer))
+
+
+class MobileNetClassifier(nn.Module):
+    def __init__(self, width: float, classes: int) -> None:
+        super().__init__()
+        self.backbone = MobileNet(width)
+        self.dropout = nn.Dropout(0.2)
+        self.head = nn.Linear(self.backbone.channels, classes)
+        nn.init.normal_(self.head.weight, std=0.01)
+        nn.init.zeros_(self.head.bias)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.head(self.dropout(functional.adaptive_avg_pool2d(self.backbone(x), 1).flatten(1)))

@@ -1,0 +1,36 @@
+"""What to train and how, and which task trains each network. Nothing here imports torch."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from msgspec import Struct
+
+if TYPE_CHECKING:
+    from k210_tools.train.task import Task
+
+TASK_OF_NETWORK = {
+    "classifier": "classifier:ClassifierTask",
+}
+
+
+class Recipe(Struct, frozen=True, kw_only=True):
+    """The options of `host train`. None stands for the task's own default. A run resumes only with the same recipe."""
+
+    network: str
+    weights: str | None = None
+    width: float | None = None
+    size: tuple[int, int] | None = None
+    """Width and height in pixels."""
+    epochs: int | None = None
+    batch_size: int | None = None
+    learning_rate: float | None = None
+    loss: str | None = None
+    overfit: int = 0
+    """If not 0, train on this many photos without augmentation, and measure on the same ones."""
+    seed: int = 0
+
+
+def task_class(network: str) -> "type[Task]":
+    module, name = TASK_OF_NETWORK[network].split(":")
+    found: type[Task] = getattr(import_module(f"k210_tools.train.{module}"), name)
+    return found

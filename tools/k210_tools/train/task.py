@@ -1,0 +1,124 @@
+"""All that the training engine needs to know about one kind of network."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from k210_host.bundle.manifest import Label, Thresholds
+from k210_host.errors import InputError
+from k210_tools.networks.mobilenet import MEAN, STD
+from k210_tools.train.pictures import normalised
+from k210_tools.train.recipe import Recipe
+
+if TYPE_CHECKING:
+    from k210_host.bundle.store import Bundle
+    from k210_tools.data.samples import Sample
+
+
+@dataclass(frozen=True)
+class TrainingData:
+    """Negatives are among the samples: they have no class and no boxes."""
+
+    labels: tuple[Label, ...]
+    train: Sequence["Sample"]
+    dev: Sequence["Sample"]
+
+
+class Schedule(NamedTuple):
+    epochs: int
+    batch_size: int
+    learning_rate: float
+    """AdamW's peak, between a short warm-up and a cosine decay."""
+    weight_decay: float = 0.05
+
+
+class Batch(NamedTuple):
+    pictures: np.ndarray
+    """uint8 [N,H,W,C]"""
+    targets: dict[str, Tensor]
+
+
+class Task(ABC):
+    """Subclasses build `network` in __init__, quickly and with random weights: a resumed run builds it again."""
+
+    metric: ClassVar[str]
+    """The key of `measure` that is plotted and listed."""
+    losses: ClassVar[tuple[str, ...]]
+    """The names that --loss takes, the default first."""
+    default_size: ClassVar[tuple[int, int]] = (224, 224)
+    for_board: ClassVar[bool] = True
+    """Otherwise the run ends in an ONNX file, without a kmodel."""
+    mean: ClassVar[float] = MEAN
+    std: ClassVar[float] = STD
+
+    network: nn.Module
+
+    def __init__(self, recipe: Recipe, data: TrainingData) -> None:
+        self.recipe = recipe
+        self.data = data
+        self.labels = data.labels
+        self.size = recipe.size or self.default_size
+        self.loss_name = recipe.loss or self.losses[0]
+        if self.loss_name not in self.losses:
+            raise InputError(f"{recipe.network} has no loss {self.loss_name!r}; choose from {', '.join(self.losses)}")
+
+    @abstractmethod
+    def default_schedule(self) -> Schedule:
+        """--epochs, --batch-size and --learning-rate override it."""
+
+    @abstractmethod
+    def initialise(self) -> None:
+        """Give `network` its starting weights. Called on the CPU, and not when a run resumes."""
+
+    def epoch_order(self, rng: np.random.Generator) -> np.ndarray:
+        """Indices into the training samples. Every epoch must have the same length."""
+        return rng.permutation(len(self.data.train))
+
+    @abstractmethod
+    def batch(self, indices: np.ndarray, rng: np.random.Generator, progress: float) -> Batch:
+        """Runs in worker threads. All chance must come from `rng`. `progress` goes from 0 to 1 over the run."""
+
+    @abstractmethod
+    def loss(self, output: Any, targets: dict[str, Tensor]) -> dict[str, Tensor]:
+        """Named, weighted terms, each a mean over the batch. Their sum is minimised."""
+
+    @abstractmethod
+    def measure(self, network: nn.Module) -> dict[str, float]:
+        """Figures on the dev samples. `network` is in eval mode, and may be on a GPU: see `outputs`."""
+
+    def exported(self, network: nn.Module) -> nn.Module:
+        """What goes into the ONNX file: one input, one output."""
+        return network
+
+    def onnx_metadata(self) -> dict[str, str]:
+        return {}
+
+    def bundle_settings(self) -> dict[str, Any]:
+        """Keywords for `describe_model`, such as anchors, decoder, nms and background."""
+        return {}
+
+    def tune(self, bundle: "Bundle") -> Thresholds:
+        """Thresholds for the compiled model, from the dev samples."""
+        return bundle.manifest.thresholds
+
+    def facts(self) -> dict[str, Any]:
+        """Plain values for the experiment record, such as anchors or an audit. Shown before the first epoch."""
+        return {}
+
+    def inputs(self, pictures: np.ndarray, device: torch.device | str = "cpu") -> Tensor:
+        return normalised(pictures, self.mean, self.std, torch.device(device))
+
+    @torch.no_grad()
+    def outputs(self, network: nn.Module, pictures: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
+        """The exported network's output for each uint8 [C,H,W] picture."""
+        device = next(network.parameters()).device
+        exported = self.exported(network).eval()
+        remaining = iter(pictures)
+        while group := [picture.transpose(1, 2, 0) for picture in islice(remaining, 8)]:
+            yield from exported(self.inputs(np.stack(group), device)).float().cpu().numpy()
