@@ -1,0 +1,1 @@
+"""Training detectors: targets, losses, augmentation and export."""
