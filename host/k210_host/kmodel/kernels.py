@@ -1,0 +1,79 @@
+"""The simulator's compiled inner loops. They check no bounds: kpu.py sizes every array.
+
+Indexes are unsigned or count up from zero, since a test for negative ones would stop a loop from vectorising.
+"""
+
+from typing import Any
+
+import numpy as np
+from numba import njit
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+UNSURE = -1
+"""In a lookup table, a bucket of values that do not all give the same byte."""
+
+
+@njit(cache=True, nogil=True)
+def activate_one(value: int, segments: Array, early_rounding: bool) -> int:
+    """The activation curve as the KPU computes it. `segments` has rows of x_start, y_mul, shift and y0."""
+    index = len(segments) - 1
+    while index and segments[index, 0] >= value + early_rounding:
+        index -= 1
+    scaled = (value - segments[index, 0]) * segments[index, 1]
+    shift = min(segments[index, 2], 62)
+    whole = scaled >> shift
+    if shift:
+        excess = scaled - (whole << shift) - (1 << shift - 1)
+        if excess > 0 or (excess == 0 and (early_rounding or whole & 1 == 1)):
+            whole += 1 if scaled >= 0 else -1
+    return min(max(whole + segments[index, 3], 0), 255)
+
+
+@njit(cache=True, nogil=True)
+def activate_each(values: Array, segments: Array, early_rounding: bool) -> None:
+    for index in range(len(values)):
+        values[index] = activate_one(values[index], segments, early_rounding)
+
+
+@njit(cache=True, nogil=True)
+def finish_sums(
+    sums: Array, scaling: Array, lookup: Array, low: int, step: int, segments: Array, early_rounding: bool, out: Array
+) -> None:
+    """Sums [channels, n] to bytes. `scaling` has rows of mul, shift, add, and a constant to add to each sum."""
+    last = len(lookup) - 1
+    for channel in range(len(sums)):
+        mul, shift, add = scaling[0, channel], scaling[1, channel], scaling[2, channel]
+        offset = scaling[3, channel] * mul
+        row, result = sums[channel], out[channel]
+        for index in range(len(row)):
+            value = ((np.int64(row[index]) * mul + offset) >> shift) + add
+            byte = lookup[np.uint64(min(max((value - low) >> step, 0), last))]
+            result[index] = activate_one(value, segments, early_rounding) if byte == UNSURE else byte
+
+
+@njit(cache=True, nogil=True)
+def depthwise_sums(padded: Array, weights: Array, out: Array) -> None:
+    """3x3 sums of a map with its border in place. `weights` is [channels, 9] and has the type of `out`."""
+    channels, height, width = out.shape
+    pitch = width + 2
+    count = height * pitch - 2
+    plane = np.empty((height + 2) * pitch, out.dtype)
+    sums = np.empty(count, out.dtype)
+    top, middle, bottom = plane, plane[pitch:], plane[2 * pitch :]
+    for channel in range(channels):
+        pixels, w = padded[channel], weights[channel]
+        for i in range(len(plane)):
+            plane[i] = pixels[i]
+        a, b, c, d, e, f, g, h, k = w[0], w[1], w[2], w[3], w[4], w[5], w[6], w[7], w[8]
+        # One long loop over the plane, border included, vectorises far better than short rows.
+        for i in range(count):
+            sums[i] = (
+                (a * top[i] + b * top[i + 1] + c * top[i + 2])
+                + (d * middle[i] + e * middle[i + 1] + f * middle[i + 2])
+                + (g * bottom[i] + h * bottom[i + 1] + k * bottom[i + 2])
+            )
+        for y in range(height):
+            for x in range(width):
+                out[channel, y, x] = sums[np.uint64(y * pitch + x)]

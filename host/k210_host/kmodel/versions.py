@@ -1,0 +1,39 @@
+"""Telling kmodel versions apart, and saying what can be done with each."""
+
+from k210_host.errors import InputError
+from k210_host.limits import MAX_KMODEL_BYTES
+
+MAX_LAYERS = 1024
+MAX_OUTPUTS = 64
+
+_VERSION_OF_HEAD = {b"LDMK\4\0\0\0": 4, b"LDMK\5\0\0\0": 5}
+_EXPLANATIONS = {
+    3: "this is a kmodel V3",
+    4: "this is a kmodel V4 (nncase 0.2). MaixPy builds with V4 support run it on a real board, but the simulator "
+    "runs only V3; to get one, compile the ONNX file with `host compile`",
+    5: "this is a kmodel V5 (nncase 1.x), which no MaixPy build loads (kpu.load gives error 2002 or 2015); "
+    "compile the ONNX file to V3 with `host compile`",
+}
+
+
+def identify(head: bytes) -> int | None:
+    """The version that a file's first eight bytes name."""
+    return 3 if head[:4] == b"\3\0\0\0" else _VERSION_OF_HEAD.get(bytes(head[:8]))
+
+
+def require_version(data: bytes, wanted: int) -> None:
+    if len(data) > MAX_KMODEL_BYTES:
+        raise InputError(f"a kmodel of {len(data):,} bytes is over the limit of {MAX_KMODEL_BYTES:,}")
+    version = identify(data)
+    if version != wanted:
+        raise InputError(_EXPLANATIONS[version] if version else _explain_other(data))
+
+
+def _explain_other(data: bytes) -> str:
+    if not data:
+        return "this is not a kmodel: the file is empty"
+    if data.startswith(b"LDMK"):
+        return "this kmodel comes from an nncase newer than any for the K210; compile the ONNX file with `host compile`"
+    if data.startswith(b"PK"):
+        return "this is a zip or kfpkg archive, not a kmodel; unpack it and give the .kmodel file inside"
+    return f"this is not a kmodel (it starts with {data[:8].hex(' ')}); an ONNX file needs `host compile` first"
