@@ -54,44 +54,48 @@ class Yolo2Decoder(_Decoder):
         self, shape: tuple, size: tuple, anchors_flat: list, threshold: float, nms: float, softmax: bool
     ) -> None:
         super().__init__(shape, size, threshold, nms)
-        self.anchors = [anchors_flat[index : index + 2] for index in range(0, len(anchors_flat), 2)]
-        self.fields = self.channels // len(self.anchors)
+        self.anchors = anchors_flat
+        self.fields = 2 * self.channels // len(anchors_flat)
         self.class_scores = _softmax if softmax else _sigmoids
 
     def boxes(self, fmap: tuple) -> list:
-        corners, scores, classes_seen = self._candidates(fmap)
+        scores, classes_seen = self._scores_by_slot(fmap)
         # A box competes in every class that it passes, and then reports the best one that it still holds.
         best = {}
         for class_id in sorted(classes_seen):
-            ranked = sorted((-row[class_id], slot) for slot, row in enumerate(scores) if row[class_id] > self.threshold)
+            ranked = sorted((-row[class_id], slot) for slot, row in scores.items() if row[class_id] > self.threshold)
             kept = []
             for _, slot in ranked:
-                if not _overlaps_any(corners[slot], kept, self.nms):
-                    kept.append(corners[slot])
+                corners = self._slot_corners_px(fmap, slot)
+                if not _overlaps_any(corners, kept, self.nms):
+                    kept.append(corners)
                     if slot not in best or scores[slot][class_id] > scores[slot][best[slot]]:
                         best[slot] = class_id
-        return [_box(best[slot], scores[slot][best[slot]], corners[slot]) for slot in sorted(best)]
+        # Corners are worked out again, because holding them all would break the heap into pieces too small to use.
+        return [_box(best[slot], scores[slot][best[slot]], self._slot_corners_px(fmap, slot)) for slot in sorted(best)]
 
-    def _candidates(self, fmap: tuple) -> tuple:
-        corners, scores, classes_seen = [], [], set()
-        for number, anchor in enumerate(self.anchors):
-            channel = number * self.fields
+    def _scores_by_slot(self, fmap: tuple) -> tuple:
+        """The class scores of each slot (anchor * cells + cell) with one over the threshold, and which classes are."""
+        scores, classes_seen = {}, set()
+        for anchor in range(len(self.anchors) // 2):
+            channel = anchor * self.fields
             start = (channel + 4) * self.cells
             for cell, logit in self._over_floor(fmap, start, start + self.cells):
                 objectness = _sigmoid(logit)
                 logits = self._of_cell(fmap, cell, channel + 5, self.fields - 5)
-                # An array holds a score in four bytes, a sixth of what a list would need.
+                # An array holds a score in four bytes, a tenth of what a list would need.
                 row = array("f", [objectness * share for share in self.class_scores(logits)])
                 passed = [class_id for class_id, score in enumerate(row) if score > self.threshold]
                 if passed:
                     classes_seen.update(passed)
-                    scores.append(row)
-                    corners.append(self._anchor_corners_px(cell, anchor, self._of_cell(fmap, cell, channel, 4)))
-        return corners, scores, classes_seen
+                    scores[anchor * self.cells + cell] = row
+        return scores, classes_seen
 
-    def _anchor_corners_px(self, cell: int, anchor: list, values: list) -> tuple:
-        x, y = _sigmoid(values[0]), _sigmoid(values[1])
-        half_width, half_height = _exp(values[2]) * anchor[0] / 2, _exp(values[3]) * anchor[1] / 2
+    def _slot_corners_px(self, fmap: tuple, slot: int) -> tuple:
+        anchor, cell = divmod(slot, self.cells)
+        tx, ty, tw, th = self._of_cell(fmap, cell, anchor * self.fields, 4)
+        x, y = _sigmoid(tx), _sigmoid(ty)
+        half_width, half_height = _exp(tw) * self.anchors[2 * anchor] / 2, _exp(th) * self.anchors[2 * anchor + 1] / 2
         return self._corners_px(cell, x - half_width, y - half_height, x + half_width, y + half_height)
 
 

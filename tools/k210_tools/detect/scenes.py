@@ -18,7 +18,7 @@ OPACITY_BY_DARKEST_CHANNEL = [min(255, max(0, (WHITE_LEVEL + 5 - level) * 10)) f
 
 
 class SceneComposer:
-    """A photo's objects are rows of left, top, right, bottom (as fractions) and class. Without any, it is a backdrop."""
+    """A photo's objects are rows of left, top, right, bottom (as fractions) and class. With none, it is a backdrop."""
 
     def __init__(
         self, photo: Callable[[int], Image.Image], objects: Sequence[np.ndarray], size_px: tuple[int, int]
