@@ -1,0 +1,53 @@
+"""The one way that a photo becomes a model's input."""
+
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from k210_host.bundle.manifest import Manifest
+from k210_host.vision.images import as_rgb, open_rgb
+
+Fit = Literal["crop", "stretch"]
+Pixels = NDArray[np.uint8]
+
+
+def centre_crop_box(size: tuple[int, int], width: int, height: int, ratio: float = 1.0) -> tuple[int, int, int, int]:
+    """Left, top, right and bottom of the largest centred crop shaped like width x height, scaled by `ratio`."""
+    scale = min(size[0] / width, size[1] / height) * ratio
+    crop_width, crop_height = max(1, round(width * scale)), max(1, round(height * scale))
+    left, top = (size[0] - crop_width) // 2, (size[1] - crop_height) // 2
+    return left, top, left + crop_width, top + crop_height
+
+
+def preprocess(
+    image: Image.Image | str | Path,
+    width: int,
+    height: int,
+    *,
+    fit: Fit = "crop",
+    crop_ratio: float = 1.0,
+    channels: int = 3,
+) -> Pixels:
+    """Planar bytes [C, H, W]: upright RGB (or grey), cropped or stretched to shape, and resized bilinearly."""
+    photo = as_rgb(image) if isinstance(image, Image.Image) else open_rgb(image)
+    if fit == "crop":
+        photo = photo.crop(centre_crop_box(photo.size, width, height, crop_ratio))
+    photo = photo.resize((width, height), Image.Resampling.BILINEAR)
+    planes = [photo.convert("L")] if channels == 1 else photo.split()
+    return np.stack([np.asarray(plane) for plane in planes])
+
+
+def model_input(image: Image.Image | str | Path, manifest: Manifest) -> Pixels:
+    """A detector sees the whole photo, so that no labelled box is cut; a classifier sees its centre."""
+    shape = manifest.input
+    fit: Fit = "stretch" if manifest.task == "detector" else "crop"
+    return preprocess(image, shape.width, shape.height, fit=fit, crop_ratio=shape.crop_ratio, channels=shape.channels)
+
+
+def normalise(pixels: Pixels, mean: tuple[float, ...], std: tuple[float, ...]) -> NDArray[np.float32]:
+    """(pixel / 255 - mean) / std, for [C, H, W] or [N, C, H, W]."""
+    mean_planes, std_planes = (np.array(values, np.float32).reshape(-1, 1, 1) for values in (mean, std))
+    return (pixels.astype(np.float32) / np.float32(255) - mean_planes) / std_planes
