@@ -1,0 +1,1 @@
+"""Labelled photos: read in the common formats, checked, split and frozen."""

@@ -1,0 +1,84 @@
+"""The frozen data folder: a class list and three manifests, tied together by SHA-256."""
+
+import hashlib
+from pathlib import Path
+
+import msgspec
+
+from k210_host.bundle.manifest import Label, Task
+from k210_host.errors import InputError
+from k210_host.files import read_text, refuse_overwrite, sha256_of, write_atomically
+from k210_host.limits import MAX_ANNOTATION_BYTES
+from k210_tools.data.dataset import SPLITS, Dataset, some_of
+from k210_tools.data.jsonl import encode_jsonl, read_jsonl
+from k210_tools.data.layout import Remap
+
+FORMAT_VERSION = 1
+INDEX_NAME = "dataset.json"
+LABELS_NAME = "labels.json"
+FILE_NAMES = (LABELS_NAME, *(f"{split}.jsonl" for split in SPLITS))
+
+
+class _Versioned(msgspec.Struct):
+    format: int
+
+
+class Index(_Versioned):
+    task: Task
+    labels: tuple[Label, ...]
+    sha256: dict[str, str]
+    notes: tuple[str, ...] = ()
+
+
+def is_frozen(folder: Path) -> bool:
+    return (folder / INDEX_NAME).is_file() and any((folder / f"{split}.jsonl").is_file() for split in SPLITS)
+
+
+def refuse_existing_data(folder: Path, force: bool) -> None:
+    for name in (INDEX_NAME, *FILE_NAMES):
+        refuse_overwrite(folder / name, force)
+
+
+def freeze(dataset: Dataset, folder: Path, force: bool = False) -> Index:
+    """Write a prepared data set. The index goes last, so a folder left half-written fails its own check."""
+    refuse_existing_data(folder, force)
+    files = {f"{split}.jsonl": encode_jsonl(dataset.split(split).samples, dataset) for split in SPLITS}
+    files[LABELS_NAME] = _pretty(dataset.labels)
+    for name, data in files.items():
+        write_atomically(folder / name, data)
+    hashes = {name: hashlib.sha256(data).hexdigest() for name, data in files.items()}
+    index = Index(FORMAT_VERSION, dataset.task, dataset.labels, hashes, dataset.notes)
+    write_atomically(folder / INDEX_NAME, _pretty(index))
+    return index
+
+
+def load_frozen(folder: Path, remap: Remap = ()) -> Dataset:
+    """Refuses a folder whose manifests or photos have changed since it was frozen."""
+    index = _read_index(folder / INDEX_NAME)
+    for name in FILE_NAMES:
+        path = folder / name
+        # Git may turn line ends into CR LF on Windows, which changes nothing that matters.
+        text = read_text(path, MAX_ANNOTATION_BYTES).replace("\r\n", "\n")
+        if hashlib.sha256(text.encode()).hexdigest() != index.sha256.get(name):
+            raise InputError(f"{path} has changed since it was frozen; run `host data` on the manifests to freeze anew")
+    dataset = read_jsonl([folder / f"{split}.jsonl" for split in SPLITS], remap)
+    if missing := [sample.image for sample in dataset.samples if not sample.image.is_file()]:
+        raise InputError(f"{folder} lists photos that are missing: {some_of(missing)}; if moved, use --remap OLD=NEW")
+    if changed := [sample.image for sample in dataset.samples if sha256_of(sample.image) != sample.sha256]:
+        raise InputError(f"photos have changed since {folder} was frozen: {some_of(changed)}; run `host data` again")
+    return dataset
+
+
+def _read_index(path: Path) -> Index:
+    text = read_text(path, MAX_ANNOTATION_BYTES)
+    try:
+        version = msgspec.json.decode(text, type=_Versioned).format
+        if version > FORMAT_VERSION:
+            raise InputError(f"{path} has format {version}, which is newer than this k210-host reads; update k210-host")
+        return msgspec.json.decode(text, type=Index)
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise InputError(f"{path} is not the index of a frozen data folder: {error}") from error
+
+
+def _pretty(value: object) -> bytes:
+    return msgspec.json.format(msgspec.json.encode(value)) + b"\n"

@@ -1,0 +1,115 @@
+"""What the folder and file names of a data set say about a photo."""
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path, PureWindowsPath
+
+from k210_host.bundle.labels import read_labels
+from k210_host.bundle.manifest import Label
+from k210_host.files import read_text
+from k210_host.limits import MAX_ANNOTATION_BYTES
+from k210_tools.data.dataset import Sample, Split
+
+Remap = Sequence[tuple[str, Path]]
+"""Pairs of a root as a manifest spells it, and the folder that it stands for here."""
+
+_SPLIT_OF_WORD: dict[str, Split] = {
+    **dict.fromkeys(["train", "training", "训练集"], "train"),
+    **dict.fromkeys(["dev", "val", "valid", "validation", "验证集"], "dev"),
+    **dict.fromkeys(["test", "testing", "acceptance", "boardacceptance", "测试集"], "board_acceptance"),
+}
+_NEGATIVE_WORDS = frozenset(
+    {
+        "unknown",
+        "unknowns",
+        "negative",
+        "negatives",
+        "background",
+        "backgrounds",
+        "empty",
+        "emptyscenes",
+        "背景",
+        "未知",
+    }
+)
+_PLAIN_FOLDERS = frozenset({"images", "jpegimages", "imgs", "photos"})
+_LABEL_FILES = ("labels.json", "labels.txt", "classes.txt", "obj.names", "classes.names", "_darknet.labels")
+
+
+def name_key(name: str) -> str:
+    """Spellings of a name that differ in case, spaces, hyphens or underscores have one key."""
+    return re.sub(r"[\s_-]+", "", name).casefold()
+
+
+def split_named(name: str) -> Split | None:
+    return _SPLIT_OF_WORD.get(re.sub(r"(set|20\d\d)$", "", name_key(name)))
+
+
+def split_in(file: Path) -> Split | None:
+    """The split in a name such as `instances_val2017.json` or `train_manifest.jsonl`; the last, if it has two."""
+    return next(filter(None, map(split_named, reversed(re.split(r"[\s_.-]+", file.stem)))), None)
+
+
+def means_negative(name: str) -> bool:
+    return name_key(name) in _NEGATIVE_WORDS
+
+
+@dataclass(frozen=True)
+class Place:
+    split: Split | None
+    folders: tuple[str, ...]
+    """The folders below the root that name neither a split nor just "images"."""
+
+    @property
+    def negative(self) -> bool:
+        return any(map(means_negative, self.folders))
+
+
+def place_of(folder: Path, root: Path) -> Place:
+    parts = list(folder.relative_to(root).parts) if folder.is_relative_to(root) else []
+    # Only the first is a split: `train` is also a class in some data sets.
+    marker = next((part for part in parts if split_named(part)), None)
+    if marker:
+        parts.remove(marker)
+    return Place(split_named(marker or root.name), tuple(p for p in parts if name_key(p) not in _PLAIN_FOLDERS))
+
+
+def group_in(photo: Path) -> str:
+    """Roboflow names each augmented copy of a photo `<photo>.rf.<hash>`."""
+    original, mark, _ = photo.name.partition(".rf.")
+    return original if mark else ""
+
+
+def unannotated(photos: Iterable[Path], root: Path) -> tuple[list[Sample], list[str]]:
+    """Among annotated photos, one with no annotation may be unfinished: it is a negative only if its folder says so."""
+    places = {photo: place_of(photo.parent, root) for photo in photos}
+    negatives = [Sample(photo, negative=True, split=place.split) for photo, place in places.items() if place.negative]
+    return negatives, [f"left out {photo}: it has no annotation" for photo, at in places.items() if not at.negative]
+
+
+def labels_beside(*folders: Path) -> tuple[Label, ...] | None:
+    files = (folder / name for folder in folders for name in _LABEL_FILES)
+    return next((read_labels(file) for file in files if file.is_file()), None)
+
+
+def lines_of(path: Path) -> list[tuple[int, str]]:
+    """The lines that hold something, with their numbers."""
+    lines = re.split(r"\r*\n|\r", read_text(path, MAX_ANNOTATION_BYTES))
+    return [(number, text) for number, line in enumerate(lines, 1) if (text := line.strip(" \t\xa0\ufeff\x1a"))]
+
+
+def locate(written: str, bases: Sequence[Path], remap: Remap = ()) -> Path:
+    """The file that a manifest means, perhaps in another machine's spelling. It may not exist."""
+    foreign = PureWindowsPath(written)
+    for old_root, new_root in remap:
+        if foreign.is_relative_to(old_root):
+            return new_root.joinpath(*foreign.relative_to(old_root).parts).absolute()
+    path = Path(written.replace("\\", "/"))
+    meant = [base / path for base in bases]
+    if found := next(filter(Path.exists, meant), None):
+        return found
+    # A data set that has moved keeps the end of its paths. A file name alone is too little to go by.
+    tails = (foreign.parts[start:] for start in range(1, len(foreign.parts) - 1))
+    moved = (base.joinpath(*tail) for tail in tails for base in bases)
+    return next(filter(Path.exists, moved), path if foreign.anchor else meant[0])

@@ -1,0 +1,114 @@
+"""Reading a data set in whichever format it has."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from os.path import abspath
+from pathlib import Path
+
+from k210_host.bundle.manifest import Label
+from k210_host.errors import InputError
+from k210_host.files import read_bytes
+from k210_host.limits import MAX_ANNOTATION_BYTES, MAX_CLASSES
+from k210_host.vision.images import files_under, find_images, is_photo
+from k210_tools.data.coco import read_coco
+from k210_tools.data.dataset import Dataset, Sample, some_of
+from k210_tools.data.folders import read_class_folders
+from k210_tools.data.frozen import INDEX_NAME, is_frozen, load_frozen
+from k210_tools.data.jsonl import read_jsonl
+from k210_tools.data.layout import Remap, means_negative, place_of, unannotated
+from k210_tools.data.relabel import merge, relabel
+from k210_tools.data.voc import read_voc
+from k210_tools.data.yolo import SETTINGS_SUFFIXES, label_file, read_yolo, read_yolo_settings
+
+
+def read_dataset(path: Path, labels: Sequence[Label] | None = None, remap: Remap = ()) -> Dataset:
+    """A frozen folder, class folders, Pascal VOC, YOLO, COCO, JSONL manifests, or just photos.
+
+    With `labels`, class ids follow their order. Samples keep the split that the source gives them, if any.
+    """
+    # Not resolve(): the names in a path carry meaning, and a link's target may have others.
+    dataset = _read(Path(abspath(path)), remap, labels)  # noqa: PTH100
+    if not dataset.samples:
+        causes = f": {some_of(dataset.notes, 3)}" if dataset.notes else ""
+        raise InputError(f"{path} holds no usable photos{causes}")
+    if len(dataset.labels) > MAX_CLASSES:
+        raise InputError(f"{path} has {len(dataset.labels):,} classes, over the limit of {MAX_CLASSES:,}")
+    if labels is None:
+        return dataset
+    try:
+        return relabel(dataset, labels)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from error
+
+
+def _read(path: Path, remap: Remap, labels: Sequence[Label] | None) -> Dataset:
+    suffix = path.suffix.lower()
+    if path.name == INDEX_NAME and is_frozen(path.parent):
+        return load_frozen(path.parent, remap)
+    if path.is_dir():
+        return load_frozen(path, remap) if is_frozen(path) else _read_folder(path, remap, labels)
+    if suffix in (".jsonl", ".ndjson"):
+        return _read_manifests([path], remap)
+    if suffix == ".json":
+        return read_coco(path, path.parent, remap)
+    if suffix in SETTINGS_SUFFIXES:
+        return read_yolo_settings(path, remap)
+    if path.is_file() and not is_photo(path):
+        raise InputError(f"{path} is not a data set; give a folder, a .jsonl manifest, a COCO .json or a data.yaml")
+    return Dataset((), tuple(map(Sample, find_images(path))))
+
+
+def _read_folder(root: Path, remap: Remap, labels: Sequence[Label] | None) -> Dataset:
+    files = files_under(root)
+    # A frozen folder kept among the photos describes them; it is not another source.
+    frozen = {file.parent for file in files if file.name == INDEX_NAME and is_frozen(file.parent)}
+    photos = list(filter(is_photo, files))
+
+    def with_suffix(*suffixes: str) -> list[Path]:
+        return [file for file in files if file.suffix.lower() in suffixes and file.parent not in frozen]
+
+    if manifests := [file for file in with_suffix(".jsonl") if root in (file.parent, file.parent.parent)]:
+        return _read_manifests(manifests, remap)
+    if settings := [
+        file for file in with_suffix(*SETTINGS_SUFFIXES) if file.parent == root and _mentions(file, b"names")
+    ]:
+        return read_yolo_settings(min(settings, key=lambda file: file.stem != "data"), remap)
+    if any(_mentions(file, b"annotation") for file in with_suffix(".xml")):
+        return read_voc(root, photos, with_suffix(".xml"))
+    # COCO's keypoint files repeat the boxes of its instance files.
+    json_files = [file for file in with_suffix(".json") if not file.name.startswith("person_keypoints")]
+    if coco_files := [file for file in json_files if _mentions(file, b'"categories"')]:
+        dataset = merge([read_coco(file, root, remap) for file in coco_files])
+        listed = {sample.image for sample in dataset.samples}
+        negatives, notes = unannotated((photo for photo in photos if photo not in listed), root)
+        return dataset.having([*dataset.samples, *negatives], notes)
+    if (with_suffix(".txt") or "images" in root.parts) and any(map(label_file, photos)):
+        return read_yolo(root, photos, remap)
+    dataset = read_class_folders(root, photos)
+    if labels is None:
+        classes = [label for label in dataset.labels if not means_negative(label.en)]
+        return replace(relabel(dataset, classes), named=dataset.named)
+    if not any(place_of(folder, root).folders for folder in {photo.parent for photo in photos}):
+        # A folder of loose photos is a class only if its name is one.
+        dataset = relabel(dataset, labels)
+        if dataset.other_classes:
+            return Dataset((), tuple(replace(sample, negative=False) for sample in dataset.samples))
+    return dataset
+
+
+def _read_manifests(files: list[Path], remap: Remap) -> Dataset:
+    dataset = read_jsonl(files, remap)
+    present = {sample.image for sample in dataset.samples if sample.image.is_file()}
+    if dataset.samples and not present:
+        first = dataset.samples[0].image
+        raise InputError(f"no photo in {files[0]} exists, such as {first}; point its root here with --remap OLD=NEW")
+    missing = [f"left out {sample.image}: it is missing" for sample in dataset.samples if sample.image not in present]
+    # Outside a frozen folder nothing vouches for a row's hash.
+    return dataset.having(
+        (replace(sample, sha256="") for sample in dataset.samples if sample.image in present), missing
+    )
+
+
+def _mentions(file: Path, word: bytes) -> bool:
+    # Dropping zero bytes lets the word be found in UTF-16 too.
+    return word in read_bytes(file, MAX_ANNOTATION_BYTES).replace(b"\0", b"").lower()
