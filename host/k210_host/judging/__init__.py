@@ -1,0 +1,1 @@
+"""Verdicts on records: scenes, regressions and working points."""

@@ -1,0 +1,1 @@
+"""From a board's bytes, live or saved, to records."""

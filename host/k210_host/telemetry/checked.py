@@ -1,0 +1,83 @@
+"""The one-line records, each of which starts with `@` and a letter and ends in a checksum."""
+
+import base64
+import math
+import re
+from collections.abc import Sequence
+
+import msgspec
+
+from k210_firmware.k210_rule import NOT_FINITE
+from k210_firmware.k210_telemetry import VERSION
+from k210_host.errors import InputError
+from k210_host.telemetry.grammar import NUMBER, STATUS
+from k210_host.telemetry.records import (
+    Box,
+    Fault,
+    Frame,
+    Preview,
+    Record,
+    Start,
+    StockIn,
+    TensorPiece,
+)
+
+_BOX = re.compile(rf" ([0-9]{{1,6}}),({NUMBER})" + r",(-?[0-9]{1,10})" * 4)
+_DETECTOR_FRAME = re.compile(rf"([0-9]{{1,4}}) (-?[0-9]{{1,10}}) {STATUS}((?:{_BOX.pattern})*)")
+
+
+class _Versioned(msgspec.Struct):
+    v: int
+
+
+def read_checked(text: str, labels: Sequence[str]) -> Record | None:
+    """The record in a text whose checksum was right and has been removed, or None if it makes no sense."""
+    body = text[3:]
+    try:
+        match text[1]:
+            case "B":
+                return _detector_frame(body, labels)
+            case "S":
+                return _start(body)
+            case "E":
+                return msgspec.json.decode(body, type=StockIn)
+            case "X":
+                return msgspec.json.decode(body, type=Fault)
+            case "T":
+                sequence, offset, total, data = body.split(" ")
+                return TensorPiece(int(sequence), int(offset), int(total), base64.b64decode(data, validate=True))
+            case _:
+                return _preview(body)
+    except (ValueError, RecursionError, msgspec.DecodeError):
+        return None
+
+
+def _start(body: str) -> Start:
+    version = msgspec.json.decode(body, type=_Versioned).v
+    if version > VERSION:
+        raise InputError(f"the telemetry is format {version}, and this k210-host reads {VERSION}; upgrade it")
+    return msgspec.json.decode(body, type=Start)
+
+
+def _preview(body: str) -> Preview | None:
+    width, height, data = body.split(" ")
+    preview = Preview(int(width), int(height), base64.b64decode(data, validate=True))
+    return preview if preview.width > 0 and 0 < len(preview.rgb565) == 2 * preview.width * preview.height else None
+
+
+def _detector_frame(body: str, labels: Sequence[str]) -> Frame | None:
+    match = _DETECTOR_FRAME.fullmatch(body)
+    if not match:
+        return None
+    sequence, elapsed_ms, decision, state, votes, listed = match.groups()[:6]
+    boxes = []
+    top_label, top_score = None, -math.inf
+    for class_text, score_text, x, y, w, h in _BOX.findall(listed):
+        class_id, score = int(class_text), float(score_text)
+        label = labels[class_id] if class_id < len(labels) else f"class {class_id}"
+        boxes.append(Box(class_id, label, score, int(x), int(y), int(w), int(h)))
+        if not math.isfinite(score):
+            decision = NOT_FINITE
+        elif score > top_score:
+            top_label, top_score = label, score
+    return Frame(int(elapsed_ms), top_label, decision, 0, "", int(sequence), state, int(votes, 36), None, tuple(boxes))

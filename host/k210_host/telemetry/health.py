@@ -1,0 +1,52 @@
+"""What a stream says about the board and the link, whatever the scene."""
+
+import re
+from collections import Counter
+
+from msgspec import Struct, field
+
+from k210_host.telemetry.records import Boot, Crash, Damage, Fault, Interrupt, Lost, Message, Record, Reset
+
+MAX_ERRORS_KEPT = 100
+_MAX_CLUES = 4
+# The reason for a traceback is often in a line that C code printed before it.
+_CLUE = re.compile(r"\[MAIXPY\](?:: |kpu)|^Cause 0x|Out of memory")
+
+
+class Health(Struct):
+    """Counts over a whole stream. Frames are counted by whoever judges them."""
+
+    damaged_lines: int = 0
+    lost_frames: int = 0
+    boots: int = 0
+    resets_mid_run: int = 0
+    errors: list[str] = field(default_factory=list)
+    keyboard_interrupt: bool = False
+    clues: list[str] = field(default_factory=list)
+
+    def count(self, record: Record) -> None:
+        match record:
+            case Damage():
+                self.damaged_lines += 1
+            case Lost(count):
+                self.lost_frames += count
+            case Boot(complete):
+                self.boots += complete
+            case Reset(boots):
+                self.resets_mid_run += boots
+            case Crash(text) | Fault(_, text) if len(self.errors) < MAX_ERRORS_KEPT:
+                self.errors.append(text)
+            case Interrupt():
+                self.keyboard_interrupt = True
+            case Message(text) if _CLUE.search(text) and text.strip() not in self.clues:
+                self.clues = [*self.clues[1 - _MAX_CLUES :], text.strip()]
+
+
+def percentile(counts: Counter[int], fraction: float) -> int | None:
+    """Of values that were counted and not kept, such as forward times in whole milliseconds."""
+    remaining = fraction * counts.total()
+    for value in sorted(counts):
+        remaining -= counts[value]
+        if remaining <= 0:
+            return value
+    return None

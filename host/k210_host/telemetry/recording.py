@@ -1,0 +1,68 @@
+"""A run on a board: its bytes go to a log as they arrive, and on to the parser."""
+
+import re
+from collections.abc import Iterable, Iterator
+from datetime import datetime
+from itertools import count
+from pathlib import Path
+from typing import TYPE_CHECKING, BinaryIO
+
+from k210_firmware import k210_telemetry
+from k210_host.bundle.settings import mismatch
+from k210_host.errors import InputError
+from k210_host.telemetry.parser import Parser
+from k210_host.telemetry.records import Fault, Record, Start
+
+if TYPE_CHECKING:
+    from k210_host.bundle.store import Bundle
+
+LOG_FOLDER = Path("k210-logs")
+
+
+def file_safe(text: str) -> str:
+    return re.sub(r"[^\w]+", "-", text).strip("-")[-40:]
+
+
+def dated_log_path(*words: str) -> Path:
+    """A name under ./k210-logs that no earlier log has."""
+    stem = "-".join([f"{datetime.now():%Y%m%d-%H%M%S}", *map(file_safe, words)])
+    paths = (LOG_FOLDER / f"{stem}{f'-{number}' if number > 1 else ''}.log" for number in count(1))
+    return next(path for path in paths if not path.exists())
+
+
+def open_log(path: Path, force: bool = False) -> BinaryIO:
+    """Unbuffered, so that a kill loses nothing."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        return path.open("wb" if force else "xb", buffering=0)
+    except OSError as error:
+        raise InputError(f"cannot write the log {path}: {error.strerror}") from error
+
+
+def start_fault(start: Start, bundle: "Bundle | None") -> Fault | None:
+    """Why this board's frames cannot be trusted, if they cannot."""
+    settings = start.settings
+    if start.model_digest != settings.model_digest:
+        return Fault("model", f"the flash at {settings.address:#x} does not hold the model that the labels belong to")
+    if bundle and (difference := mismatch(settings, bundle)):
+        return Fault("bundle", f"the board does not match the bundle in {bundle.folder}: {difference}")
+    return None
+
+
+def recorded(
+    chunks: Iterable[bytes], log: BinaryIO, parser: Parser, bundle: "Bundle | None" = None
+) -> Iterator[list[Record]]:
+    """Log and parse each chunk. The caller closes the parser, which it may keep across reconnections.
+
+    A board that differs from the bundle ends the run. That goes into the log, so that a replay agrees.
+    """
+    for chunk in chunks:
+        log.write(chunk)
+        records = parser.feed(chunk)
+        yield records
+        for record in records:
+            if type(record) is Start and (fault := start_fault(record, bundle)):
+                line = f"\r\n{k210_telemetry.fault(fault.kind, fault.text)}\r\n".encode()
+                log.write(line)
+                yield parser.feed(line) + parser.feed(b"")
+                return

@@ -1,0 +1,154 @@
+"""What a serial stream holds. docs/telemetry.md gives each record's wire format."""
+
+import math
+from typing import Annotated, Literal, NamedTuple
+
+from msgspec import Meta, Struct, field
+
+from k210_firmware.k210_rule import NOT_FINITE
+from k210_host.bundle.settings import BoardSettings
+from k210_host.telemetry.grammar import read_pairs, read_values
+
+UNDECIDED = "?"
+"""The decision of a bare V3_FORWARD line, which holds none. The other letters are the rule's."""
+
+Source = Literal["hardware", "virtual", "unknown"]
+
+
+class Box(NamedTuple):
+    class_id: int
+    label: str
+    score: float
+    x: int
+    y: int
+    w: int
+    h: int
+
+
+class Frame(Struct, gc=False):
+    """One intact frame. `sequence` is None on a bare line, and `boxes` is None for a classifier."""
+
+    elapsed_ms: int
+    label: str | None
+    """The top result, whether accepted or not."""
+    decision: str
+    classes: int = 0
+    pairs_text: str = ""
+    """Left as text, because most readers need only the top label."""
+    sequence: int | None = None
+    state: str = ""
+    votes: int = 0
+    log_sum_exp: float | None = None
+    boxes: tuple[Box, ...] | None = None
+
+    @property
+    def ranking(self) -> list[tuple[str, float]]:
+        """Labels with their values as printed, best first."""
+        if self.boxes is None:
+            return read_pairs(self.pairs_text)
+        return [(box.label, box.score) for box in sorted(self.boxes, key=lambda box: -box.score)]
+
+    @property
+    def scores(self) -> list[tuple[str, float]]:
+        """Labels with their probabilities, best first. Empty where the frame does not give them."""
+        if self.decision == NOT_FINITE:
+            return []
+        ranking = self.ranking
+        if self.log_sum_exp is not None:
+            return [(label, math.exp(min(0.0, value - self.log_sum_exp))) for label, value in ranking]
+        return ranking if self.sequence is not None or could_be_probabilities(self.values) else []
+
+    @property
+    def values(self) -> list[float]:
+        """A classifier's values alone, which are quicker to read than its ranking."""
+        return read_values(self.pairs_text)
+
+
+def could_be_probabilities(values: list[float]) -> bool:
+    return min(values) >= 0 and sum(values) <= 1.001
+
+
+class Start(Struct, kw_only=True):
+    version: int = field(name="v")
+    source: Literal["hardware", "virtual"]
+    machine: str = ""
+    maixpy: str = ""
+    run: str
+    model_digest: str
+    decoding: str = ""
+    frames: Annotated[int, Meta(ge=0)] | None = None
+    settings: BoardSettings
+
+
+class StockIn(Struct, kw_only=True):
+    id: str
+    sequence: int = field(name="seq")
+    class_id: int = field(name="class")
+    label: str
+    score: float
+    uptime_ms: int = field(name="ms")
+    at_start: bool = False
+
+
+class Fault(Struct):
+    kind: str
+    text: str
+
+
+class TensorPiece(Struct):
+    """Part of a frame's raw float32 output. `offset` and `total` are as the board sent them."""
+
+    sequence: int
+    offset: int
+    total: int
+    data: bytes
+
+
+class Preview(Struct):
+    width: int
+    height: int
+    rgb565: bytes
+
+
+class Damage(Struct):
+    """A line holding part of a record that cannot be read."""
+
+    text: str
+    part: Literal["frame", "start", "other"] = "frame"
+    """The record it belonged to."""
+
+
+class Boot(Struct):
+    complete: bool
+    """False for the earlier signs of a start-up, which still show a reset if its last line is lost."""
+
+
+class Crash(Struct):
+    """The last line of a traceback, or the first of a core dump."""
+
+    text: str
+
+
+class Interrupt(Struct):
+    """Someone pressed Ctrl-C at the board."""
+
+
+class Message(Struct):
+    text: str
+
+
+class Lost(Struct):
+    """Numbered frames that never arrived intact. Each takes up its slot."""
+
+    count: int
+
+
+class Reset(Struct):
+    """The frames after this do not continue those before it."""
+
+    boots: int
+
+
+Record = (
+    Frame | Start | StockIn | Fault | TensorPiece | Preview | Damage | Boot | Crash | Interrupt | Message | Lost | Reset
+)

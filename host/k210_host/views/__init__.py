@@ -1,0 +1,1 @@
+"""How results are shown: text, dashboard, JUnit and HTML."""

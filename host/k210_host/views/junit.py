@@ -1,0 +1,62 @@
+"""JUnit XML, for every command that judges."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+from k210_host.errors import HostError
+from k210_host.files import replacing
+from k210_host.judging.verdict import FAILED, NOT_JUDGED, PASSED, Verdict
+from k210_host.text import printable
+from k210_host.views.overwrite import refuse_other_kind
+from k210_host.views.verdict_text import headline, verdict_text
+
+
+class Case(NamedTuple):
+    name: str
+    status: int
+    """The exit status: 0 passes, 1 is a failure, and any other is an error."""
+    message: str = ""
+    output: str = ""
+
+
+def verdict_case(verdict: Verdict, where: str = "") -> Case:
+    name = f"scene {verdict.scene} [{verdict.source}] {where}".strip()
+    return Case(name, verdict.status, headline(verdict), verdict_text(verdict))
+
+
+def write_junit(path: Path | None, suite: str, cases: Iterable[Case], properties: Mapping[str, object] = {}) -> None:
+    """Does nothing without a path, so that a command can pass its --junit as it is."""
+    if path is None:
+        return
+    import junitparser
+
+    refuse_other_kind(path, b"<testsuite", "a JUnit report")
+    element = junitparser.TestSuite(f"host {suite}")
+    for name, value in properties.items():
+        element.add_property(name, printable(str(value)))
+    for case in cases:
+        test = junitparser.TestCase(printable(case.name), classname=f"k210-host.{suite}")
+        if case.status != PASSED:
+            kind = junitparser.Failure if case.status == FAILED else junitparser.Error
+            test.result = [kind(printable(case.message))]
+        test.system_out = printable(case.output or case.message)
+        element.add_testcase(test)
+    report = junitparser.JUnitXml("k210-host")
+    report.add_testsuite(element)
+    report.update_statistics()
+    with replacing(path) as scratch:
+        report.write(str(scratch))
+
+
+@contextmanager
+def junit_on_error(path: Path | None, suite: str) -> Iterator[None]:
+    """Wrap a command's work in this, so that an error never leaves an earlier, passing report in place."""
+    if path:
+        refuse_other_kind(path, b"<testsuite", "a JUnit report")
+    try:
+        yield
+    except HostError as error:
+        write_junit(path, suite, [Case(suite, NOT_JUDGED, str(error))])
+        raise

@@ -1,0 +1,65 @@
+"""A verdict in a few lines of plain text."""
+
+from k210_host.judging.scene import EMPTY
+from k210_host.judging.verdict import FAILED, NOT_JUDGED, PASSED, Verdict
+
+STATUS_WORDS = {PASSED: "PASS", FAILED: "FAIL", NOT_JUDGED: "NOT JUDGED"}
+
+OUTCOME_WORDS = {
+    "hit": "hits",
+    "false_accept": "false accepts",
+    "rejected": "rejected",
+    "unproven": "unproven",
+    "not_finite": "not finite",
+    "dark": "dark",
+    "too_many_boxes": "over 10 boxes",
+    "lost": "lost",
+}
+
+
+def headline(verdict: Verdict) -> str:
+    return f"{STATUS_WORDS[verdict.status]} {verdict.scene} ({verdict.reason}): {verdict.explanation}"
+
+
+def details(verdict: Verdict) -> list[tuple[str, str]]:
+    """Each row is a heading and its text. Rows with nothing to say are left out."""
+    health = verdict.health
+    troubles = {"damaged lines": health.damaged_lines, "resets in mid-run": health.resets_mid_run}
+    rows = [
+        ("source", verdict.source),
+        ("frames", _counts({OUTCOME_WORDS[name]: count for name, count in verdict.outcomes.items()})),
+        ("taken for", _counts(dict(list(verdict.confusions.items())[:8]))),
+        ("forward", "" if verdict.forward_ms is None else f"{verdict.forward_ms} ms (median)"),
+        ("whole log", _whole_log(verdict)),
+        ("link", _counts(troubles)),
+        *(("board said", text) for text in _board_said(verdict)),
+        *(("note", caveat) for caveat in verdict.caveats),
+        ("try", verdict.remedy),
+        ("log", verdict.log or ""),
+    ]
+    return [(heading, text) for heading, text in rows if text]
+
+
+def verdict_text(verdict: Verdict) -> str:
+    return "\n".join([headline(verdict), *(f"  {heading:<11}{text}" for heading, text in details(verdict))])
+
+
+def _counts(counts: dict[str, int]) -> str:
+    return ", ".join(f"{name} {count:,}" for name, count in counts.items() if count)
+
+
+def _board_said(verdict: Verdict) -> list[str]:
+    clues = verdict.health.clues if verdict.status == NOT_JUDGED else []
+    return [text for text in [*clues, *verdict.health.errors[-3:]] if text != verdict.explanation]
+
+
+def _whole_log(verdict: Verdict) -> str:
+    whole = verdict.whole_log
+    if whole.frames == verdict.frames:
+        return ""
+    text = f"{whole.frames:,} frames, {whole.hits:,} hits, {whole.accepted:,} accepted"
+    if whole.worst_window_good is None:
+        return text
+    good = "rejections" if verdict.scene == EMPTY else "hits"
+    worst = f"{whole.worst_window_good} {good}, from frame {whole.worst_window_from:,}"
+    return f"{text}; its worst {verdict.frames} have {worst}"
