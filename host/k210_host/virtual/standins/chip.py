@@ -1,0 +1,146 @@
+# ruff: noqa: UP031
+"""The modules `KPU`, `machine` and `Maix`."""
+
+from array import array
+
+from pictures import Image, kpu_source
+from pipe import IS_MICROPYTHON, Namespace, as_bytes, call, exchange, forwarded
+from streams import board_print
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+if IS_MICROPYTHON:
+    import uctypes
+
+_PREFIX = "[MAIXPY]kpu: "
+
+
+class _Fmap(array):
+    """A view of a model's output. It is an array only to have the buffer protocol."""
+
+    def __getitem__(self, index: "Any") -> "Any":
+        if not isinstance(index, slice):
+            return memoryview(self)[index]
+        if index.step not in (None, 1):
+            raise OSError("only slices with step=1 (aka None) are supported")
+        return tuple(memoryview(self)[index.start : index.stop])
+
+    def __len__(self) -> int:
+        raise TypeError("object of type 'kpu_fmap' has no len()")
+
+    def __bool__(self) -> bool:
+        return True
+
+    def size(self) -> int:
+        return self._size  # type: ignore[attr-defined]
+
+
+class _Task:
+    def __init__(self, place: "int | str") -> None:
+        if not isinstance(place, (int, str)):
+            raise TypeError(_PREFIX + "only accept int or string")
+        self._handle, size, self._layouts = call("kpu.load", place)
+        self._outputs = {}  # type: dict[int, tuple]
+        self.model_size = lambda: size
+        self.model_addr = lambda: place if isinstance(place, int) else 0
+        self.model_path = lambda: place if isinstance(place, str) else None
+
+    def _output(self, index: int) -> tuple:
+        """An output's fmap, and its memory as bytes."""
+        if not 0 <= index < len(self._layouts):
+            raise OSError("sipeed_kpu_get_output err")
+        if index not in self._outputs:
+            typecode, size = self._layouts[index]
+            fmap = _Fmap(typecode, bytes(size))
+            fmap._size = size  # type: ignore[attr-defined]
+            raw = uctypes.bytearray_at(uctypes.addressof(fmap), size) if IS_MICROPYTHON else memoryview(fmap).cast("B")
+            self._outputs[index] = fmap, raw
+        return self._outputs[index]
+
+
+class _Box:
+    def __init__(self, *fields: "Any") -> None:
+        self._fields = fields
+
+    def __repr__(self) -> str:
+        return '{"x":%d, "y":%d, "w":%d, "h":%d, "value":%f, "classid":%d, "index":%d, "objnum":%d}' % self._fields
+
+    def rect(self) -> tuple:
+        return self._fields[:4]
+
+
+def _getter(position: int) -> "Any":
+    return lambda box: box._fields[position]
+
+
+for _position, _name in enumerate(["x", "y", "w", "h", "value", "classid", "index", "objnum"]):
+    setattr(_Box, _name, _getter(_position))
+
+
+def _handle(task: _Task) -> int:
+    if not isinstance(task, _Task):
+        raise TypeError(_PREFIX + "kpu_net type error")
+    return task._handle
+
+
+def _source(source: "Any") -> "Any":
+    if not isinstance(source, (Image, list)):
+        raise ValueError("input not support")
+    return source if isinstance(source, list) else kpu_source(source)
+
+
+def _forward(task: _Task, source: "Any", out_index: int = 0) -> _Fmap:
+    call("kpu.forward", _handle(task), _source(source), out_index, into=task._output(out_index)[1])
+    return task._output(out_index)[0]
+
+
+def _get_output(task: _Task, index: int) -> _Fmap:
+    call("kpu.get_output", _handle(task), index, into=task._output(index)[1])
+    return task._output(index)[0]
+
+
+def _run_yolo2(task: _Task, picture: Image) -> "list | None":
+    boxes, _ = exchange(["kpu.run_yolo2", [_handle(task), _source(picture)], {}], into=task._output(0)[1])
+    return [_Box(*(box + [index, len(boxes)])) for index, box in enumerate(boxes)] or None  # noqa: RUF005
+
+
+def _on_task(name: str) -> "Any":
+    return lambda task, *arguments: call(name, _handle(task), *arguments)
+
+
+def kpu_names(gc_free: "Any") -> dict:
+    def memtest() -> None:
+        board_print("###free gc heap memory : %d KB" % (gc_free() // 1024))
+        board_print("###free sys heap memory: %d KB" % (call("system.heap_free") // 1024))
+
+    names = {name: _on_task("kpu." + name) for name in ("deinit", "set_outputs", "init_yolo2")}
+    names.update(load=_Task, forward=_forward, get_output=_get_output, run_yolo2=_run_yolo2, memtest=memtest)
+    return names
+
+
+class _ReplUart:
+    def init(self, baudrate: int = 115200, *framing: "Any", read_buf_len: int = 2048, **more: "Any") -> None:
+        call("console.configure", baudrate, read_buf_len)
+
+    def any(self) -> int:
+        return call("console.any")
+
+    def read(self, count: "int | None" = None) -> "bytes | None":
+        return call("console.take", count) or None
+
+    def write(self, data: "Any") -> int:
+        return call("console.write", data=as_bytes(data))
+
+
+def machine_names() -> dict:
+    names = forwarded("system", "reset")
+    names["UART"] = Namespace({"repl_uart": _ReplUart})
+    return names
+
+
+def maix_names() -> dict:
+    utils = forwarded("system", "heap_free gc_heap_size")
+    utils["flash_read"] = lambda address, length: call("system.flash_read", address, length)
+    return {"utils": Namespace(utils)}

@@ -1,0 +1,178 @@
+"""The modules `image`, `sensor` and `lcd`."""
+
+from pipe import as_bytes, call, exchange, forwarded, ignore
+from streams import File
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+_SNAPSHOT = 0
+_WHITE, _BLACK = 0xFFFF, 0
+_LCD_COLOURS = {
+    "BLACK": _BLACK,
+    "WHITE": _WHITE,
+    "RED": 0xF800,
+    "GREEN": 0x07E0,
+    "BLUE": 0x001F,
+    "YELLOW": 0xFFE0,
+    "CYAN": 0x07FF,
+    "MAGENTA": 0xF81F,
+    "ORANGE": 0xFD20,
+    "PINK": 0xF81F,
+}
+_FRAME_SIZES = {"QQQVGA": (80, 60), "QQVGA": (160, 120), "QVGA": (320, 240), "VGA": (640, 480)}
+
+
+def _rgb(colour: "Any") -> list:
+    if isinstance(colour, int):
+        return [colour >> 8 & 0xF8, colour >> 3 & 0xFC, colour << 3 & 0xF8]
+    red, green, blue = colour
+    return [int(red), int(green), int(blue)]
+
+
+def _split(arguments: tuple, count: int) -> tuple:
+    """Coordinates come one by one or as a tuple. Return them, and the arguments after them."""
+    packed = isinstance(arguments[0], (tuple, list))
+    numbers, rest = (arguments[0], arguments[1:]) if packed else (arguments[:count], arguments[count:])
+    if len(numbers) != count or not all(isinstance(number, int) for number in numbers):
+        raise TypeError("can't convert to int")
+    return list(numbers), rest
+
+
+def _byte_count(layout: list) -> int:
+    return layout[0] * layout[1] * (1 if layout[2] else 2)
+
+
+class _Jpeg:
+    def __init__(self, data: bytes) -> None:
+        self.to_bytes = lambda: data
+        self.size = lambda: len(data)
+
+
+class Image:
+    """Drawing is put off until the pixels are next read, which for most frames is never."""
+
+    def __init__(self, source: "Any" = None, size: tuple = (320, 240), from_bytes: bool = False, **held: "Any") -> None:
+        self._marks = []  # type: list
+        self._kpu_handle = held.get("_kpu_handle")
+        if "_pixels" in held:
+            self._layout, self._pixels = held["_layout"], held["_pixels"]
+        elif source is None:
+            self._layout = [size[0], size[1], False]
+            self._pixels = bytearray(_byte_count(self._layout))
+        elif from_bytes:
+            self._layout, self._pixels = exchange(["image.from_file", [["JPEG"]], {}], as_bytes(source))
+        else:
+            with File(source, "rb") as file:
+                self._layout, self._pixels = exchange(["image.from_file", [["JPEG", "BMP"]], {}], file.read())
+
+    def width(self) -> int:
+        return self._layout[0]
+
+    def height(self) -> int:
+        return self._layout[1]
+
+    def size(self) -> int:
+        return len(self._pixels)
+
+    def to_bytes(self) -> bytearray:
+        if self._marks:
+            marks, self._marks = self._marks, []
+            call("image.paint", self._layout, marks, data=self._pixels, into=self._pixels)
+        return self._pixels
+
+    def pix_to_ai(self) -> None:
+        if self._kpu_handle is None:
+            self._kpu_handle = id(self)
+        call("image.pix_to_ai", self._kpu_handle, self._layout, data=self.to_bytes())
+
+    def _converted(self, box: "Any", width: int, height: int, grey: bool) -> "Image":
+        layout = [width, height, grey]
+        box = box or (0, 0, self.width(), self.height())
+        pixels = exchange(["image.convert", [self._layout, box, layout], {}], self.to_bytes())[1]
+        return Image(_layout=layout, _pixels=pixels)
+
+    def resize(self, width: int, height: int) -> "Image":
+        return self._converted(None, width, height, self._layout[2])
+
+    def cut(self, x: int, y: int, width: int, height: int) -> "Image":
+        return self._converted((x, y, width, height), width, height, self._layout[2])
+
+    def copy(self, roi: "tuple | None" = None) -> "Image":
+        return self.cut(*(roi or (0, 0, self.width(), self.height())))
+
+    def to_grayscale(self, copy: bool = False) -> "Image":
+        grey = self._converted(None, self.width(), self.height(), True)
+        if not copy:
+            self._layout, self._pixels, self._kpu_handle = grey._layout, grey._pixels, None
+        return grey if copy else self
+
+    def compressed(self, quality: int = 50) -> _Jpeg:
+        return _Jpeg(call("image.to_jpeg", self._layout, quality, data=self.to_bytes()))
+
+    def _mark(self, kind: str, place: list, colour: "Any", detail: "Any") -> "Image":
+        self._marks.append([kind, place, _rgb(colour), detail])
+        if len(self._marks) > 100:
+            self.to_bytes()
+        return self
+
+    def draw_string(self, *arguments: "Any", color: "Any" = _WHITE, scale: float = 1, **spacing: "Any") -> "Image":
+        place, rest = _split(arguments, 2)
+        return self._mark("string", place, rest[1] if len(rest) > 1 else color, ["" + rest[0], float(scale)])
+
+    def draw_rectangle(
+        self, *arguments: "Any", color: "Any" = _WHITE, thickness: int = 1, fill: bool = False
+    ) -> "Image":
+        place, rest = _split(arguments, 4)
+        return self._mark("block" if fill else "rectangle", place, rest[0] if rest else color, int(thickness))
+
+    def draw_line(self, *arguments: "Any", color: "Any" = _WHITE, thickness: int = 1) -> "Image":
+        place, rest = _split(arguments, 4)
+        return self._mark("line", place, rest[0] if rest else color, int(thickness))
+
+    def clear(self) -> "Image":
+        return self.draw_rectangle(0, 0, self.width(), self.height(), color=_BLACK, fill=True)
+
+
+def kpu_source(picture: Image) -> dict:
+    return {"handle": picture._kpu_handle, "layout": picture._layout}
+
+
+def sensor_names() -> dict:
+    buffer = [bytearray()]
+
+    def snapshot() -> Image:
+        layout = call("sensor.layout")
+        if len(buffer[0]) != _byte_count(layout):
+            # The heap may not hold the old buffer and the new at once.
+            buffer[0] = bytearray()
+            buffer[0] = bytearray(_byte_count(layout))
+        call("sensor.snapshot", into=buffer[0])
+        return Image(_layout=layout, _pixels=buffer[0], _kpu_handle=_SNAPSHOT)
+
+    names = forwarded(
+        "sensor", "reset set_pixformat set_framesize set_windowing set_hmirror set_vflip run skip_frames width height"
+    )
+    tuning = "set_auto_gain set_auto_exposure set_auto_whitebal set_brightness set_contrast set_saturation shutdown"
+    names.update(dict.fromkeys(tuning.split(), ignore))
+    names.update(_FRAME_SIZES)
+    names.update({"snapshot": snapshot, "RGB565": "RGB565", "GRAYSCALE": "GRAYSCALE"})
+    return names
+
+
+def _draw_on_lcd(x: int, y: int, text: str, colour: "Any" = _WHITE, background: "Any" = _BLACK) -> None:
+    call("lcd.draw", [["string", _split((x, y), 2)[0], _rgb(colour), ["" + text, 1.4]]])
+
+
+def lcd_names() -> dict:
+    names = dict.fromkeys(["deinit", "rotation", "mirror", "direction", "freq"], ignore)  # type: dict[str, Any]
+    names.update(_LCD_COLOURS)
+    names["init"] = lambda *kind, color=_BLACK, **wiring: call("lcd.init", _rgb(color))
+    names["clear"] = lambda colour=_BLACK: call("lcd.clear", _rgb(colour))
+    names["display"] = lambda picture, **place: call(
+        "lcd.display", picture._layout, picture._marks, data=picture._pixels
+    )
+    names["draw_string"] = _draw_on_lcd
+    names["width"], names["height"] = lambda: 320, lambda: 240
+    return names

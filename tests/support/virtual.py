@@ -1,0 +1,72 @@
+"""A bare client for the virtual board, which shares no code with the host's link."""
+
+import serial
+
+from k210_host.virtual.address import url_for
+
+MODEL_ADDRESS = 0x400000
+RAW_PROMPT = b"raw REPL; CTRL-B to exit\r\n>"
+
+
+def open_port(name, camera=None):
+    port = serial.serial_for_url(url_for(name, camera and str(camera)), 115200, timeout=2, do_not_open=True)
+    port.dtr = port.rts = False
+    port.open()
+    return port
+
+
+def set_lines(port, *steps):
+    for dtr, rts in steps:
+        port.rts, port.dtr = rts, dtr
+        port.clock.sleep(0.1)
+
+
+def drain(port, seconds=1.0):
+    port.clock.sleep(seconds)
+    return port.read(port.in_waiting)
+
+
+class Terminal:
+    """A board at its raw REPL."""
+
+    def __init__(self, port):
+        self.port = port
+        port.read_until(b"init end\r\n")
+        port.write(b"\x03")
+        port.read_until(b">>> ")
+        port.write(b"\x01")
+        assert port.read_until(RAW_PROMPT).endswith(RAW_PROMPT)
+
+    def start(self, code):
+        self.port.write(code.encode() + b"\x04")
+        assert self.port.read(2) == b"OK"
+
+    def finish(self):
+        """What the code printed, and its traceback."""
+        reply = self.port.read_until(b"\x04") + self.port.read_until(b"\x04>")
+        output, traceback, _ = reply.decode().replace("\r\n", "\n").split("\x04")
+        return output.strip(), traceback.strip()
+
+    def attempt(self, code):
+        self.start(code)
+        return self.finish()
+
+    def run(self, code):
+        output, traceback = self.attempt(code)
+        assert not traceback, traceback
+        return output
+
+    def error(self, code):
+        """The last line of the traceback."""
+        return self.attempt(code)[1].rpartition("\n")[2]
+
+
+def prepare(folder, flash=None, files=None):
+    """Make a board that holds `flash` (bytes by address) and `files` (text by path, such as "flash/main.py")."""
+    with open_port(f"sim:{folder}") as port:
+        for address, data in (flash or {}).items():
+            port.board.parts.flash.write(address, data)
+    for name, text in (files or {}).items():
+        (folder / name).parent.mkdir(exist_ok=True)
+        (folder / name).write_text(text, "utf-8")
+    return f"sim:{folder}"
