@@ -18,7 +18,7 @@ SETTINGS_VERSION = 1
 FRAME_WIDTH, FRAME_HEIGHT = 320, 240
 WINDOW_STEP_PX = 8
 
-REPL_ONLY_FILES = frozenset({"__init__.py", "k210_channel.py", "k210_remote.py"})
+REPL_ONLY_FILES = frozenset({"__init__.py", "k210_channel.py", "k210_probe.py", "k210_remote.py"})
 
 
 class Orientation(Struct, frozen=True):

@@ -1,0 +1,134 @@
+"""Reads class labels as people keep them: a line each, separated by commas, a table, or JSON."""
+
+import csv
+import json
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from k210_host.bundle.manifest import Label
+from k210_host.errors import InputError
+from k210_host.files import read_text
+from k210_host.limits import MAX_CLASSES, MAX_LABEL_CHARS
+from k210_host.text import printable
+
+_SEPARATORS = ",;\t，；、"
+_ASSIGNMENT = re.compile(r"\A\w+\s*=\s*(?=[\[(])")
+_NUMBERED = re.compile(r"""["']?(\d{1,9})["']?(?:\s*[:,;，：)]\s*|\.\s+|\s+)(\S.*)""")
+_CHINESE = re.compile("[\u3400-\u9fff]")
+_COLUMN_NAMES = {"id", "index", "class_id", "label", "labels", "name", "names", "class", "classes", "en", "zh"}
+_JSON_WRAPPERS = ("labels", "names", "classes", "id2label")
+
+
+def read_labels(path: Path) -> tuple[Label, ...]:
+    text = _ASSIGNMENT.sub("", read_text(path).strip())
+    try:
+        is_json = text.startswith("{") or re.match(r'\[\s*["{]', text) or path.suffix.lower() == ".json"
+        labels = _from_json(text) if is_json else _from_text(text)
+        check_labels(labels)
+    except (InputError, csv.Error) as error:
+        raise InputError(f"{path}: {error}") from error
+    return tuple(labels)
+
+
+def check_labels(labels: Sequence[Label]) -> None:
+    if not 1 <= len(labels) <= MAX_CLASSES:
+        raise InputError(f"there are {len(labels):,} labels; a model has 1 to {MAX_CLASSES:,}")
+    first_ids: dict[str, int] = {}
+    for class_id, label in enumerate(labels):
+        if not label.en.strip():
+            raise InputError(f"class {class_id} has no name; a gap would shift every label after it")
+        for name in filter(None, (label.en, label.zh)):
+            if len(name) > MAX_LABEL_CHARS or printable(name) != name or "\n" in name:
+                raise InputError(
+                    f"class {class_id}, {name[:40]!r}, is not one line of at most {MAX_LABEL_CHARS} characters"
+                )
+        first_id = first_ids.setdefault(label.en.casefold(), class_id)
+        if first_id != class_id:
+            raise InputError(f"duplicate label {label.en!r}: classes {first_id} and {class_id}")
+
+
+def _from_text(text: str) -> list[Label]:
+    if text[:1] + text[-1:] in ("[]", "()"):
+        text = " ".join(text[1:-1].splitlines())
+    lines = [line.strip().rstrip(_SEPARATORS + " ") for line in text.splitlines()]
+    lines = [line for line in lines if line and not line.startswith("# ")]
+    if len(lines) == 1:
+        return [Label(cell) for cell in _cells(lines[0])]
+    if lines and {cell.casefold() for cell in _cells(lines[0])} <= _COLUMN_NAMES:
+        del lines[0]
+    numbered = [match for line in lines if (match := _NUMBERED.fullmatch(line))]
+    if lines and len(numbered) == len(lines):
+        # People number a typed list from 1.
+        first = min(1, *(int(match[1]) for match in numbered))
+        lines = _in_id_order([(int(match[1]) - first, match[2]) for match in numbered])
+    return [_from_line(line) for line in lines]
+
+
+def _cells(line: str) -> list[str]:
+    separator = next((mark for mark in _SEPARATORS if mark in line), ",")
+    line = line.replace("，", ",") if separator == "," else line
+    quote = "'" if line.startswith("'") else '"'
+    return [
+        cell.strip() for cell in next(csv.reader([line], delimiter=separator, quotechar=quote, skipinitialspace=True))
+    ]
+
+
+def _from_line(line: str) -> Label:
+    """A comma belongs to the label ("pepper, red") unless a Chinese name follows it."""
+    cells = _cells(line)
+    if len(cells) == 2 and _CHINESE.search(cells[1]) and not _CHINESE.search(cells[0]):
+        return Label(*cells)
+    return Label(cells[0] if len(cells) == 1 else line)
+
+
+def _from_json(text: str) -> list[Label]:
+    try:
+        # A Python list, as pasted from a script, may end in a comma.
+        entries = json.loads(re.sub(r",\s*([\]}])\Z", r"\1", text), object_pairs_hook=_without_repeats)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"this is not valid JSON: {error}") from error
+    if isinstance(entries, dict):
+        entries = next((entries[key] for key in _JSON_WRAPPERS if isinstance(entries.get(key), list | dict)), entries)
+    if isinstance(entries, dict) and all(isinstance(value, int) for value in entries.values()):
+        entries = _in_id_order([(class_id, name) for name, class_id in entries.items()])
+    elif isinstance(entries, dict):
+        entries = _in_id_order([(_class_id(key), entry) for key, entry in entries.items()])
+    elif not isinstance(entries, list):
+        raise InputError("expected a list of labels, or an object keyed by class id")
+    elif any(isinstance(entry, dict) and "id" in entry for entry in entries):
+        entries = _in_id_order([(_class_id(isinstance(entry, dict) and entry.get("id")), entry) for entry in entries])
+    return [_from_entry(class_id, entry) for class_id, entry in enumerate(entries)]
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    entries: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in entries:
+            raise InputError(f"duplicate key {key!r}")
+        entries[key] = value
+    return entries
+
+
+def _class_id(key: object) -> int:
+    if not re.fullmatch(r"\s*[0-9]{1,9}\s*", str(key)):
+        raise InputError(f"{key!r} is not a class id; ids are 0, 1, 2 and so on")
+    return int(str(key))
+
+
+def _in_id_order(entries: list[tuple[int, Any]]) -> list[Any]:
+    ordered = sorted(entries, key=lambda entry: entry[0])
+    for expected, (class_id, _) in enumerate(ordered):
+        if class_id != expected:
+            raise InputError(
+                f"duplicate class id {class_id}" if class_id < expected else f"a gap in the ids: {expected} is missing"
+            )
+    return [entry for _, entry in ordered]
+
+
+def _from_entry(class_id: int, entry: Any) -> Label:
+    en, zh = (entry.get("en", entry.get("name")), entry.get("zh")) if isinstance(entry, dict) else (entry, None)
+    if not isinstance(en, str) or not isinstance(zh, str | None):
+        raise InputError(f'class {class_id} should be a name, or an object with "en" and perhaps "zh"')
+    return Label(en.strip(), (zh or "").strip() or None)

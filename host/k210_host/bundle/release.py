@@ -1,0 +1,41 @@
+"""A gate's pass holds for one model, one set of settings and one firmware. Any change voids it."""
+
+import hashlib
+from datetime import date
+from typing import Literal
+
+import msgspec
+
+from k210_host.bundle.manifest import GatePass
+from k210_host.bundle.settings import firmware_files
+from k210_host.bundle.store import KMODEL_NAME, Bundle
+
+
+def gate_pass(bundle: Bundle, source: Literal["hardware", "virtual"], data_sha256: str) -> GatePass:
+    """The record of a pass by the bundle as it is now."""
+    manifest = bundle.manifest
+    settings = msgspec.structs.replace(manifest, gate=None, origin={})
+    return GatePass(
+        source=source,
+        date=date.today().isoformat(),
+        model_sha256=manifest.sha256[KMODEL_NAME],
+        firmware_sha256=_hash(firmware_files()),
+        settings_sha256=_hash([settings, source, data_sha256]),
+        data_sha256=data_sha256,
+    )
+
+
+def why_research_only(bundle: Bundle) -> str | None:
+    """None for a bundle that may be released."""
+    recorded = bundle.manifest.gate
+    if recorded is None:
+        return "it has not passed `host gate`"
+    current = gate_pass(bundle, recorded.source, recorded.data_sha256)
+    for part in ("model", "firmware", "settings"):
+        if getattr(current, f"{part}_sha256") != getattr(recorded, f"{part}_sha256"):
+            return f"its gate pass is void: the {part} changed since {recorded.date}"
+    return None if recorded.source == "hardware" else "it passed `host gate` on a virtual board, not on hardware"
+
+
+def _hash(content: object) -> str:
+    return hashlib.sha256(msgspec.json.encode(content, order="sorted")).hexdigest()

@@ -1,0 +1,109 @@
+"""host bundle"""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, get_args
+
+import click
+
+from k210_host.bundle.anchors import read_anchors
+from k210_host.bundle.describe import describe_model
+from k210_host.bundle.labels import read_labels
+from k210_host.bundle.manifest import DEFAULT_ADDRESS, Decoder, Manifest
+from k210_host.bundle.store import Bundle, write_bundle
+from k210_host.commands.options import EXISTING_FILE, PATH, force_option
+from k210_host.commands.output import Command, finish, json_option
+from k210_host.errors import InputError
+from k210_host.files import read_bytes
+from k210_host.limits import MAX_KMODEL_BYTES
+
+_FRACTION = click.FloatRange(0, 1)
+
+
+def _parsed(parse: Callable[[Any], Any]) -> Callable[[click.Context, click.Parameter, Any], Any]:
+    def convert(_: click.Context, option: click.Parameter, value: Any) -> Any:
+        try:
+            return None if value is None else parse(value)
+        except ValueError as error:
+            raise click.BadParameter(f"cannot read {value!r}", param=option) from error
+
+    return convert
+
+
+def _numbers(text: str) -> tuple[float, ...]:
+    return tuple(map(float, text.strip("[]() ").replace(",", " ").split()))
+
+
+def _shape(text: str) -> tuple[int, int, int]:
+    channels, rows, columns = map(int, text.replace(",", "x").split("x"))
+    return channels, rows, columns
+
+
+_MANIFEST_OPTIONS = (
+    click.option(
+        "--labels", type=EXISTING_FILE, required=True, callback=_parsed(read_labels), help="Class names, text or JSON."
+    ),
+    click.option("--anchors", type=EXISTING_FILE, callback=_parsed(read_anchors), help="YOLOv2 anchors, in cells."),
+    click.option("--decoder", type=click.Choice(get_args(Decoder)), help="How a detector scores. Default: softmax."),
+    click.option("--threshold", type=_FRACTION, help="Lowest score to accept. Default: 0.5."),
+    click.option("--nms", type=_FRACTION, help="Overlap above which a box is dropped. Default: 0.3."),
+    click.option("--mean", default="0", callback=_parsed(_numbers), help="The ONNX takes (pixel/255 - mean)/std."),
+    click.option("--std", default="1", callback=_parsed(_numbers), help="Like --mean: one number, or R,G,B."),
+    click.option(
+        "--crop-ratio", type=click.FloatRange(0, 1, min_open=True), default=1.0, help="Centre share of a photo to use."
+    ),
+    click.option(
+        "--address", default=hex(DEFAULT_ADDRESS), callback=_parsed(lambda text: int(text, 0)), help="Place in flash."
+    ),
+    click.option("--background", metavar="LABEL", help="The class that means no item. Default: one so named."),
+)
+
+
+def manifest_options(command: Command) -> Command:
+    """The keyword arguments of `describe_model`, with labels and anchors already read."""
+    for option in reversed(_MANIFEST_OPTIONS):
+        command = option(command)
+    return command
+
+
+def bundle_summary(bundle: Bundle) -> str:
+    manifest = bundle.manifest
+    detection = manifest.detection
+    scoring = f"{detection.decoder} decoder, NMS {detection.nms:g}" if detection else manifest.output.values
+    background = f", background class {manifest.background}" if manifest.background else ""
+    return (
+        f"{bundle.folder}: {manifest.task}, {manifest.input.width}x{manifest.input.height}, "
+        f"{len(manifest.labels)} classes{background}, {scoring}, threshold {manifest.thresholds.score:g}"
+        f"{'' if manifest.thresholds.tuned else ' (untuned)'}, address {manifest.address:#x}"
+    )
+
+
+def _matching_onnx(path: Path, manifest: Manifest) -> bytes:
+    from k210_host.bundle.onnx_twin import read_onnx_twin
+
+    return read_onnx_twin(path, manifest)
+
+
+@click.command("bundle")
+@click.argument("kmodel", type=EXISTING_FILE)
+@manifest_options
+@click.option("--onnx", type=EXISTING_FILE, help="The float model that the kmodel came from, for eval and gate.")
+@click.option("--output-shape", metavar="CxHxW", callback=_parsed(_shape), help="For a V4 model, which has none.")
+@click.option("--output", "-o", type=PATH, required=True, help="The bundle's folder.")
+@force_option
+@json_option()
+def command(kmodel: Path, onnx: Path | None, output: Path, force: bool, **described: Any) -> None:
+    """Wrap an existing KMODEL with its labels and settings."""
+    data = read_bytes(kmodel, MAX_KMODEL_BYTES)
+    try:
+        manifest = describe_model(data, origin={"kmodel": kmodel.name}, **described)
+    except InputError as error:
+        raise InputError(f"{kmodel}: {error}") from error
+    bundle = write_bundle(output, manifest, data, _matching_onnx(onnx, manifest) if onnx else None, force=force)
+    result = {
+        "bundle": output,
+        "task": manifest.task,
+        "classes": len(manifest.labels),
+        "outputs": manifest.output.values,
+    }
+    finish(result, bundle_summary(bundle))

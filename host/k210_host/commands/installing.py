@@ -1,0 +1,82 @@
+"""What `flash`, `restore` and `demo` share: a progress bar for each board, and an account of what was changed."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
+
+from k210_host.commands.boards import Outcome
+from k210_host.link import repl
+from k210_host.link.backup import BACKUPS_FOLDER, Backup
+from k210_host.link.installer import Installer
+from k210_host.link.port import Port
+from k210_host.text import printable
+
+FLASH_KEYS_ON_FAULT = {"blocks_written": 0, "verified": False, "modelled_s": None}
+
+
+class BoardProgress:
+    def __init__(self, bars: Progress, port_name: str) -> None:
+        self._bars = bars
+        self._port_name = port_name
+        self._task = bars.add_task("Connecting", total=None, port=printable(port_name[-24:]))
+
+    def step(self, name: str, done: int = 0, total: int | None = None) -> None:
+        self._bars.update(self._task, description=name, completed=done, total=total or 1)
+
+    def say(self, text: str) -> None:
+        self._bars.console.out(printable(f"{self._port_name}: {text}"), highlight=False)
+
+
+def progress_bars() -> Progress:
+    console = Console(stderr=True)
+    labels = TextColumn("{task.fields[port]}: {task.description}", markup=False)
+    columns = labels, BarColumn(), TaskProgressColumn(), TimeElapsedColumn()
+    return Progress(*columns, console=console, transient=True, redirect_stdout=False, disable=not console.is_terminal)
+
+
+@contextmanager
+def installer_on(
+    port_name: str, bars: Progress, board: str | None = None, backups: Path = BACKUPS_FOLDER
+) -> Iterator[Installer]:
+    with Port(port_name, board=board) as port:
+        installer = Installer(port, BoardProgress(bars, port_name), Backup(port_name, backups))
+        try:
+            yield installer
+        except BaseException:
+            if installer.backup.folder:
+                installer.progress.say(f"What was on the board is saved in {installer.backup.folder}")
+            repl.release(port)
+            raise
+
+
+def changes(installer: Installer, headline: str) -> Outcome:
+    source, modelled_s, backup = installer.source, installer.port.modelled_s, installer.backup
+    result: dict[str, Any] = {
+        "blocks_written": installer.blocks_written,
+        "verified": True,
+        "modelled_s": modelled_s and round(modelled_s, 3),
+        "source": source,
+        "baud": installer.isp_baud if installer.blocks_written else None,
+        "files_written": installer.files_written,
+        "files_removed": installer.files_removed,
+        "backup": backup.folder,
+    }
+    lines = [
+        f"{headline} on {installer.port.name} ({'a VIRTUAL board' if source == 'virtual' else 'hardware'}).",
+        f"Blocks written: {installer.blocks_written}{f' at {installer.isp_baud:,} baud' if result['baud'] else ''}. "
+        f"Files written: {len(installer.files_written)}. All read back and verified.",
+    ]
+    if installer.files_removed:
+        lines.append(f"Set aside, since they would run in place of our scripts: {', '.join(installer.files_removed)}")
+    if backup.folder:
+        places = (
+            item.place if isinstance(item.place, str) else f"flash at {item.place:#x}" for item in backup.index.items
+        )
+        lines.append(f"Saved {', '.join(places)} in {backup.folder}; `host restore` puts it back.")
+    if modelled_s is not None:
+        lines.append(f"Modelled time: {modelled_s:.1f} s. That leaves out flash programming, which is unmeasured.")
+    return Outcome(result, "\n".join(lines))

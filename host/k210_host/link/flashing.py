@@ -1,0 +1,175 @@
+"""Puts a bundle on a board: what is refused, what goes where, and the last check that it runs."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import msgspec
+from msgspec.structs import replace
+
+from k210_host.bundle.describe import check_fit
+from k210_host.bundle.settings import (
+    FRAME_HEIGHT,
+    FRAME_WIDTH,
+    BoardSettings,
+    Orientation,
+    board_settings,
+    digest_of,
+    firmware_files,
+)
+from k210_host.bundle.store import Bundle
+from k210_host.errors import BoardError, InputError
+from k210_host.kmodel.checker import check_structure
+from k210_host.kmodel.summary import summarise
+from k210_host.link import repl
+from k210_host.link.flash_map import FIRMWARE_WRAPPING_BYTES, check_model_range
+from k210_host.link.installer import Files, Installer
+from k210_host.link.journal import model_at
+from k210_host.link.port import LinkError
+from k210_host.link.regions import Region, blocks_of, check_layout
+from k210_host.link.repl import NoMaixPy
+from k210_host.link.run import follow, start_run
+from k210_host.link.session import Session
+from k210_host.link.transfer import flash_digests, read_file
+from k210_host.telemetry.parser import parse
+from k210_host.telemetry.records import Crash, Fault, Frame, Start
+
+SETTINGS_PATH = "/flash/k210_settings.json"
+# RGB565 for the LCD, and three planes for the KPU.
+CAMERA_BUFFER_BYTES = FRAME_WIDTH * FRAME_HEIGHT * (2 + 3)
+
+# Each runs before main.py or replaces it, and usually holds the labels of an earlier model.
+_BOOT_SCRIPTS = ("boot.py", "cover.boot.py", "cover.main.py")
+
+
+@dataclass(frozen=True)
+class FlashPlan:
+    """Everything that can be checked without a board has been."""
+
+    settings: BoardSettings
+    model: Region
+    heap_bytes: int
+    firmware: Sequence[Region]
+    keep_main: bool
+
+
+def plan_flash(bundle: Bundle, firmware: Sequence[Region], release: bool, keep_main: bool) -> FlashPlan:
+    kmodel = bundle.kmodel_path.read_bytes()
+    summary = summarise(kmodel)
+    check_fit(bundle.manifest, summary)
+    if summary.version == 3 and (problems := check_structure(kmodel)):
+        raise InputError(f"{bundle.kmodel_path} would not run on the chip:\n  " + "\n  ".join(problems[:20]))
+    model = Region(bundle.manifest.address, kmodel, "the model")
+    check_layout([*firmware, model])
+    settings = replace(board_settings(bundle), research_only=not release)
+    return FlashPlan(settings, model, summary.heap_bytes, firmware, keep_main)
+
+
+def flash(
+    installer: Installer, plan: FlashPlan, named_board: bool, may_replace: Callable[[], None] | None
+) -> Fault | None:
+    """Return the camera's fault, if that is all that keeps the board from running the bundle.
+
+    `may_replace` is called before a different model is overwritten, and raises to refuse.
+    """
+    maixpy = [region for region in plan.firmware if region.address == 0]
+    if maixpy:
+        installer.retrying(partial(_install_maixpy, installer, maixpy))
+    installer.progress.step("Connecting")
+    installer.retrying(lambda: _refuse_misfits(installer.board, plan))
+    if may_replace and installer.retrying(lambda: _holds_another_model(installer.board, plan.model)):
+        may_replace()
+    earlier = None if named_board else installer.retrying(lambda: _flashed_orientation(installer.board))
+    settings = replace(plan.settings, board=earlier or installer.port.profile.orientation)
+    regions = [plan.model, *(region for region in plan.firmware if region.address != 0)]
+
+    def install_and_check() -> Fault | None:
+        installer.install(regions, _scripts(installer.board, settings, plan.keep_main))
+        installer.progress.step("Checking that the board runs it")
+        return _check_run(installer.board, settings, plan.keep_main)
+
+    return installer.retrying(install_and_check)
+
+
+def _install_maixpy(installer: Installer, image: Sequence[Region]) -> None:
+    try:
+        installer.install(image, {})
+    except NoMaixPy:
+        installer.write_verified(blocks_of(image))
+
+
+def _refuse_misfits(board: Session, plan: FlashPlan) -> None:
+    check_model_range(*plan.model.span, firmware_end=board.facts["firmware_length"] + FIRMWARE_WRAPPING_BYTES)
+    if plan.settings.kmodel_version == 4 and not board.call("takes_v4"):
+        raise InputError(
+            "this is a kmodel V4, and the board's MaixPy loads only V3 (load error:2002, ERR_KMODEL_VERSION). "
+            "Flash a build with V4 support using --firmware, or compile the ONNX file to V3 with `host compile`"
+        )
+    needed, free = plan.heap_bytes + CAMERA_BUFFER_BYTES, board.facts["heap_free"]
+    if needed > free:
+        raise InputError(
+            f"the model and the camera need {needed // 1024:,} KB of memory and the board has {free // 1024:,} KB "
+            f"free, {(needed - free + 1023) // 1024:,} KB short (load error:2006, ERR_NO_MEM). Use a smaller model, "
+            "or a minimum build of MaixPy with --firmware"
+        )
+
+
+def _holds_another_model(board: Session, model: Region) -> bool:
+    return bool(model_at(board, model.address)) and flash_digests(board, [model.span]) != [digest_of(model.data)]
+
+
+def flashed_settings(board: Session) -> BoardSettings | None:
+    try:
+        return msgspec.json.decode(read_file(board, SETTINGS_PATH) or b"", type=BoardSettings)
+    except (msgspec.DecodeError, UnicodeDecodeError):
+        return None
+
+
+def _flashed_orientation(board: Session) -> Orientation | None:
+    """`--board` is needed only once."""
+    settings = flashed_settings(board)
+    return settings.board if settings else None
+
+
+def _scripts(board: Session, settings: BoardSettings, keep_main: bool) -> Files:
+    modules = firmware_files()
+    main = modules.pop("main.py")
+    files: dict[str, bytes | None] = {f"/flash/{name}": source for name, source in modules.items()}
+    files[SETTINGS_PATH] = settings.to_json()
+    # A board with an SD card boots from it, and looks there first for modules.
+    volumes = ["/flash", "/sd"] if board.facts["has_sd"] else ["/flash"]
+    if board.facts["has_sd"]:
+        files |= {f"/sd/{name}": None for name in modules}
+    if not keep_main:
+        for volume in volumes:
+            files |= {f"{volume}/{name}": None for name in _BOOT_SCRIPTS} | {f"{volume}/main.py": main}
+    return files
+
+
+def _check_run(board: Session, settings: BoardSettings, keep_main: bool) -> Fault | None:
+    """Watch the board start as it will without a host, up to its first frame."""
+    if keep_main:
+        try:
+            return _first_frame(start_run(board, frames=1), settings)
+        finally:
+            repl.release(board.port)
+    repl.reboot(board.port)
+    board.port.read_until(repl.BOOT_MARK, repl.BOOT_TIMEOUT_S)
+    return _first_frame(follow(board.port), settings)
+
+
+def _first_frame(lines: Iterable[bytes], settings: BoardSettings) -> Fault | None:
+    started = False
+    for record in parse(lines):
+        match record:
+            case Start():
+                started = record.settings == settings and record.model_digest == settings.model_digest
+            case Frame() if started:
+                return None
+            case Fault(kind="camera") if started:
+                return record
+            case Fault(kind="model" | "settings" | "firmware", text=text) | Crash(text=text):
+                raise BoardError(f"the board was written and read back, but does not run the model: {text}")
+            case Frame() | Fault():
+                break
+    raise LinkError("the board did not report our firmware and this model after a restart")
