@@ -11,11 +11,9 @@ import sys
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any
-
     from k210_digest import digest
 
-held = {"bytes": b""}  # type: dict[str, Any]
+held = {"bytes": b""}  # type: dict
 
 
 def system() -> dict:

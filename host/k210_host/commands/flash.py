@@ -15,7 +15,7 @@ from k210_host.commands.installing import FLASH_KEYS_ON_FAULT, changes, installe
 from k210_host.commands.options import EXISTING_FILE, PATH, ports_option
 from k210_host.commands.output import finish, json_option, note
 from k210_host.errors import BoardError, InputError
-from k210_host.judging.remedies import REMEDIES
+from k210_host.judging.remedies import remedy_for
 from k210_host.link.backup import BACKUPS_FOLDER
 from k210_host.link.boards import profiles
 from k210_host.link.flashing import FlashPlan, flash, plan_flash
@@ -39,7 +39,7 @@ def flash_port(
     if plan.settings.research_only:
         text += "\nResearch only: a release takes a pass of `host gate` on hardware, then `host flash --release`."
     if camera_fault:
-        error = f"the model is in place, but the camera does not work: {camera_fault.text}. {REMEDIES['camera']}"
+        error = f"the model is in place, but the camera does not work: {camera_fault.text}. {remedy_for('camera_fault')}"
         return Outcome({**result, "error": error}, f"{text}\nError: {error}", BoardError.exit_status)
     return Outcome(result, text)
 

@@ -127,7 +127,7 @@ class Isp:
         return False
 
     def _command(self, op: Op, address: int = 0, data: bytes = b"", timeout_s: float = _REPLY_TIMEOUT_S) -> None:
-        """A refused frame is sent again. After a timeout the far side's framing is unknown, so that ends the session."""
+        """A refused frame is sent again. A timeout ends the session, since the far side may have lost its framing."""
         frame = request(op, address, data)
         for _ in range(_TRIES):
             status = self._exchange(frame, op, timeout_s)
