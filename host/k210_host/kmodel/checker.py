@@ -87,11 +87,20 @@ def _kpu_flow_faults(model: Model) -> Iterator[tuple[int, str]]:
     first = model.layers[0]
     held = [first.kpu_source] if isinstance(first, Convolution) else []
     for index, layer in enumerate(model.layers):
-        if isinstance(layer, Convolution) and layer.kpu_source not in held:
+        if isinstance(layer, Convolution) and not _is_held(layer.kpu_source, held):
             source = layer.kpu_source
             yield index, f"no earlier layer leaves a {shape_text(source.shape)} map at line {source.line} of KPU RAM"
         if target := layer.kpu_target:
             held = [target, *(other for other in held if not other.overlaps(target))]
+
+
+def _is_held(source: FeatureMap, held: list[FeatureMap]) -> bool:
+    """A layer may read several maps of one size that lie end to end, as one map with all their channels."""
+    parts = {part.line: part for part in held if part.shape[1:] == source.shape[1:]}
+    line, channels = source.line, source.channels
+    while line in parts and channels > parts[line].channels:
+        line, channels = parts[line].end_line, channels - parts[line].padded_channels
+    return line in parts and channels == parts[line].channels
 
 
 def _main_flow_faults(model: Model) -> Iterator[tuple[int, str]]:

@@ -45,6 +45,11 @@ class Pool(IntEnum):
     def stride(self) -> int:
         return (1, 2, 2, 4, 4, 2, 2, 4, 1, 1)[self]
 
+    @property
+    def picks(self) -> bool:
+        """Whether it keeps one pixel of each window, which is how the KPU strides."""
+        return self in (Pool.TOP_LEFT_2, Pool.TOP_RIGHT_2, Pool.TOP_LEFT_4)
+
 
 class FeatureMap(Struct, frozen=True):
     """A map in KPU RAM. Narrow maps share each 64-byte line between two or four channels."""
@@ -72,7 +77,12 @@ class FeatureMap(Struct, frozen=True):
 
     @property
     def lines(self) -> int:
-        return self.lines_per_row * self.height * -(-self.channels // self.channels_per_line)
+        return self.lines_per_row * self.height * self.padded_channels // self.channels_per_line
+
+    @property
+    def padded_channels(self) -> int:
+        """The channels that its lines have room for."""
+        return round_up(self.channels, self.channels_per_line)
 
     @property
     def end_line(self) -> int:
