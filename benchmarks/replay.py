@@ -1,4 +1,4 @@
-"""`host replay` on logs of a million frames and of thirty. No other K210 tool replays a log, so the peer is a script."""
+"""`host replay` on logs of a million frames and of thirty. No K210 tool replays logs, so the peer is a script."""
 
 import ast
 import json

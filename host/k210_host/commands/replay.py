@@ -1,26 +1,44 @@
+"""host replay"""
+
 from pathlib import Path
 
 import click
 
 from k210_host.commands import scene_options
 from k210_host.commands.options import EXISTING_FILE, junit_option
-from k210_host.commands.output import finish, json_option
+from k210_host.commands.output import finish, json_option, note
 from k210_host.judging.judge import judge_log
 from k210_host.judging.verdict import KEYS_ON_FAULT
+from k210_host.telemetry.parser import read_log
 from k210_host.views.junit import junit_on_error, verdict_case, write_junit
 from k210_host.views.verdict_text import verdict_text
 
 
-@click.command()
+def _enter_events(log: Path, ledger_path: Path) -> str:
+    from k210_host.telemetry.ledger import Ledger
+
+    ledger = Ledger(ledger_path, log)
+    ledger.feed(read_log(log))
+    return ledger.close()
+
+
+@click.command("replay")
 @click.argument("log", type=EXISTING_FILE)
 @scene_options.scene_option
 @scene_options.frames_option
 @scene_options.log_bundle_option
 @scene_options.threshold_option
+@scene_options.ledger_option
 @junit_option
 @json_option(**KEYS_ON_FAULT, frames_parsed=0, damaged_lines=0, resets_mid_run=0)
 def command(
-    log: Path, scene: str, frames: int, bundle_path: Path | None, threshold: float | None, junit: Path | None
+    log: Path,
+    scene: str,
+    frames: int,
+    bundle_path: Path | None,
+    threshold: float | None,
+    ledger_path: Path | None,
+    junit: Path | None,
 ) -> None:
     """Judge a saved log as host accept judges a board.
 
@@ -29,5 +47,7 @@ def command(
     with junit_on_error(junit, "replay"):
         bundle = scene_options.named_bundle(bundle_path)
         verdict = judge_log(log, scene_options.logged_scene(scene, threshold, bundle), frames, bundle)
+        if ledger_path:
+            note(_enter_events(log, ledger_path))
     write_junit(junit, "replay", [verdict_case(verdict, log.name)], {"source": verdict.source})
     finish(verdict.as_json(), verdict_text(verdict), verdict.status)

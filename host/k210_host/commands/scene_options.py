@@ -27,6 +27,9 @@ frames_option = click.option(
 )
 log_option = click.option("--log", type=PATH, metavar="FILE", help="The raw log. Default: a dated file in k210-logs.")
 preview_option = click.option("--preview", is_flag=True, help="Show a small picture of what the model sees.")
+ledger_option = click.option(
+    "--ledger", "ledger_path", type=PATH, metavar="CSV", help="Append each stock-in event to this file, once."
+)
 board_bundle_option = click.option(
     "--bundle", "bundle_path", type=EXISTING, help="Stop unless the board matches it. Default: the current folder's."
 )

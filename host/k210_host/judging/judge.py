@@ -1,7 +1,8 @@
 """The one judge. It takes records as they come, in constant memory."""
 
-from collections import Counter, deque
 from collections.abc import Iterable
+from itertools import accumulate
+from operator import sub
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -14,31 +15,58 @@ from k210_host.telemetry.records import Damage, Fault, Frame, Lost, Record, Rese
 if TYPE_CHECKING:
     from k210_host.bundle.store import Bundle
 
+_BATCH_SLOTS = 2048
 _DAMAGED_START = Fault("start", "the start-up record was damaged, so the model on the board is unverified")
+
+
+class _Windows:
+    """Finds the stretch of `size` slots, with no reset in it, that has the fewest good ones."""
+
+    def __init__(self, size: int, good: Outcome) -> None:
+        self.worst: tuple[int, int] | None = None
+        self._size, self._good = size, good
+        self._tail: list[bool] = []
+
+    def slide(self, outcomes: list[Outcome], last_slot: int) -> None:
+        good, size = self._good, self._size
+        flags = self._tail + [outcome is good for outcome in outcomes]
+        totals = list(accumulate(flags, initial=0))
+        if counts := list(map(sub, totals[size:], totals)):
+            fewest = min(counts)
+            if self.worst is None or fewest < self.worst[0]:
+                self.worst = fewest, last_slot - len(flags) + counts.index(fewest) + 1
+        self._tail = flags[len(counts) :]
+
+    def break_off(self) -> None:
+        self._tail = []
 
 
 class Judge:
     def __init__(self, scene: Scene, frames: int = DEFAULT_FRAMES, bundle: "Bundle | None" = None) -> None:
         self.evidence = Evidence(scene, frames)
         self._bundle = bundle
-        self._good = Outcome.REJECTED if scene.is_empty else Outcome.HIT
+        self._windows = _Windows(frames, Outcome.REJECTED if scene.is_empty else Outcome.HIT)
         self._slots = 0
-        self._recent: deque[bool] = deque()
-        self._recent_good = 0
+        self._batch: list[Outcome] = []
+        """Slots not yet counted. Counting many at once is what makes long logs quick."""
 
     def feed(self, records: Iterable[Record]) -> None:
-        evidence = self.evidence
-        outcome_of, take_slot = evidence.scene.outcome, self._take_slot
+        wanted, outcome_of, batch = self.evidence.wanted, self.evidence.scene.outcome, self._batch
+        batch_size = max(_BATCH_SLOTS, wanted)
         for record in records:
             if type(record) is Frame:
-                outcome = outcome_of(record)
-                if self._slots < evidence.wanted:
-                    self._look_closely(record, outcome)
-                take_slot(outcome)
+                batch.append(outcome_of(record))
+                if self._slots < wanted:
+                    self._look_closely(record, batch[-1])
+                self._slots += 1
             else:
                 self._take_other(record)
+            if len(batch) >= batch_size:
+                self._count_batch()
 
     def verdict(self) -> Verdict:
+        """Of the records so far."""
+        self._count_batch()
         return conclude(self.evidence)
 
     def _look_closely(self, frame: Frame, outcome: Outcome) -> None:
@@ -51,17 +79,14 @@ class Judge:
         elif frame.boxes and evidence.start is None and self._bundle is None:
             evidence.labels_unknown = True
 
-    def _take_slot(self, outcome: Outcome) -> None:
-        evidence, recent = self.evidence, self._recent
-        self._slots += 1
-        (evidence.judged if self._slots <= evidence.wanted else evidence.rest)[outcome] += 1
-        good = outcome is self._good
-        recent.append(good)
-        self._recent_good += good
-        if len(recent) == evidence.wanted:
-            if evidence.worst is None or self._recent_good < evidence.worst[0]:
-                evidence.worst = self._recent_good, self._slots - evidence.wanted + 1
-            self._recent_good -= recent.popleft()
+    def _count_batch(self) -> None:
+        evidence, batch = self.evidence, self._batch
+        room = evidence.wanted - evidence.judged.total()
+        evidence.judged.update(batch[:room])
+        evidence.rest.update(batch[room:])
+        self._windows.slide(batch, self._slots)
+        evidence.worst = self._windows.worst
+        batch.clear()
 
     def _take_other(self, record: Record) -> None:
         evidence = self.evidence
@@ -69,10 +94,11 @@ class Judge:
         judging = self._slots < evidence.wanted
         match record:
             case Lost(count):
-                self._lose(count)
+                self._batch += [Outcome.LOST] * count
+                self._slots += count
             case Reset():
-                self._recent.clear()
-                self._recent_good = 0
+                self._count_batch()
+                self._windows.break_off()
                 if judging and evidence.reset_after is None:
                     evidence.reset_after = self._slots
             case Start() if not self._slots:
@@ -87,14 +113,6 @@ class Judge:
                 evidence.fault = evidence.fault or record
             case StockIn():
                 evidence.stock_ins += 1
-
-    def _lose(self, count: int) -> None:
-        # Once a whole window is lost, more of the same changes only the totals.
-        stepped = min(count, self.evidence.wanted)
-        for _ in range(stepped):
-            self._take_slot(Outcome.LOST)
-        self._slots += count - stepped
-        self.evidence.rest += Counter({Outcome.LOST: count - stepped})
 
 
 def judge(records: Iterable[Record], scene: str | Scene, frames: int = DEFAULT_FRAMES) -> Verdict:

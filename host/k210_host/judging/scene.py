@@ -1,9 +1,9 @@
 """What one frame means for one scene."""
 
-import difflib
 import math
 import unicodedata
 from enum import StrEnum
+from functools import lru_cache
 
 from k210_firmware import k210_rule
 from k210_host.bundle.settings import BoardSettings
@@ -39,6 +39,13 @@ def folded(label: str) -> str:
     return unicodedata.normalize("NFC", label).casefold().strip()
 
 
+@lru_cache(maxsize=8192)
+def _outcome(decision: str, label: str | None, wanted: str) -> Outcome:
+    if decision not in (k210_rule.ACCEPTED, UNDECIDED):
+        return _OUTCOME_OF_DECISION[decision]
+    return Outcome.HIT if wanted != EMPTY and label and folded(label) == wanted else Outcome.FALSE_ACCEPT
+
+
 def hits_needed(frames: int) -> int:
     """80%, rounded up."""
     return (4 * frames + 4) // 5
@@ -63,7 +70,9 @@ class Scene:
         names = {folded(zh): en for en, zh in zip(settings.labels, settings.zh, strict=False) if zh}
         names |= {folded(en): en for en in settings.labels}
         if self._wanted not in names:
-            similar = difflib.get_close_matches(self._wanted, names, n=3)
+            from difflib import get_close_matches
+
+            similar = get_close_matches(self._wanted, names, n=3)
             listed = ", ".join(similar or settings.labels[:20])
             raise InputError(
                 f"the model has no label {self.name!r}; {'did you mean' if similar else 'its labels include'}: "
@@ -73,15 +82,12 @@ class Scene:
         self._wanted = folded(self.name)
 
     def is_target(self, label: str | None) -> bool:
-        return not self.is_empty and label is not None and (label == self.name or folded(label) == self._wanted)
+        return _outcome(k210_rule.ACCEPTED, label, self._wanted) is Outcome.HIT
 
     def outcome(self, frame: Frame) -> Outcome:
-        decision = frame.decision
-        if decision == UNDECIDED and self.is_empty:
+        if self.is_empty and frame.decision == UNDECIDED:
             return self._proven_by_values(frame)
-        if decision in (k210_rule.ACCEPTED, UNDECIDED):
-            return Outcome.HIT if self.is_target(frame.label) else Outcome.FALSE_ACCEPT
-        return _OUTCOME_OF_DECISION[decision]
+        return _outcome(frame.decision, frame.label, self._wanted)
 
     def _proven_by_values(self, frame: Frame) -> Outcome:
         """A bare line does not say if it holds logits or scores, so a rejection must follow under either reading."""
@@ -89,12 +95,15 @@ class Scene:
             return Outcome.REJECTED
         values = frame.values
         top, last = max(values), min(values)
-        shown = sum([math.exp(value - top) for value in values])
-        # As logits: the classes that are not shown add something between nothing and as much as the fifth, each.
-        highest, lowest = 1 / shown, 1 / (shown + (frame.classes - len(values)) * math.exp(last - top))
-        if last >= 0 and top <= 1.001:
-            highest = max(highest, top)
-            lowest = top if could_be_probabilities(values) else min(lowest, top)
-        if highest < self.threshold:
+        shown = 0.0
+        for value in values:
+            shown += math.exp(value - top)
+        could_be_scores = last >= 0 and top <= 1.001
+        if shown * self.threshold > 1 and not (could_be_scores and top >= self.threshold):
             return Outcome.REJECTED
-        return Outcome.FALSE_ACCEPT if lowest >= self.threshold else Outcome.UNPROVEN
+        if could_be_scores and could_be_probabilities(values):
+            least = top
+        else:
+            # Each class that is not shown is at most as likely as the last that is.
+            least = 1 / (shown + (frame.classes - len(values)) * math.exp(last - top))
+        return Outcome.FALSE_ACCEPT if least >= self.threshold else Outcome.UNPROVEN

@@ -31,7 +31,7 @@ def run_scene(
     if log:
         refuse_overwrite(log, force)
     with board_run(port, camera=camera, frames=frames, preview=preview) as chunks:
-        log = log or dated_log_path(scene, port)
+        log = log or dated_log_path(scene)
         with open_log(log, force) as file:
             for records in recorded(chunks, file, parser, bundle):
                 judge.feed(records)

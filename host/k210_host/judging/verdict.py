@@ -128,6 +128,10 @@ def conclude(evidence: Evidence) -> Verdict:
     )
 
 
+def reason_for(fault: Fault) -> str:
+    return _REASON_OF_FAULT.get(fault.kind, "board_fault")
+
+
 def _accepted(outcomes: Counter[Outcome]) -> int:
     return outcomes[Outcome.HIT] + outcomes[Outcome.FALSE_ACCEPT]
 
@@ -135,7 +139,7 @@ def _accepted(outcomes: Counter[Outcome]) -> int:
 def _broken_run(evidence: Evidence) -> Ruling | None:
     frames, wanted, fault = evidence.judged.total(), evidence.wanted, evidence.fault
     if fault:
-        return Ruling(NOT_JUDGED, _REASON_OF_FAULT.get(fault.kind, "board_fault"), fault.text)
+        return Ruling(NOT_JUDGED, reason_for(fault), fault.text)
     if evidence.judged[Outcome.TOO_MANY_BOXES]:
         return Ruling(NOT_JUDGED, "too_many_boxes", "run_yolo2 found more than the 10 boxes that it has room for")
     if evidence.reset_after is not None and (frames == wanted or not evidence.bare):

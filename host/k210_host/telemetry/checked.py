@@ -10,7 +10,7 @@ import msgspec
 from k210_firmware.k210_rule import NOT_FINITE
 from k210_firmware.k210_telemetry import VERSION
 from k210_host.errors import InputError
-from k210_host.telemetry.grammar import NUMBER, STATUS
+from k210_host.telemetry.grammar import STATUS
 from k210_host.telemetry.records import (
     Box,
     Fault,
@@ -22,8 +22,8 @@ from k210_host.telemetry.records import (
     TensorPiece,
 )
 
-_BOX = re.compile(rf" ([0-9]{{1,6}}),({NUMBER})" + r",(-?[0-9]{1,10})" * 4)
-_DETECTOR_FRAME = re.compile(rf"([0-9]{{1,4}}) (-?[0-9]{{1,10}}) {STATUS}((?:{_BOX.pattern})*)")
+_DETECTOR_FRAME = re.compile(rf"([0-9]{{1,4}}) (-?[0-9]{{1,10}}) {STATUS}(?: (.+))?")
+_decode_boxes = msgspec.json.Decoder(tuple[Box, ...]).decode
 
 
 class _Versioned(msgspec.Struct):
@@ -69,15 +69,13 @@ def _detector_frame(body: str, labels: Sequence[str]) -> Frame | None:
     match = _DETECTOR_FRAME.fullmatch(body)
     if not match:
         return None
-    sequence, elapsed_ms, decision, state, votes, listed = match.groups()[:6]
-    boxes = []
+    sequence, elapsed_ms, decision, state, votes, listed = match.groups()
+    if listed and ("nan" in listed or "inf" in listed):
+        decision, listed = NOT_FINITE, ""
+    boxes = _decode_boxes(f"[[{listed.replace(' ', '],[')}]]") if listed else ()
     top_label, top_score = None, -math.inf
-    for class_text, score_text, x, y, w, h in _BOX.findall(listed):
-        class_id, score = int(class_text), float(score_text)
-        label = labels[class_id] if class_id < len(labels) else f"class {class_id}"
-        boxes.append(Box(class_id, label, score, int(x), int(y), int(w), int(h)))
-        if not math.isfinite(score):
-            decision = NOT_FINITE
-        elif score > top_score:
-            top_label, top_score = label, score
-    return Frame(int(elapsed_ms), top_label, decision, 0, "", int(sequence), state, int(votes, 36), None, tuple(boxes))
+    for box in boxes:
+        box.label = labels[box.class_id] if box.class_id < len(labels) else f"class {box.class_id}"
+        if box.score > top_score:
+            top_label, top_score = box.label, box.score
+    return Frame(int(elapsed_ms), top_label, decision, 0, "", int(sequence), state, int(votes, 36), None, boxes)

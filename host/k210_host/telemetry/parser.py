@@ -31,6 +31,7 @@ _MAX_CHECKSUM_CANDIDATES = 16
 _CHECKED_START = re.compile(r"@[BSEXTP] ")
 _CHECKED_END = re.compile(r" ([0-9a-f]{6})(?![0-9a-f,.])")
 _SECOND_LINE = re.compile(r"^@[0-9]|(?:^| )[ASMGNFDO][ICH][0-9a-zA-Z] [0-9a-f]{6}$")
+_SECOND_LINE_START = re.compile(r"@[0-9]")
 _BOX_FRAGMENT = re.compile(r"@B |[0-9],[01]\.[0-9]+,-?[0-9]+,.* [0-9a-f]{6}$")
 _CHECKED_FRAGMENT = re.compile(r"@[SEXTP] |^@| [0-9a-f]{6}$")
 _FORWARD_FRAGMENT = re.compile(
@@ -73,28 +74,27 @@ class Parser:
     def _scan(self, text: str) -> list[Record]:
         records: list[Record] = []
         position = 0
+        all_finite = not _may_be_implausible(text)
         for match in CLASSIFIER_FRAME.finditer(text):
             start, end = match.span()
             if start != position:
                 self._read_lines(text[position:start], records)
             position = end
-            frame = self._classifier_frame(match, text)
+            frame = self._classifier_frame(match, text, all_finite)
             records.append(frame or Damage(match[0].partition("\n")[0]))
             self._second_line_due = frame is None and match[6] is None
             self._in_traceback = False
         self._read_lines(text[position:], records)
         return records
 
-    def _classifier_frame(self, match: re.Match[str], text: str) -> Frame | None:
+    def _classifier_frame(self, match: re.Match[str], text: str, finite: bool) -> Frame | None:
         count, elapsed_ms, pairs, label, four_more, sequence, offset, decision, state, votes, crc = match.groups()
         classes = int(count)
         if (classes < 5 or not four_more) and len(read_values(pairs)) != min(5, classes):
             return None
-        finite = True
-        if "nan)" in pairs or "inf)" in pairs or "e+" in pairs:
-            finite = plausible(tuple(map(abs, read_values(pairs))))
+        finite = finite or not _may_be_implausible(pairs) or plausible(tuple(map(abs, read_values(pairs))))
         if crc is None:
-            if self._numbered or _SECOND_LINE.match(text[match.end() : match.end() + 2]):
+            if self._numbered or _SECOND_LINE_START.match(text, match.end()):
                 return None
             return Frame(int(elapsed_ms), unquote(label), UNDECIDED if finite else NOT_FINITE, classes, pairs)
         self._numbered = True
@@ -168,6 +168,11 @@ class Parser:
         if damage := _damage(before):
             records.append(damage)
         records.append(event)
+
+
+def _may_be_implausible(text: str) -> bool:
+    """A quick test that spares reading the numbers of almost every frame."""
+    return "nan)" in text or "inf)" in text or "e+" in text
 
 
 def _end_of_checked(line: str, start: int, limit: int) -> int | None:

@@ -23,9 +23,9 @@ def file_safe(text: str) -> str:
     return re.sub(r"[^\w]+", "-", text).strip("-")[-40:]
 
 
-def dated_log_path(*words: str) -> Path:
+def dated_log_path(name: str) -> Path:
     """A name under ./k210-logs that no earlier log has."""
-    stem = "-".join([f"{datetime.now():%Y%m%d-%H%M%S}", *map(file_safe, words)])
+    stem = f"{datetime.now():%Y%m%d-%H%M%S}-{file_safe(name)}"
     paths = (LOG_FOLDER / f"{stem}{f'-{number}' if number > 1 else ''}.log" for number in count(1))
     return next(path for path in paths if not path.exists())
 
@@ -66,3 +66,4 @@ def recorded(
                 log.write(line)
                 yield parser.feed(line) + parser.feed(b"")
                 return
+    yield parser.feed(b"")

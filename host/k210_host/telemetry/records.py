@@ -1,7 +1,7 @@
 """What a serial stream holds. docs/telemetry.md gives each record's wire format."""
 
 import math
-from typing import Annotated, Literal, NamedTuple
+from typing import Annotated, Literal
 
 from msgspec import Meta, Struct, field
 
@@ -15,14 +15,14 @@ UNDECIDED = "?"
 Source = Literal["hardware", "virtual", "unknown"]
 
 
-class Box(NamedTuple):
-    class_id: int
-    label: str
+class Box(Struct, array_like=True, gc=False):
+    class_id: Annotated[int, Meta(ge=0)]
     score: float
     x: int
     y: int
     w: int
     h: int
+    label: str = ""
 
 
 class Frame(Struct, gc=False):

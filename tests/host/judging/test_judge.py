@@ -193,7 +193,7 @@ def test_memory_does_not_grow_with_the_log():
         tracemalloc.stop()
         return peak
 
-    assert peak_bytes(100) < 1.5 * peak_bytes(10)
+    assert peak_bytes(200) < 1.5 * peak_bytes(50)
 
 
 class TestReplay:

@@ -12,7 +12,7 @@ from k210_host.errors import InputError
 from k210_host.judging.judge import judge
 from k210_host.limits import MAX_LINE_BYTES
 from k210_host.telemetry.parser import Parser, parse, read_log
-from k210_host.telemetry.records import Damage, Frame, Lost, Message, Preview, Reset, Start, StockIn, TensorPiece
+from k210_host.telemetry.records import Box, Damage, Frame, Lost, Message, Preview, Reset, Start, StockIn, TensorPiece
 from support.logs import BOOT, SAMPLES, Log, bare_line, wire
 
 EXPECTED = json.loads((SAMPLES / "expected.json").read_text(encoding="utf-8"))["logs"]
@@ -108,7 +108,7 @@ def test_a_frame_gives_probabilities_state_and_events():
 def test_a_detectors_top_result_is_its_best_box_and_not_its_first():
     log = Log(task="detector").boxes([(0, 0.6, 1, 2, 3, 4), (1, 0.8, -4, 6, 7, 8)])
     (frame,) = of_kind(Frame, log.bytes())
-    assert (frame.label, frame.boxes[1]) == ("banana", (1, "banana", 0.8, -4, 6, 7, 8))
+    assert (frame.label, frame.boxes[1]) == ("banana", Box(1, 0.8, -4, 6, 7, 8, "banana"))
 
 
 def test_tensors_and_previews_come_back_as_bytes():

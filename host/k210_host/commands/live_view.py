@@ -1,0 +1,82 @@
+"""Shows records as they come: a dashboard on a terminal, plain lines otherwise.
+
+All output happens on another thread, so a slow terminal or a full pipe never keeps the port from being read.
+"""
+
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from queue import Queue
+from threading import Thread
+
+import click
+
+from k210_host.commands.output import wants_json
+from k210_host.telemetry.records import Record
+from k210_host.views.live_state import LiveState
+from k210_host.views.plain_lines import one_line, plain_line
+
+REDRAWS_PER_S = 10
+
+Show = Callable[[LiveState, list[Record]], None]
+
+
+def on_terminal() -> bool:
+    return sys.stdout.isatty() and not wants_json()
+
+
+@contextmanager
+def live_view(states: Sequence[LiveState], source_can_wait: bool = False) -> Iterator[Show]:
+    if on_terminal():
+        with _dashboard(states):
+            yield LiveState.feed
+    elif wants_json():
+        yield LiveState.feed
+    else:
+        with _plain_lines(len(states) > 1, source_can_wait) as show:
+            yield show
+
+
+@contextmanager
+def _dashboard(states: Sequence[LiveState]) -> Iterator[None]:
+    from rich.console import Console
+    from rich.live import Live
+
+    from k210_host.views.dashboard import Dashboard
+
+    console, dashboard = Console(), Dashboard(states)
+    try:
+        with Live(dashboard, console=console, screen=True, refresh_per_second=REDRAWS_PER_S):
+            yield
+    finally:
+        if any(state.frames for state in states):
+            console.print(dashboard)
+
+
+@contextmanager
+def _plain_lines(with_titles: bool, source_can_wait: bool) -> Iterator[Show]:
+    queue: Queue[str | None] = Queue(2 if source_can_wait else 0)
+    failures: list[OSError] = []
+
+    def write() -> None:
+        for text in iter(queue.get, None):
+            try:
+                click.echo(text, nl=False)
+            except OSError as error:
+                failures.append(error)
+
+    def show(state: LiveState, records: list[Record]) -> None:
+        if failures:
+            raise failures[0]
+        state.feed(records)
+        title = f"{one_line(state.title)}: " if with_titles else ""
+        if text := "".join(f"{title}{line}\n" for line in map(plain_line, records) if line):
+            queue.put(text)
+
+    writer = Thread(target=write, daemon=True)
+    writer.start()
+    try:
+        yield show
+    finally:
+        queue.put(None)
+        writer.join()

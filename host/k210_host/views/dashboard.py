@@ -1,0 +1,236 @@
+"""The live view, which fits 80 columns by 24 rows. Every label and message is a Text, so none is ever markup."""
+
+from collections import Counter
+from collections.abc import Sequence
+from itertools import zip_longest
+
+from rich.console import Console, ConsoleOptions, RenderResult
+from rich.text import Text
+
+from k210_firmware import k210_rule, k210_stock
+from k210_host.judging.scene import Outcome, hits_needed
+from k210_host.telemetry.health import percentile
+from k210_host.telemetry.records import UNDECIDED, Box, Frame
+from k210_host.views.live_state import LiveState, Mark
+from k210_host.views.picture import BOX_COLOURS, SIDE_PX, picture
+from k210_host.views.plain_lines import AT_START, STATE_WORDS, one_line
+
+_MAX_WIDTH = 120
+_HEADING_CELLS = 10
+_USUAL_INPUT_PX = (224, 224)
+_ASCII = str.maketrans("█░┃─●○·✗│×", "#.|-*o.x|x")
+_MARKS: dict[Mark, tuple[str, str]] = {
+    Outcome.HIT: ("█", "green"),
+    Outcome.FALSE_ACCEPT: ("✗", "red"),
+    Outcome.REJECTED: ("·", "yellow"),
+    Outcome.UNPROVEN: ("○", "cyan"),
+    Outcome.LOST: ("?", "magenta"),
+    None: ("│", "bold red"),
+}
+_COULD_NOT_LOOK = ("!", "bold red")
+
+
+class Dashboard:
+    """One board gets the whole view; several get three lines each."""
+
+    def __init__(self, states: Sequence[LiveState]) -> None:
+        self._states = states
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        width = min(options.max_width, _MAX_WIDTH)
+        for state in self._states:
+            page = _Page(state, width, options)
+            for line in page.whole() if len(self._states) == 1 else page.brief():
+                yield page.fitted(line, width, pad=False)
+
+
+class _Page:
+    def __init__(self, state: LiveState, width: int, options: ConsoleOptions) -> None:
+        self._state, self._width, self._options = state, width, options
+        # The reader replaces these at any time, so each is taken once.
+        self._frame, self._start, self._preview = state.frame, state.start, state.preview
+        self._settings = self._start.settings if self._start else None
+        self._boxes = sorted((self._frame and self._frame.boxes) or (), key=lambda box: -box.score)
+
+    def whole(self) -> list[Text]:
+        return [
+            self._header(),
+            *self._beside_picture(),
+            self._rule("Recent frames", self._width),
+            self._strip(),
+            self._legend(),
+            self._rule("Board", self._width),
+            *_filled([self._data(message, "dim") for message in list(self._state.messages)], 2),
+        ]
+
+    def brief(self) -> list[Text]:
+        return [self._header(), self._progress(self._width), self._strip()]
+
+    def fitted(self, line: Text, width: int, pad: bool = True) -> Text:
+        if self._options.ascii_only:
+            line.plain = line.plain.translate(_ASCII)
+        line.truncate(width, overflow="crop" if self._options.ascii_only else "ellipsis", pad=pad)
+        line.no_wrap = True
+        return line
+
+    def _beside_picture(self) -> list[Text]:
+        detects = self._frame is not None and self._frame.boxes is not None
+        drawn = (self._preview or detects) and self._width >= 2 * SIDE_PX
+        width = self._width - (SIDE_PX + 1 if drawn else 0)
+        lines = [
+            self._rule("Boxes" if detects else "Top 5", width),
+            *_filled(self._bars(width), 5),
+            self._rule("", width),
+            _row("Decision", self._decision()),
+            _row("State", self._machine()),
+            self._progress(width),
+            _row("Speed", self._speed()),
+            _row("Link", self._link()),
+            self._rule(f"Stock-in ({self._state.stock_ins})", width),
+            *_filled(self._events(), 3),
+        ]
+        if not drawn:
+            return lines
+        input_px = self._settings.input[:2] if self._settings else _USUAL_INPUT_PX
+        rows = picture(self._preview, self._boxes, input_px, self._options.ascii_only)
+        return [
+            Text.assemble(self.fitted(line, width), " ", row)
+            for line, row in zip_longest(lines, rows, fillvalue=Text())
+        ]
+
+    def _data(self, text: str, style: str = "") -> Text:
+        # Spelt out here and not by the stream, so that columns still line up on a console that lacks a character.
+        encoding = self._options.encoding
+        return Text.assemble((one_line(text).encode(encoding, "backslashreplace").decode(encoding), style))
+
+    def _label(self, label: str | None, style: str = "") -> Text:
+        names = dict(zip(self._settings.labels, self._settings.zh, strict=False)) if self._settings else {}
+        return self._data(f"{label} {names.get(label or '') or ''}".rstrip(), style)
+
+    def _header(self) -> Text:
+        source = self._start.source if self._start else "unknown"
+        header = Text.assemble(
+            (f" {source.upper()} ", f"bold black on {'green' if source == 'hardware' else 'yellow'}")
+        )
+        if settings := self._settings:
+            marks = {"untuned": not settings.tuned, "research-only": settings.research_only}
+            header.append("".join(f" {mark}" for mark, applies in marks.items() if applies), "yellow")
+            header.append(
+                f"  threshold {settings.threshold:g}" + bool(settings.margin) * f" margin {settings.margin:g}"
+            )
+        return Text.assemble(header, "  ", self._data(self._state.title, "bold"))
+
+    def _rule(self, title: str, width: int) -> Text:
+        return Text.assemble((f"─ {title} " if title else "").ljust(width, "─"), style="blue")
+
+    def _bars(self, width: int) -> list[Text]:
+        frame = self._frame
+        if frame is None:
+            return [Text("waiting for the first frame", "dim")]
+        scores = frame.scores
+        ranking = (scores or frame.ranking)[:5]
+        label_cells = 14 if width < 60 else 24
+        lines = []
+        for rank, (label, value) in enumerate(ranking):
+            line = self.fitted(self._label(label, "bold" if rank == 0 else ""), label_cells - 1).append(" ")
+            box = self._boxes[rank] if self._boxes else None
+            place = _place(box, rank) if box else Text()
+            cells = max(1, width - label_cells - 5 - place.cell_len)
+            style = "cyan" if rank else "green" if frame.decision == k210_rule.ACCEPTED else "yellow"
+            shown = (self._bar(value, cells, style), f" {value:.2f}") if scores else (f"{value:.4g} (raw)",)
+            lines.append(Text.assemble(line, *shown, place))
+        return lines or [Text("no box", "dim")]
+
+    def _bar(self, fraction: float, cells: int, style: str) -> Text:
+        filled = round(min(max(fraction, 0), 1) * cells)
+        bar = Text.assemble(("█" * filled, style), ("░" * (cells - filled), "bright_black"))
+        if self._settings is None:
+            return bar
+        at = min(cells - 1, max(0, int(self._settings.threshold * cells)))
+        return Text.assemble(bar[:at], ("┃", "bold red"), bar[at + 1 :])
+
+    def _decision(self) -> Text:
+        frame = self._frame
+        if frame is None:
+            return Text()
+        if frame.decision == UNDECIDED:
+            return Text.assemble(self._label(frame.label), (" (top-1: a bare line has no decision)", "dim"))
+        if frame.decision == k210_rule.ACCEPTED:
+            return Text.assemble(self._label(frame.label, "bold green"), _box_count(frame))
+        return Text.assemble(("UNKNOWN", "bold yellow"), f" ({k210_rule.REASONS[frame.decision]})")
+
+    def _machine(self) -> Text:
+        frame, settings = self._frame, self._settings
+        if frame is None or not frame.state:
+            return Text()
+        word = Text.assemble((STATE_WORDS[frame.state], "green" if frame.state == k210_stock.HOLDING else ""))
+        if settings is None:
+            return word
+        agree = min(settings.agree, 35)
+        dots = ("●" * frame.votes)[:agree].ljust(agree, "○")
+        return Text.assemble(word, f" {dots} {settings.agree} of {settings.window} confirm")
+
+    def _progress(self, width: int) -> Text:
+        state = self._state
+        if state.scene is None or state.wanted is None:
+            return _row("Ledger", self._data(state.warning, "yellow")) if state.warning else Text()
+        outcomes = Counter(dict(state.outcomes))
+        done = min(outcomes.total(), state.wanted)
+        if state.scene.is_empty:
+            score = f"{outcomes[Outcome.FALSE_ACCEPT]} accepted"
+        else:
+            score = f"{outcomes[Outcome.HIT]}/{hits_needed(state.wanted)} hits"
+        cells = 8 if width < 60 else 30
+        bar = ("█" * (cells * done // state.wanted)).ljust(cells, "░")
+        return _row(
+            "Scene", Text.assemble((bar, "blue"), f" {done}/{state.wanted} {score} ", self._data(state.scene.name))
+        )
+
+    def _speed(self) -> Text:
+        counts = Counter(dict(self._state.forward_ms))
+        times = "/".join(str(percentile(counts, fraction)) for fraction in (0.5, 0.95, 0.99))
+        return Text(f"{self._state.fps:.1f} fps, p50/95/99 {times} ms" if counts else "")
+
+    def _link(self) -> Text:
+        health = self._state.health
+        troubles = {"lost": health.lost_frames, "damaged": health.damaged_lines}
+        counts = [(f", {count} {name}", "red" if count else "") for name, count in troubles.items()]
+        resets = f", {health.resets_mid_run} resets" if health.resets_mid_run else ""
+        return Text.assemble(f"{self._state.frames:,} frames", *counts, (resets, "red"))
+
+    def _events(self) -> list[Text]:
+        return [
+            Text.assemble(
+                (f"{event.uptime_ms / 1000:7.1f} s ", "dim"),
+                self._label(event.label, "green"),
+                f" {event.score:.2f}",
+                (event.at_start * f" {AT_START}", "yellow"),
+            )
+            for event in list(self._state.events)
+        ]
+
+    def _strip(self) -> Text:
+        marks = list(self._state.strip)[-self._width :]
+        return Text.assemble(*(_MARKS.get(mark, _COULD_NOT_LOOK) for mark in marks))
+
+    def _legend(self) -> Text:
+        accepted = "█ hit  ✗ false accept" if self._state.scene else "█ accepted  ○ no decision"
+        return Text(f"{accepted}  · unknown  ? lost  ! could not look  │ reset", "dim")
+
+
+def _row(heading: str, value: Text) -> Text:
+    return Text.assemble((heading.ljust(_HEADING_CELLS), "dim"), value)
+
+
+def _filled(lines: list[Text], count: int) -> list[Text]:
+    """The last `count`, or as many blanks as make that many: the view must not jump."""
+    return lines[-count:] + [Text() for _ in range(count - len(lines))]
+
+
+def _place(box: Box, rank: int) -> Text:
+    colour = "rgb({},{},{})".format(*BOX_COLOURS[rank % len(BOX_COLOURS)])
+    return Text.assemble((f" {box.x},{box.y} {box.w}×{box.h}".ljust(16), colour))
+
+
+def _box_count(frame: Frame) -> str:
+    return f", best of {len(frame.boxes)} boxes" if frame.boxes and len(frame.boxes) > 1 else ""

@@ -1,0 +1,75 @@
+"""One line of plain text for each record, for pipes and files."""
+
+from k210_firmware import k210_rule, k210_stock
+from k210_host.telemetry.records import (
+    UNDECIDED,
+    Boot,
+    Crash,
+    Damage,
+    Fault,
+    Frame,
+    Interrupt,
+    Lost,
+    Message,
+    Record,
+    Reset,
+    Start,
+    StockIn,
+)
+from k210_host.text import printable
+
+STATE_WORDS = {k210_stock.IDLE: "idle", k210_stock.CONFIRMING: "confirming", k210_stock.HOLDING: "holding"}
+AT_START = "in view at start-up"
+_MESSAGE_CHARS = 300
+
+
+def one_line(text: str) -> str:
+    return printable(text).replace("\n", r"\n").replace("\t", r"\t")
+
+
+def board_message(record: Record) -> str | None:
+    match record:
+        case Message(text) | Crash(text):
+            return text[:_MESSAGE_CHARS]
+        case Fault(kind, text):
+            return f"FAULT ({kind}): {text[:_MESSAGE_CHARS]}"
+        case Damage(text):
+            return f"damaged: {text[:_MESSAGE_CHARS]}"
+        case Boot(complete=True):
+            return "the board started"
+        case Interrupt():
+            return "stopped by Ctrl-C"
+    return None
+
+
+def plain_line(record: Record) -> str | None:
+    match record:
+        case Frame():
+            line: str | None = _frame_line(record)
+        case Start(settings=settings):
+            line = f"start: {record.source} board, {settings.task}, threshold {settings.threshold:g}"
+        case StockIn():
+            line = f"STOCK-IN {record.label} {record.score:.2f} id={record.id}" + record.at_start * f" ({AT_START})"
+        case Lost(count):
+            line = f"lost: {count} frames"
+        case Reset():
+            line = "reset: the frames below are a new run"
+        case _:
+            line = (message := board_message(record)) and f"board: {message}"
+    return line and one_line(line)
+
+
+def _frame_line(frame: Frame) -> str:
+    ranking = ", ".join(f"{label} {value:.2f}" for label, value in (frame.scores or frame.ranking))
+    if frame.decision == UNDECIDED:
+        decision = f"top-1 {frame.label}"
+    elif frame.decision == k210_rule.ACCEPTED:
+        decision = str(frame.label)
+    else:
+        decision = f"UNKNOWN ({k210_rule.REASONS[frame.decision]})"
+    words = [f"frame {'-' if frame.sequence is None else frame.sequence}: {decision}", f"{frame.elapsed_ms} ms"]
+    if frame.state:
+        words.append(f"{STATE_WORDS[frame.state]} {frame.votes}")
+    if frame.boxes:
+        ranking = ", ".join(f"{box.label} {box.score:.2f} {(box.x, box.y, box.w, box.h)}" for box in frame.boxes)
+    return " | ".join([*words, ranking] if ranking else words)
