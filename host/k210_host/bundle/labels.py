@@ -52,8 +52,10 @@ def check_labels(labels: Sequence[Label]) -> None:
 def _from_text(text: str) -> list[Label]:
     if text[:1] + text[-1:] in ("[]", "()"):
         text = " ".join(text[1:-1].splitlines())
-    lines = [line.strip().rstrip(_SEPARATORS + " ") for line in text.splitlines()]
-    lines = [line for line in lines if line and not line.startswith("# ")]
+    lines = [line.strip() for line in text.splitlines() if line.strip(_SEPARATORS + " ") and line[:2] != "# "]
+    if lines and all(line.endswith(",") for line in lines[:-1]) and not lines[-1].endswith(","):
+        lines = ["".join(lines)]  # One list, wrapped.
+    lines = [line.rstrip(_SEPARATORS + " ") for line in lines]
     if len(lines) == 1:
         return [Label(cell) for cell in _cells(lines[0])]
     if lines and {cell.casefold() for cell in _cells(lines[0])} <= _COLUMN_NAMES:

@@ -1,0 +1,57 @@
+"""Run k210-host or its tests from a clone, given only Python 3.11 or newer.
+
+    python run.py demo      any `host` command works in place of `demo`
+    python run.py test      further words go to pytest
+
+What is needed is installed into .venv on first use, and again when pyproject.toml changes.
+"""
+
+import hashlib
+import os
+import subprocess
+import sys
+import venv
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent
+ENVIRONMENT = ROOT / ".venv"
+PYTHON = ENVIRONMENT / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
+
+EXTRA_OF_COMMAND = {
+    **dict.fromkeys(["data", "compile", "eval", "gate"], "[compile]"),
+    **dict.fromkeys(["train", "teach", "runs"], "[train]"),
+    **dict.fromkeys(["test", "setup"], "[dev]"),
+}
+
+
+def install(extra: str) -> None:
+    project = hashlib.sha256((ROOT / "pyproject.toml").read_bytes() + bytes(ROOT)).hexdigest()[:16]
+    done = ENVIRONMENT / f"installed-{project}{extra}"
+    if done.exists() or (not extra and any(ENVIRONMENT.glob(f"installed-{project}*"))):
+        return
+    print(f"Installing k210-host{extra} into {ENVIRONMENT}; this happens once.", file=sys.stderr)
+    if not any(ENVIRONMENT.glob("installed-*")):
+        venv.create(ENVIRONMENT, with_pip=True)
+    pip = [PYTHON, "-m", "pip", "install", "--quiet", "--disable-pip-version-check", "--editable", f".{extra}"]
+    if subprocess.call(pip, cwd=ROOT, stdout=sys.stderr):
+        sys.exit("The installation failed; pip's message is above.")
+    done.touch()
+
+
+def main(command: str = "--help", *words: str) -> int:
+    if sys.version_info < (3, 11):  # noqa: UP036
+        sys.exit("k210-host needs Python 3.11 or newer.")
+    needs_onnx = any(word == "--onnx" or word.lower().endswith(".onnx") for word in words)
+    install(EXTRA_OF_COMMAND.get(command, "[compile]" if needs_onnx else ""))
+    if command == "setup":
+        return 0
+    if command == "test":
+        return subprocess.call([PYTHON, "-m", "pytest", "--numprocesses=auto", *words], cwd=ROOT)
+    return subprocess.call([PYTHON, "-m", "k210_host", command, *words])
+
+
+if __name__ == "__main__":
+    try:
+        sys.exit(main(*sys.argv[1:]))
+    except KeyboardInterrupt:
+        sys.exit(130)

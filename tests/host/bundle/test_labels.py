@@ -1,0 +1,105 @@
+import pytest
+
+from k210_host.bundle.anchors import read_anchors
+from k210_host.bundle.labels import read_labels
+from k210_host.bundle.manifest import Label
+from k210_host.errors import InputError
+
+
+@pytest.fixture
+def saved(tmp_path):
+    def save(text, encoding="utf-8"):
+        (tmp_path / "file.txt").write_bytes(text.encode(encoding))
+        return tmp_path / "file.txt"
+
+    return save
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "apple\nsweet potato\n柠檬",
+        "apple \r\n\r\nsweet potato\r\n柠檬\r\n\r\n",
+        "apple\rsweet potato\r柠檬\r",
+        "apple, sweet potato,柠檬,",
+        "apple，sweet potato,柠檬",
+        "apple;sweet potato;柠檬",
+        "apple\tsweet potato\t柠檬",
+        "apple,\nsweet potato,\n柠檬",
+        "apple,sweet potato,\n柠檬",
+        '"apple"\n"sweet potato"\n"柠檬"',
+        "# my classes\napple\nsweet potato\n柠檬",
+        "0 apple\n1 sweet potato\n2 柠檬",
+        "1. apple\n2. sweet potato\n3. 柠檬",
+        "id,name\n2,柠檬\n0,apple\n1,sweet potato",
+        "labels = ['apple', 'sweet potato',\n  '柠檬']",
+        'labels = ["apple", "sweet potato", "柠檬",]',
+        '{"2": "柠檬", "0": "apple", "1": {"en": "sweet potato"}}',
+        '{"柠檬": 2, "apple": 0, "sweet potato": 1}',
+        '{"id2label": {"0": "apple", "1": "sweet potato", "2": "\\u67e0\\u6aac"}}',
+        '[{"id": 1, "en": "sweet potato"}, {"id": 0, "en": "apple"}, {"id": 2, "en": "柠檬"}]',
+    ],
+)
+def test_every_form_gives_the_same_labels(saved, text, encoding):
+    assert read_labels(saved(text, encoding)) == (Label("apple"), Label("sweet potato"), Label("柠檬"))
+
+
+@pytest.mark.parametrize("text", ['[{"en": "apple", "zh": "苹果"}, "kiwi"]', "en,zh\napple,苹果\nkiwi,\n"])
+def test_chinese_names_are_kept(saved, text):
+    assert read_labels(saved(text)) == (Label("apple", "苹果"), Label("kiwi"))
+
+
+def test_a_comma_inside_a_line_belongs_to_the_label(saved):
+    assert read_labels(saved("pepper, red\nkiwi")) == (Label("pepper, red"), Label("kiwi"))
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("", "0 labels"),
+        ("apple,,kiwi", "class 1 has no name"),
+        ("apple\nkiwi\nApple", "duplicate label 'Apple': classes 0 and 2"),
+        ('{"0": "apple", "2": "kiwi"}', "1 is missing"),
+        ('{"1": "apple", "2": "kiwi"}', "0 is missing"),
+        ('{"0": "apple", "0": "kiwi"}', "duplicate key"),
+        ('{"0": "apple", "00": "kiwi"}', "duplicate class id 0"),
+        ('["apple", 3]', "class 1 should be a name"),
+        ('["apple" "kiwi"]', "line 1 column 10"),
+        ("apple\n\x1b[2Jkiwi", "class 1"),
+        ("\n".join(f"class{n}" for n in range(5000)), "5,000 labels"),
+    ],
+    ids=lambda value: value[:30],
+)
+def test_bad_labels_name_the_file_and_cause(saved, text, cause):
+    with pytest.raises(InputError, match=rf"file\.txt.*{cause}"):
+        read_labels(saved(text))
+
+
+def test_a_legacy_encoding_is_refused_and_not_misread(saved):
+    with pytest.raises(InputError, match=r"line 2.*UTF-8"):
+        read_labels(saved("apple\n柠檬", "gbk"))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "0.5,1.25,2,3.5",
+        "0.5 1.25\r\n2 3.5\r\n",
+        "[[0.5, 1.25], [2, 3.5]]",
+        "anchor = (0.5, 1.25, 2.0, 3.5)  # in cells",
+        '{"anchors": [5e-1, 1.25, 2, 3.5]}',
+        "w,h\n0.5,1.25\n2,3.5",
+        "0,5;1,25\n2;3,5",
+    ],
+)
+def test_every_form_gives_the_same_anchors(saved, text):
+    assert read_anchors(saved(text)) == ((0.5, 1.25), (2, 3.5))
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"), [("1,2,3", "3 numbers"), ("1,2\n3,x", "line 2: 'x'"), ("1,-2", "'-2'"), ("1,nan", "'nan'")]
+)
+def test_bad_anchors_name_the_place(saved, text, cause):
+    with pytest.raises(InputError, match=cause):
+        read_anchors(saved(text))

@@ -1,0 +1,133 @@
+"""A flashed board's runs, through the same bytes that hardware would send."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+from PIL import Image
+
+from k210_host.link.run import board_run
+from k210_host.telemetry.parser import parse
+from k210_host.telemetry.records import Fault, Frame, Preview, Start, StockIn
+from support.bundles import ANCHORS, make_bundle, picture
+from support.models import colour_classifier, colour_detector
+from support.virtual import MODEL_ADDRESS, Terminal, drain, open_port, prepare
+
+
+@pytest.fixture(scope="module")
+def template(host, tmp_path_factory):
+    root = tmp_path_factory.mktemp("template")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(root)
+        host("flash", make_bundle(root / "b"), "--port", "sim:board")
+    return root / "board"
+
+
+@pytest.fixture
+def board(template):
+    return Path(shutil.copytree(template, "board"))
+
+
+def records(options="", camera=None, frames=8, **run):
+    camera = camera or picture(Path("lime.png"), "lime")
+    with board_run(f"sim:board?{options}", str(camera), frames, **run) as chunks:
+        return list(parse(chunks))
+
+
+def only(kind, found):
+    return [record for record in found if isinstance(record, kind)]
+
+
+def test_the_firmware_runs_alike_on_real_micropython(board, micropython):
+    on_python, on_micropython = (records(options, preview=True) for options in ("", f"micropython={micropython}"))
+    assert only(Frame, on_python) == only(Frame, on_micropython)
+    assert [frame.decision for frame in only(Frame, on_micropython)] == ["A"] * 8
+    assert only(Preview, on_micropython)[0].rgb565 == b"\x07\xe0" * 32 * 32
+
+
+def test_flashing_works_on_real_micropython(host, micropython):
+    bundle = make_bundle(Path("b"), anchors=ANCHORS, labels=("苹果", "🍋", "it's"))
+    assert host("flash", bundle, "--port", f"sim:board?micropython={micropython}", "--json").json["verified"]
+    assert only(StockIn, records(f"micropython={micropython}", one_patch()))[0].label == "🍋"
+
+
+def test_event_ids_differ_between_runs(board):
+    first, second = (only(StockIn, records()) for _ in range(2))
+    assert len(first) == len(second) == 1
+    assert first[0].id != second[0].id
+
+
+@pytest.mark.parametrize(
+    ("options", "kind"),
+    [
+        ("fault=reset:3", "reset"),
+        ("fault=reset:3,baud-ceiling:115200", "reset"),
+        ("fault=silence:3", "silence"),
+        ("fault=dead-camera:3", "camera"),
+        ("fault=unplug:3", "unplugged"),
+    ],
+)
+def test_a_fault_in_mid_run_ends_the_stream_with_a_record(board, options, kind):
+    assert [fault.kind for fault in only(Fault, records(options))] == [kind]
+
+
+@pytest.mark.parametrize(("fault", "decision"), [("capped-lens", "D"), ("non-finite", "F")])
+def test_a_frame_that_could_not_be_seen_is_no_rejection(board, fault, decision):
+    assert {frame.decision for frame in only(Frame, records(f"fault={fault}"))} == {decision}
+
+
+def test_another_model_in_flash_is_refused_and_shown_and_the_repl_stays(board):
+    prepare(board, {MODEL_ADDRESS: colour_classifier(softmax=True)})
+    with open_port("sim:board") as port:
+        printed = drain(port, 3)
+    assert b"does not hold the model" in printed
+    assert b"V3_FORWARD" not in printed
+    assert printed.endswith(b">>> ")
+    assert "MODEL FAULT" in (board / "lcd.txt").read_text("utf-8")
+
+
+def test_a_broken_module_is_a_fault_with_its_cause(board):
+    (board / "flash/k210_rule.py").unlink()
+    assert "k210_rule" in only(Fault, records())[0].text
+
+
+def test_the_board_is_left_running_at_115200(board):
+    with board_run("sim:board", frames=2) as chunks:
+        list(chunks)
+    with open_port("sim:board") as port:
+        assert Terminal(port).run("print(6 * 7)") == "42"
+
+
+def one_patch():
+    image = Image.new("RGB", (64, 64), "grey")
+    image.paste("lime", (16, 16, 32, 32))
+    image.save("patch.png")
+    return "patch.png"
+
+
+def test_after_more_than_ten_boxes_the_firmware_decodes_by_itself(host):
+    host("flash", make_bundle(Path("b"), anchors=ANCHORS), "--port", "sim:board")
+    overflowed, recovered = records(), records()
+    assert [fault.kind for fault in only(Fault, overflowed)] == ["boxes"]
+    assert only(Start, recovered)[0].decoding == "firmware"
+    assert {len(frame.boxes) for frame in only(Frame, recovered)} == {16}
+
+
+def test_a_detectors_broken_output_is_not_an_empty_scene(host):
+    host("flash", make_bundle(Path("b"), anchors=ANCHORS), "--port", "sim:board")
+    assert {frame.decision for frame in only(Frame, records("fault=non-finite"))} == {"F"}
+
+
+@pytest.mark.parametrize(
+    "described",
+    [
+        {"kmodel": colour_classifier(size=28)},
+        {"kmodel": colour_classifier(softmax=True)},
+        {"kmodel": colour_detector(anchors=3), "anchors": ANCHORS[:3]},
+        {"kmodel": colour_detector(), "anchors": ANCHORS, "decoder": "sigmoid"},
+    ],
+    ids=["odd size", "softmax", "three anchors", "sigmoid"],
+)
+def test_other_kinds_of_model_recognise_too(host, described):
+    host("flash", make_bundle(Path("b"), **described), "--port", "sim:board")
+    assert {(frame.label, frame.decision) for frame in only(Frame, records())} == {("lime", "A")}
