@@ -40,7 +40,7 @@ class ConvUnit(nn.Module):
         self.norm = nn.BatchNorm2d(outputs)
 
     def forward(self, x: Tensor) -> Tensor:
-        if self.training:
+        if self.training or torch.onnx.is_in_onnx_export():
             return functional.relu6(self.norm(self.conv(x)))
         return functional.relu6(self.convolve(x, self.folded()), inplace=True)
 

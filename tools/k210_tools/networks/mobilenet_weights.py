@@ -7,10 +7,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import torch
+from onnx import numpy_helper
 from torch import Tensor
 
+from k210_host.bundle.store import MANIFEST_NAME, load_bundle
 from k210_host.errors import InputError
 from k210_host.files import read_text
+from k210_host.onnx_file import load_onnx
 from k210_tools.networks.mobilenet import MEAN, STD, STEM_CHANNELS, UNITS, Folded, MobileNet, fold
 from k210_tools.networks.state import read_state
 
@@ -61,7 +64,7 @@ def _download(name: str) -> Path:
 
 def _read_layers(path: Path) -> Iterator[Folded]:
     if path.is_dir():
-        return _from_bundle(path) if (path / "bundle.toml").exists() else _from_transformers_folder(path)
+        return _from_bundle(path) if (path / MANIFEST_NAME).exists() else _from_transformers_folder(path)
     if path.suffix.lower() == ".onnx":
         return _from_onnx(path)
     return _from_state(read_state(path), TRANSFORMERS_EPSILON)
@@ -70,7 +73,7 @@ def _read_layers(path: Path) -> Iterator[Folded]:
 def _from_transformers_folder(folder: Path) -> Iterator[Folded]:
     file = next((folder / name for name in HUB_FILES if (folder / name).exists()), None)
     if file is None:
-        raise InputError(f"{folder} holds none of bundle.toml, {', '.join(HUB_FILES)}")
+        raise InputError(f"{folder} holds none of {MANIFEST_NAME}, {', '.join(HUB_FILES)}")
     try:
         epsilon = float(json.loads(read_text(folder / "config.json")).get("layer_norm_eps", TRANSFORMERS_EPSILON))
     except (AttributeError, TypeError, ValueError) as error:
@@ -101,8 +104,6 @@ def _from_state(state: dict[str, Tensor], transformers_epsilon: float) -> Iterat
 
 
 def _from_bundle(folder: Path) -> Iterator[Folded]:
-    from k210_host.bundle.store import load_bundle
-
     bundle = load_bundle(folder)
     if bundle.onnx_path is None:
         raise InputError(f"{folder} has only a kmodel; training starts from the float weights in a bundle's model.onnx")
@@ -117,14 +118,8 @@ def _from_bundle(folder: Path) -> Iterator[Folded]:
 
 
 def _from_onnx(path: Path) -> Iterator[Folded]:
-    import onnx
-    from google.protobuf.message import DecodeError
-
-    try:
-        graph = onnx.load(path).graph
-    except (DecodeError, onnx.checker.ValidationError) as error:
-        raise InputError(f"{path} is not an ONNX file that can be read: {error}") from error
-    values = {item.name: torch.tensor(onnx.numpy_helper.to_array(item)).float() for item in graph.initializer}
+    graph = load_onnx(path).graph
+    values = {item.name: torch.tensor(numpy_helper.to_array(item)).float() for item in graph.initializer}
     norm_of = {node.input[0]: node for node in graph.node if node.op_type == "BatchNormalization"}
     for node in graph.node:
         if node.op_type == "Conv":

@@ -18,7 +18,7 @@ class BackboneStart:
     """--weights and --width, resolved."""
 
     def __init__(self, recipe: Recipe) -> None:
-        source = recipe.weights or DEFAULT_WEIGHTS
+        self.source = source = recipe.weights or DEFAULT_WEIGHTS
         self.pretrained = None if source == RANDOM else load_pretrained(source)
         self.width = self.pretrained.width if self.pretrained else recipe.width or WIDTH_FROM_SCRATCH
         if recipe.width not in (None, self.width):

@@ -26,7 +26,7 @@ class PhotoCache:
         """The caller must not draw on the result."""
         if path in self._photos:
             return self._photos[path]
-        photo = open_rgb(path)
+        photo = open_rgb(path, at_least_px=self.side_px)
         scale = self.side_px / min(photo.size)
         if scale < 1:
             size = round(photo.width * scale), round(photo.height * scale)

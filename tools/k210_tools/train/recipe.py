@@ -10,7 +10,11 @@ if TYPE_CHECKING:
 
 TASK_OF_NETWORK = {
     "classifier": "classifier:ClassifierTask",
+    "anchor-free": "board_detectors:AnchorFreeTask",
+    "yolo2": "board_detectors:Yolo2Task",
+    **{f"yolo{version}{scale}": "pc_detectors:YoloTask" for version in (11, 12) for scale in "nsmlx"},
 }
+DEFAULT_NETWORK = {"classifier": "classifier", "detector": "yolo2"}
 
 
 class Recipe(Struct, frozen=True, kw_only=True):

@@ -4,21 +4,20 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from k210_host.bundle.manifest import Label, Thresholds
+from k210_host.bundle.store import Bundle
 from k210_host.errors import InputError
+from k210_tools.data.dataset import Sample
 from k210_tools.networks.mobilenet import MEAN, STD
+from k210_tools.teach.rows import TeacherRows
 from k210_tools.train.pictures import normalised
 from k210_tools.train.recipe import Recipe
-
-if TYPE_CHECKING:
-    from k210_host.bundle.store import Bundle
-    from k210_tools.data.samples import Sample
 
 
 @dataclass(frozen=True)
@@ -26,8 +25,10 @@ class TrainingData:
     """Negatives are among the samples: they have no class and no boxes."""
 
     labels: tuple[Label, ...]
-    train: Sequence["Sample"]
-    dev: Sequence["Sample"]
+    train: Sequence[Sample]
+    dev: Sequence[Sample]
+    teacher: TeacherRows | None = None
+    """One row for each training sample."""
 
 
 class Schedule(NamedTuple):
@@ -103,7 +104,7 @@ class Task(ABC):
         """Keywords for `describe_model`, such as anchors, decoder, nms and background."""
         return {}
 
-    def tune(self, bundle: "Bundle") -> Thresholds:
+    def tune(self, bundle: Bundle) -> Thresholds:
         """Thresholds for the compiled model, from the dev samples."""
         return bundle.manifest.thresholds
 

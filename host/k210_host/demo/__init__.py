@@ -1,0 +1,3 @@
+from pathlib import Path
+
+BUNDLE_FOLDER = Path(__file__).with_name("bundle")

@@ -1,0 +1,45 @@
+"""From PyTorch to one ONNX file that gives the same numbers."""
+
+import io
+import warnings
+
+import numpy as np
+import onnx
+import torch
+from torch import nn
+
+from k210_host.errors import HostError
+from k210_host.onnx_file import OnnxSession
+from k210_tools.train.task import Task
+
+OPSET = 17
+TOLERANCE = 1e-4
+# Outputs such as boxes in pixels are too large for float32 to hold to the tolerance, so there it is relative.
+LARGEST_PLAIN_OUTPUT = 32.0
+
+
+def export_onnx(task: Task, network: nn.Module) -> onnx.ModelProto:
+    width, height = task.size
+    exported = task.exported(network).eval()
+    file = io.BytesIO()
+    with warnings.catch_warnings():
+        # The tracing exporter is deprecated, but it is far quicker than its successor and needs no other package.
+        warnings.simplefilter("ignore")
+        example = (torch.zeros(1, 3, height, width),)
+        names = {"input_names": ["images"], "output_names": ["output0"]}
+        torch.onnx.export(exported, example, file, dynamo=False, opset_version=OPSET, **names)  # type: ignore[arg-type]
+    model = onnx.shape_inference.infer_shapes(onnx.load_from_string(file.getvalue()))
+    onnx.helper.set_model_props(model, task.onnx_metadata())
+    return model
+
+
+def checked_difference(task: Task, network: nn.Module, model: onnx.ModelProto, pictures: list[np.ndarray]) -> float:
+    """The largest difference between PyTorch and onnxruntime on uint8 [C,H,W] pictures."""
+    expected = np.stack(list(task.outputs(network, pictures)))
+    session = OnnxSession(model)
+    inputs = task.inputs(np.stack(pictures).transpose(0, 2, 3, 1)).contiguous().numpy()
+    found = np.concatenate([session.run(one)[0] for one in inputs])
+    difference = float(np.abs(found - expected).max())
+    if not difference <= TOLERANCE * max(1.0, np.abs(expected).max() / LARGEST_PLAIN_OUTPUT):
+        raise HostError(f"the ONNX export differs from PyTorch by {difference:.2g}, more than {TOLERANCE:g}")
+    return difference
