@@ -67,14 +67,14 @@ def _compute_on_map(layer: layers.Shaped, x: Values) -> Values:
         case layers.WindowPool():
             result = np.zeros((layer.channels, layer.out_height, layer.out_width), x.dtype)
             counts = np.zeros(result.shape[1:], np.float32)
-            for pixels, inside in _window_pixels(layer, x):
+            for pixels, inside in window_pixels(layer, x):
                 result = np.maximum(result, pixels) if x.dtype == np.uint8 else result + pixels
                 counts += inside
             return result if x.dtype == np.uint8 else result / counts
     raise TypeError(layer)
 
 
-def _window_pixels(layer: layers.WindowPool, x: Values) -> Iterator[tuple[Values, Values]]:
+def window_pixels(layer: layers.WindowPool, x: Values) -> Iterator[tuple[Values, Values]]:
     """For each place in the window: the pixel there for every output (0 outside the map), and which are inside."""
     tops = np.arange(layer.out_height)[:, None] * layer.stride_y - layer.padding_y
     lefts = np.arange(layer.out_width) * layer.stride_x - layer.padding_x

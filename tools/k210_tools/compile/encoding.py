@@ -1,0 +1,88 @@
+"""How real values are held on the board, and how a layer's ranges are chosen."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from k210_host.kmodel.tables import Segment, pack_activation
+from k210_tools.compile.ops import Activation, Floats, border_byte
+
+FRACTION_BITS = 10
+_SLOPE_BITS = 15
+_ODD_ONE = (1 << _SLOPE_BITS) - 1
+STEP = (1 << FRACTION_BITS + _SLOPE_BITS) / _ODD_ONE
+"""How far the activation's input moves for one step of its output.
+
+Every slope is an odd 15-bit number, so no value lands on a rounding tie. Ties are all that the vendor's two rounding
+rules differ on, and nobody knows which rule the chip follows; our models give the same bytes under both.
+"""
+
+import os
+
+_MARGIN = float(os.environ.get("MARGIN", 1.1))
+_SIGMAS = float(os.environ.get("SIGMAS", 3))
+_Q = float(os.environ.get("Q", 1))
+
+
+class Encoding(NamedTuple):
+    """real = scale * (held - zero), with a scale for each channel."""
+
+    scale: Floats
+    zero: Floats
+
+    @property
+    def border(self) -> int:
+        return border_byte(self.zero)
+
+
+def float_encoding(scale: Floats) -> Encoding:
+    return Encoding(scale, np.zeros_like(scale))
+
+
+class Spread(NamedTuple):
+    """What a layer's sums did on the calibration pictures. Extremes are [pictures, channels]."""
+
+    lowest: Floats
+    highest: Floats
+    mean: Floats
+    deviation: Floats
+
+    @classmethod
+    def of(cls, lowest: Floats, highest: Floats, samples: Floats) -> "Spread":
+        """`samples` is [channels, n]."""
+        mean, deviation = samples.mean(1).astype(np.float64), samples.std(1).astype(np.float64)
+        return cls(lowest.astype(np.float64), highest.astype(np.float64), mean, deviation)
+
+
+def choose_encoding(spread: Spread, activation: Activation, one_scale: bool, least_room: Floats) -> Encoding:
+    # A channel that the pictures barely woke still gets room, in proportion to how much its sums vary.
+    room = np.maximum(
+        spread.deviation * float(os.environ.get("ROOM", 1)), least_room + 1e-3 * np.abs(spread.mean) + 1e-12
+    )
+    high = np.maximum.reduce(
+        [_MARGIN * np.quantile(spread.highest, _Q, axis=0), spread.mean + _SIGMAS * spread.deviation, room]
+    )
+    low = np.minimum.reduce(
+        [_MARGIN * np.quantile(spread.lowest, 1 - _Q, axis=0), spread.mean - _SIGMAS * spread.deviation, -room]
+    )
+    high, low = activation.apply(high), activation.apply(low)
+    if one_scale:
+        high, low = np.full_like(high, high.max()), np.full_like(low, low.min())
+    if activation.slope == 0:
+        return Encoding(high / 255, np.zeros_like(high))
+    zeros = np.arange(1, 255)[:, None]
+    scales = np.maximum(high / (255 - zeros), -low / zeros)
+    best = np.square(scales / (high - low)).sum(1).argmin()
+    return Encoding(scales[best], np.full_like(high, zeros[best, 0]))
+
+
+def activation_table(slope: float, zero: int) -> bytes:
+    """The activation's input is in STEPs, and is 0 where the real value is. Saturation does any capping."""
+    shift = FRACTION_BITS + _SLOPE_BITS
+    if slope == 0:
+        return pack_activation([Segment(0, _ODD_ONE, shift)])
+    extra_bits = min(math.floor(-math.log2(slope)), 14)
+    y_mul = round(slope * _ODD_ONE * 2**extra_bits) | 1
+    start = -min(round(zero * 2 ** (shift + extra_bits) / y_mul), 1 << 34)
+    return pack_activation([Segment(start, y_mul, shift + extra_bits), Segment(0, _ODD_ONE, shift, zero)])

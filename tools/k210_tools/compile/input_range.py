@@ -1,0 +1,87 @@
+"""Catches a wrong --mean or --std, which compiles without a murmur and gives a model that guesses."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from k210_host.bundle.manifest import Manifest
+from k210_host.cores import map_on_cores
+from k210_host.errors import InputError
+from k210_host.kmodel.layout import Bytes
+from k210_host.onnx_file import OnnxSession
+from k210_host.vision.detect import detect_with
+from k210_host.vision.preprocess import normalise
+from k210_tools.compile.calibration import Calibration
+from k210_tools.compile.ops import Floats
+
+_NEAR_CHANCE = 0.15
+"""As a share of the way from chance to perfect."""
+_CLEAR_GAIN = 0.2
+_LEAST_PHOTOS = 6
+
+
+class InputRange(NamedTuple):
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+
+    @property
+    def ends(self) -> tuple[float, float]:
+        low, high = normalise(np.array([[[0, 255]]], np.uint8), *self).T[:, 0]
+        return round(float(low.min()), 4) + 0, round(float(high.max()), 4)
+
+    def __str__(self) -> str:
+        mean, std = (",".join(f"{value:.8g}" for value in values) for values in self)
+        return f"{self.ends[0]:.4g} to {self.ends[1]:.4g} (--mean {mean} --std {std})"
+
+
+_USUAL = (
+    InputRange((0.0,), (1.0,)),
+    InputRange((0.5,), (0.5,)),
+    InputRange((0.485, 0.456, 0.406), (0.229, 0.224, 0.225)),
+    InputRange((0.0,), (1 / 255,)),
+    InputRange((0.5,), (1 / 255,)),
+    InputRange((0.5,), (1.0,)),
+)
+
+
+def float_outputs(session: OnnxSession, pictures: Sequence[Bytes], input_range: InputRange) -> Floats:
+    return np.array(list(map_on_cores(lambda x: session.run(normalise(x, *input_range))[0].ravel(), pictures)))
+
+
+def checked_accuracy(session: OnnxSession, calibration: Calibration, manifest: Manifest) -> float | None:
+    """The float network's share of right answers on the labelled photos, or None if there are too few to tell."""
+    labelled = [(x, s.class_ids) for x, s in zip(calibration.pictures, calibration.samples, strict=True) if s.class_ids]
+    if len(labelled) < _LEAST_PHOTOS:
+        return None
+    pictures, truths = zip(*labelled, strict=True)
+
+    def accuracy_with(input_range: InputRange) -> float:
+        answers = [_top_class(output, manifest) for output in float_outputs(session, pictures, input_range)]
+        return float(np.mean([answer in truth for answer, truth in zip(answers, truths, strict=True)]))
+
+    given = InputRange(manifest.input.mean, manifest.input.std)
+    accuracy = accuracy_with(given)
+    if accuracy > 1 - _CLEAR_GAIN:
+        return accuracy
+    others = {other: accuracy_with(other) for other in _USUAL if len(other.mean) <= manifest.input.channels}
+    best = max(others, key=others.__getitem__)
+    seen = f"with inputs of {given}, the float network gets {accuracy:.0%} of {len(truths)} calibration photos right"
+    if others[best] - accuracy >= max(_CLEAR_GAIN, len(truths) ** -0.5):
+        raise InputError(f"{seen}; with {best} it gets {others[best]:.0%}, so compile with those")
+    # Always giving one answer scores 1 / covered, unless the photos show only one class.
+    covered = len({class_id for truth in truths for class_id in truth})
+    chance = 1 / (covered if covered > 1 else max(2, len(manifest.labels)))
+    if accuracy <= chance + _NEAR_CHANCE * (1 - chance):
+        raise InputError(
+            f"{seen}, which is near chance, and no usual range does much better; check --mean, --std and the order "
+            "of the labels, or calibrate on a folder without labels to compile it as it is"
+        )
+    return accuracy
+
+
+def _top_class(output: Floats, manifest: Manifest) -> int | None:
+    if manifest.detection is None:
+        return int(output.argmax())
+    found = detect_with(manifest, output, 0.01)
+    return int(found.class_ids[found.scores.argmax()]) if len(found.scores) else None

@@ -1,0 +1,1 @@
+"""The other compiler: nncase 1.9 in an environment of its own, with its output repacked as V3."""
