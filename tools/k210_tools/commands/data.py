@@ -14,7 +14,8 @@ from k210_tools.commands.data_options import negatives_option, remap_option
 from k210_tools.data.dataset import SPLITS, Dataset
 from k210_tools.data.frozen import INDEX_NAME, freeze, refuse_existing_data
 from k210_tools.data.layout import Remap
-from k210_tools.data.prepare import ACCEPTANCE_SHARE, DEV_SHARE, SplitPlan, class_counts, prepare
+from k210_tools.data.prepare import ACCEPTANCE_SHARE, DEV_SHARE, SplitPlan, prepare
+from k210_tools.data.sampling import class_counts
 
 SHARE = click.FloatRange(0, 0.9)
 NOTES_SHOWN = 40
@@ -71,7 +72,7 @@ def command(
 
 
 def _summary(part: Dataset) -> dict[str, Any]:
-    counts = class_counts(part)
+    counts = class_counts(part.samples)
     return {
         "images": len(part.samples),
         "negatives": sum(sample.negative for sample in part.samples),

@@ -1,9 +1,12 @@
 """Options of the commands that read data sets."""
 
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import click
 
+from k210_host.commands.installing import BoardProgress, progress_bars
 from k210_host.commands.options import EXISTING
 
 
@@ -28,3 +31,10 @@ negatives_option = click.option(
     metavar="DIR",
     help="Photos of none of the classes: empty scenes and unknown objects. Repeatable.",
 )
+
+
+@contextmanager
+def photo_progress(command: str) -> Iterator[Callable[[str, int, int], None]]:
+    """A bar on a terminal, moved by calls of (step, photos done, all photos)."""
+    with progress_bars() as bars:
+        yield BoardProgress(bars, command).step

@@ -109,10 +109,6 @@ class Dataset:
         return self.split(name)
 
 
-def numbered_labels(count: int) -> tuple[Label, ...]:
-    return tuple(Label(f"class_{class_id}") for class_id in range(count))
-
-
 def some_of(items: Sequence[object], shown: int = 5) -> str:
     """A long list, cut short for a message."""
     rest = f" and {len(items) - shown:,} more" if len(items) > shown else ""

@@ -11,16 +11,16 @@ from k210_host.vision.images import open_rgb
 
 _SIDE_PX = 16
 # In 8-bit levels, between thumbnails.
-_MOST_RMS_DIFFERENCE = 2.5
-_MOST_PEAK_DIFFERENCE = 16
+_MOST_RMS_DIFFERENCE = 5
+_MOST_PEAK_DIFFERENCE = 32
 # Nearly blank pictures all look alike, so the difference must also be small beside the picture's own contrast.
-_MOST_SHARE_OF_CONTRAST = 0.08
+_MOST_SHARE_OF_CONTRAST = 0.12
 _BLOCK = 512
 
 
 def thumbnail(photo: Path) -> NDArray[np.uint8]:
     """Reads the whole file, so a damaged photo raises InputError here."""
-    return np.asarray(open_rgb(photo, at_least_px=4 * _SIDE_PX).resize((_SIDE_PX, _SIDE_PX), Image.Resampling.BILINEAR))
+    return np.asarray(open_rgb(photo, at_least_px=8 * _SIDE_PX).resize((_SIDE_PX, _SIDE_PX), Image.Resampling.BILINEAR))
 
 
 def lookalikes(thumbnails: Sequence[NDArray[np.uint8]]) -> Iterator[tuple[int, int]]:

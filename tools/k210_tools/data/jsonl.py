@@ -9,8 +9,9 @@ import msgspec
 
 from k210_host.bundle.manifest import Label
 from k210_host.errors import InputError
+from k210_host.inference.labels import numbered_labels
 from k210_tools.data.annotations import box_around, class_number
-from k210_tools.data.dataset import Dataset, Sample, Split, numbered_labels
+from k210_tools.data.dataset import Dataset, Sample, Split
 from k210_tools.data.layout import Remap, group_in, labels_beside, lines_of, locate, name_key, split_in, split_named
 
 FORMAT_VERSION = 1

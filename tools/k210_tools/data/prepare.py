@@ -1,9 +1,8 @@
 """From raw sources to a data set that is safe to train on: read, checked, hashed and split."""
 
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -11,15 +10,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from k210_host.bundle.manifest import Label
-from k210_host.cores import core_count
+from k210_host.cores import try_on_cores
 from k210_host.errors import InputError
 from k210_host.files import sha256_of
 from k210_tools.data.dataset import Dataset, Sample, Split, some_of
 from k210_tools.data.duplicates import lookalikes, thumbnail
 from k210_tools.data.frozen import is_frozen
 from k210_tools.data.layout import Remap
-from k210_tools.data.read import read_dataset
+from k210_tools.data.read import read_dataset, read_negatives
 from k210_tools.data.relabel import merge, relabel
+from k210_tools.data.sampling import class_counts
 from k210_tools.data.splitting import assign_splits, families_of
 
 DEV_SHARE = 0.15
@@ -55,7 +55,7 @@ def prepare(
     parts = [_within_splits(_read_labelled(source, labels, remap), bool(labels)) for source in sources]
     held_out = [_read_labelled(source, labels, remap) for source in acceptance]
     parts += [part.having(replace(sample, split="board_acceptance") for sample in part.samples) for part in held_out]
-    dataset = merge(parts + [_read_negatives(source, remap) for source in negatives])
+    dataset = merge(parts + [read_negatives(source, remap) for source in negatives])
     dataset, thumbnails = _checked(_without_contradictions(_trainable(dataset, plan.group_by)))
     families = families_of(dataset.samples, lookalikes(thumbnails))
     shares, carve = _shares(dataset, plan)
@@ -69,14 +69,6 @@ def _read_labelled(source: Path, labels: Sequence[Label] | None, remap: Remap) -
     if dataset.other_classes:
         raise InputError(f"{source} has classes that are not in the labels: {some_of(dataset.other_classes)}")
     return dataset
-
-
-def _read_negatives(source: Path, remap: Remap) -> Dataset:
-    dataset = read_dataset(source, remap=remap)
-    samples = (
-        Sample(sample.image, negative=True, split=sample.split, group=sample.group) for sample in dataset.samples
-    )
-    return Dataset((), tuple(samples), dataset.notes, named=False)
 
 
 def _within_splits(dataset: Dataset, fixed_classes: bool) -> Dataset:
@@ -119,8 +111,7 @@ def _trainable(dataset: Dataset, group_by: re.Pattern[str] | None) -> Dataset:
 
 def _without_contradictions(dataset: Dataset) -> Dataset:
     """Hash each photo, and leave out the copies of a file that its labels disagree about."""
-    with ThreadPoolExecutor(core_count()) as pool:
-        samples = list(pool.map(_hashed, dataset.samples))
+    samples = list(map(_hashed, dataset.samples))
     verdicts = defaultdict(set)
     for sample in samples:
         if sample.sha256 and not sample.model_labelled:
@@ -144,15 +135,14 @@ def _hashed(sample: Sample) -> Sample:
 
 
 def _checked(dataset: Dataset) -> tuple[Dataset, list[NDArray[np.uint8]]]:
-    with ThreadPoolExecutor(core_count()) as pool:
-        jobs = [pool.submit(thumbnail, sample.image) for sample in dataset.samples]
     kept, thumbnails, notes = [], [], []
-    for sample, job in zip(dataset.samples, jobs, strict=True):
-        try:
-            thumbnails.append(job.result())
+    results = try_on_cores(thumbnail, [sample.image for sample in dataset.samples])
+    for sample, result in zip(dataset.samples, results, strict=True):
+        if isinstance(result, InputError):
+            notes.append(f"left out: {result}")
+        else:
             kept.append(sample)
-        except InputError as error:
-            notes.append(f"left out: {error}")
+            thumbnails.append(result)
     dataset = dataset.having(kept, notes)
     if not kept:
         raise InputError(f"no photo is usable: {some_of(dataset.notes, 3)}")
@@ -173,7 +163,7 @@ def _shares(dataset: Dataset, plan: SplitPlan) -> tuple[dict[Split, float], list
 
 def _imbalance(dataset: Dataset) -> Iterator[str]:
     names = dataset.names
-    counts = {split: class_counts(dataset.split(split)) for split in ("train", "dev")}
+    counts = {split: class_counts(dataset.split(split).samples) for split in ("train", "dev")}
     for split, count in counts.items():
         if absent := [name for class_id, name in enumerate(names) if not count[class_id]]:
             yield f"{split} has no photo of: {some_of(absent, 20)}"
@@ -181,8 +171,3 @@ def _imbalance(dataset: Dataset) -> Iterator[str]:
         (largest, most), unit = ranked[0], "boxes" if dataset.task == "detector" else "photos"
         if rare := [f"{names[i]} ({count})" for i, count in reversed(ranked) if count * IMBALANCE_RATIO <= most]:
             yield f"imbalance: train has {most} {unit} of {names[largest]}, and a fifth or less of {some_of(rare, 10)}"
-
-
-def class_counts(dataset: Dataset) -> Counter[int]:
-    """Photos of each class, or boxes where there are boxes."""
-    return Counter(class_id for sample in dataset.samples for class_id in sample.class_ids)

@@ -41,6 +41,15 @@ def read_dataset(path: Path, labels: Sequence[Label] | None = None, remap: Remap
         raise InputError(f"{path}: {error}") from error
 
 
+def read_negatives(source: Path, remap: Remap = ()) -> Dataset:
+    """Every photo as a negative, whatever its folder is called."""
+    dataset = read_dataset(source, remap=remap)
+    samples = (
+        Sample(sample.image, negative=True, split=sample.split, group=sample.group) for sample in dataset.samples
+    )
+    return Dataset((), tuple(samples), dataset.notes, named=False)
+
+
 def _read(path: Path, remap: Remap, labels: Sequence[Label] | None) -> Dataset:
     suffix = path.suffix.lower()
     if path.name == INDEX_NAME and is_frozen(path.parent):

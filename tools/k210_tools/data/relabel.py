@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from k210_host.bundle.manifest import Label
 from k210_host.errors import InputError
-from k210_tools.data.dataset import Dataset, Sample, numbered_labels, some_of
+from k210_tools.data.dataset import Dataset, Sample, some_of
 from k210_tools.data.layout import means_negative, name_key
 
 _LIKELY_MISSPELLING = 0.85
@@ -38,7 +38,7 @@ def merge(datasets: Sequence[Dataset]) -> Dataset:
         if dataset.named:
             labels |= {key: label for label in dataset.labels if (key := name_key(label.en)) not in labels}
     longest = max((dataset.labels for dataset in datasets), key=len)
-    order = tuple(labels.values()) or longest or numbered_labels(0)
+    order = tuple(labels.values()) or longest
     parts = [relabel(dataset, order) for dataset in datasets]
     samples = tuple(sample for part in parts for sample in part.samples)
     return Dataset(order, samples, tuple(note for part in parts for note in part.notes), named=bool(labels))

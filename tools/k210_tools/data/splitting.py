@@ -1,11 +1,12 @@
 """Giving each photo a split, so that nothing held out has a relative in training."""
 
 import hashlib
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from k210_tools.data.dataset import SPLITS, Dataset, Sample, Split
+from k210_tools.data.sampling import class_counts, rarest_class
 
 Family = list[int]
 """Indices of samples that must share a split: duplicates, and photos of one source group."""
@@ -73,11 +74,11 @@ def _leak(sample: Sample, relative: Sample, split: Split) -> str:
 def _hold_out(
     samples: Sequence[Sample], families: list[Family], shares: Mapping[Split, float], seed: int
 ) -> dict[int, Split]:
-    counts = Counter(class_id for family in families for index in family for class_id in samples[index].class_ids)
+    counts = class_counts(samples[index] for family in families for index in family)
     by_class = defaultdict(list)
     for family in families:
         class_ids = (class_id for index in family for class_id in samples[index].class_ids)
-        by_class[min(class_ids, key=lambda class_id: (counts[class_id], class_id), default=None)].append(family)
+        by_class[rarest_class(class_ids, counts)].append(family)
 
     def lot(family: Family) -> bytes:
         # By content, so that the split depends on neither file names nor their order.

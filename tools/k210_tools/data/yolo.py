@@ -10,9 +10,10 @@ import yaml
 from k210_host.bundle.manifest import Label
 from k210_host.errors import InputError
 from k210_host.files import read_text
+from k210_host.inference.labels import numbered_labels
 from k210_host.vision.images import files_under, is_photo
 from k210_tools.data.annotations import box_around, box_between, class_number, number
-from k210_tools.data.dataset import Dataset, LabelledBox, Sample, Split, numbered_labels, some_of
+from k210_tools.data.dataset import Dataset, LabelledBox, Sample, Split, some_of
 from k210_tools.data.layout import Remap, group_in, labels_beside, lines_of, locate, place_of, split_named
 
 SETTINGS_SUFFIXES = (".yaml", ".yml")

@@ -1,0 +1,106 @@
+"""`host infer`."""
+
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+import click
+from PIL import Image
+
+from k210_firmware.k210_rule import REASONS, TOP
+from k210_host.commands.model_options import model_options
+from k210_host.commands.options import EXISTING, PATH, force_option
+from k210_host.commands.output import finish, json_option
+from k210_host.cores import try_on_cores
+from k210_host.errors import InputError
+from k210_host.files import refuse_overwrite, replacing
+from k210_host.inference.decision import Prediction, decide, ranking
+from k210_host.inference.drawing import draw_boxes
+from k210_host.inference.loading import Given, load_model
+from k210_host.inference.model import Model
+from k210_host.views.columns import columns
+from k210_host.vision.boxes import Detections
+from k210_host.vision.images import find_images, open_rgb
+
+
+@click.command()
+@click.argument("model_path", metavar="MODEL", type=EXISTING)
+@click.argument("images", nargs=-1, required=True)
+@click.option("--output", "-o", type=PATH, metavar="DIR", help="Save a detector's boxes, drawn on each photo.")
+@click.option("--fp32", is_flag=True, help="Run a bundle's ONNX model in place of its kmodel.")
+@model_options
+@force_option
+@json_option()
+def command(
+    model_path: Path, images: tuple[str, ...], output: Path | None, fp32: bool, force: bool, **given: Any
+) -> None:
+    """Run a bundle, kmodel or ONNX file on photos, folders or globs, and show the top 5 or the boxes."""
+    photos = list(dict.fromkeys(photo for entry in images for photo in find_images(entry)))
+    model = load_model(model_path, Given(**given), ["fp32" if fp32 else "int8"])
+    if output and not model.manifest.detection:
+        raise InputError("--output draws boxes, and this model is a classifier")
+    drawings = _drawing_paths(photos, output, force) if output else {}
+    outcomes = try_on_cores(lambda photo: _infer(model, photo, drawings.get(photo)), photos)
+    results = [
+        {"image": photo, "error": str(outcome)} if isinstance(outcome, InputError) else outcome
+        for photo, outcome in zip(photos, outcomes, strict=True)
+    ]
+    status = InputError.exit_status if any("error" in result for result in results) else 0
+    summary = {"task": model.manifest.task, "precision": model.nearest_to_board, "images": results}
+    finish(summary, "\n".join(map(_text, results)), status)
+
+
+def _drawing_paths(photos: list[Path], folder: Path, force: bool) -> dict[Path, Path]:
+    paths, seen = {}, Counter[str]()
+    for photo in photos:
+        seen[photo.stem.casefold()] += 1
+        count = seen[photo.stem.casefold()]
+        paths[photo] = folder / f"{photo.stem}.boxes{count if count > 1 else ''}.jpg"
+        refuse_overwrite(paths[photo], force)
+    return paths
+
+
+def _infer(model: Model, path: Path, drawing: Path | None) -> dict[str, Any]:
+    manifest, network, photo = model.manifest, model.networks[model.nearest_to_board], open_rgb(path)
+    output, names = network.run(model.pixels(photo)), manifest.names
+    prediction: Prediction
+    if manifest.detection:
+        prediction = model.detections(output, photo.size, manifest.thresholds.score)
+        details = {"boxes": _boxes(prediction, names), "drawing": drawing}
+        if drawing:
+            _save(draw_boxes(photo, prediction, names), drawing)
+    else:
+        prediction = network.probabilities(output)
+        top = ranking(prediction, TOP)
+        details = {"top5": [{"label": names[i], "class_id": i, "score": float(prediction[i])} for i in top]}
+    decision = decide(prediction, manifest)
+    label = names[decision.class_id] if decision.accepted else None
+    return {"image": path, "accepted": label, "reason": REASONS.get(decision.letter), **details}
+
+
+def _boxes(detections: Detections, names: list[str]) -> list[dict[str, Any]]:
+    rows = zip(*(column.tolist() for column in detections.select((-detections.scores).argsort())), strict=True)
+    return [
+        {"label": names[class_id], "class_id": class_id, "score": score, "xyxy": [round(edge, 1) for edge in corners]}
+        for corners, score, class_id in rows
+    ]
+
+
+def _save(picture: Image.Image, path: Path) -> None:
+    with replacing(path) as scratch:
+        picture.save(scratch, "JPEG", quality=90)
+
+
+def _text(result: dict[str, Any]) -> str:
+    if "error" in result:
+        return f"Error: {result['error']}"
+    lines = [f"{result['image']}: {result['accepted'] or 'UNKNOWN (' + result['reason'] + ')'}"]
+    rows = [
+        [f"  {item['label']}", f"{item['score']:.3f}", *(round(edge) for edge in item.get("xyxy", ()))]
+        for item in result.get("top5") or result["boxes"]
+    ]
+    if rows:
+        lines.append(columns(["  label", "score", "left", "top", "right", "bottom"][: len(rows[0])], rows))
+    if result.get("drawing"):
+        lines.append(f"  drawn in {result['drawing']}")
+    return "\n".join(lines)

@@ -1,0 +1,206 @@
+"""Opening a bundle, a bare kmodel or a bare ONNX file as a Model."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from msgspec.structs import replace
+
+from k210_host.bundle.consistency import BOX_VALUES, check_manifest
+from k210_host.bundle.describe import describe_model
+from k210_host.bundle.manifest import Decoder, Detection, InputContract, Label, Manifest, OutputContract, Thresholds
+from k210_host.bundle.store import MANIFEST_NAME, Bundle, load_bundle
+from k210_host.errors import InputError
+from k210_host.files import read_bytes
+from k210_host.inference.labels import numbered_labels
+from k210_host.inference.model import Model, Network, Precision, YoloExport
+from k210_host.kmodel.simulator import Simulator
+from k210_host.kmodel.summary import summarise
+from k210_host.limits import MAX_KMODEL_BYTES
+from k210_host.vision.dfl import SIDES
+from k210_host.vision.preprocess import Pixels, normalise
+from k210_host.vision.scores import Floats
+
+if TYPE_CHECKING:
+    from k210_host.inference.onnx_network import OnnxNetwork
+
+YOLO_THRESHOLD, YOLO_NMS, YOLO_SIZE, YOLO_STRIDE = 0.25, 0.7, 640, 32
+USUAL_SIZE = 224
+
+
+@dataclass(frozen=True)
+class Given:
+    """What the user says of a model. It fills in what a bare file lacks, and overrides what a bundle says."""
+
+    labels: Sequence[Label] | None = None
+    anchors: Sequence[tuple[float, float]] | None = None
+    decoder: Decoder | None = None
+    threshold: float | None = None
+    nms: float | None = None
+    mean: tuple[float, ...] | None = None
+    std: tuple[float, ...] | None = None
+
+
+def load_model(path: Path, given: Given | None = None, precisions: Sequence[Precision] = ("fp32", "int8")) -> Model:
+    """`precisions` chooses among a bundle's two networks."""
+    given = given or Given()
+    if path.is_dir() or path.name == MANIFEST_NAME:
+        bundle = load_bundle(path)
+        return bundle_model(bundle._replace(manifest=_checked(_overridden(bundle.manifest, given), path)), precisions)
+    return _onnx_model(path, given) if path.suffix.lower() == ".onnx" else _kmodel_model(path, given)
+
+
+def bundle_model(bundle: Bundle, precisions: Sequence[Precision] = ("fp32", "int8")) -> Model:
+    manifest = bundle.manifest
+    networks: dict[Precision, Network] = {}
+    if "fp32" in precisions and bundle.onnx_path:
+        networks["fp32"] = float_network(_open_onnx(bundle.onnx_path), manifest)
+    if "int8" in precisions:
+        networks["int8"] = integer_network(Simulator(bundle.kmodel_path), manifest)
+    if not networks:
+        raise InputError(f"{bundle.folder} has no ONNX model; add one with `host bundle --onnx`")
+    return Model(manifest, networks, bundle)
+
+
+def integer_network(simulator: Simulator, manifest: Manifest) -> Network:
+    return Network(lambda pixels: simulator.run(pixels)[0], manifest.output.values == "probabilities")
+
+
+def float_network(onnx: "OnnxNetwork", manifest: Manifest) -> Network:
+    contract, (channels, rows, columns) = manifest.input, manifest.output.shape
+
+    def run(pixels: Pixels) -> Floats:
+        output = onnx.run(normalise(pixels, contract.mean, contract.std))
+        channels_last = output.shape == (rows, columns, channels) != manifest.output.shape
+        return output.transpose(2, 0, 1) if channels_last else output
+
+    # The ONNX may end in softmax where its kmodel does not, or the other way round.
+    probe = run(np.full((contract.channels, contract.height, contract.width), 128, np.uint8))
+    if probe.size != channels * rows * columns:
+        raise InputError(f"{onnx.path} gives {probe.size} values, not the bundle's {channels}x{rows}x{columns}")
+    return Network(run, bool(probe.min() >= 0 and abs(probe.sum() - 1) < 1e-3))
+
+
+def _open_onnx(path: Path) -> "OnnxNetwork":
+    from k210_host.inference.onnx_network import OnnxNetwork
+
+    return OnnxNetwork(path)
+
+
+def _kmodel_model(path: Path, given: Given) -> Model:
+    simulator, data = Simulator(path), read_bytes(path, MAX_KMODEL_BYTES)
+    try:
+        labels = given.labels or _numbered((summarise(data).output_shape or (0,))[0], given)
+        manifest = describe_model(data, labels, anchors=given.anchors, decoder=given.decoder)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from error
+    return Model(_checked(_overridden(manifest, given), path), {"int8": integer_network(simulator, manifest)})
+
+
+def _onnx_model(path: Path, given: Given) -> Model:
+    onnx = _open_onnx(path)
+    height, width = _input_size(onnx)
+    contract = InputContract(width, height, 1 if onnx.channels == 1 else 3)
+    shape = onnx.run(np.zeros((contract.channels, height, width), np.float32)).shape
+    labels = given.labels or _labels_in(onnx)
+    if len(shape) == 2 and min(shape) > 1:
+        return _yolo_export(onnx, contract, shape, labels, given)
+    if len(shape) > 3:
+        raise InputError(f"{path} gives {list(shape)}, which is neither class scores nor a map of boxes")
+    channels, rows, columns = shape if len(shape) == 3 and np.prod(shape) > max(shape) else (max(shape), 1, 1)
+    detector = bool(given.anchors or given.decoder)
+    manifest = Manifest(
+        task="detector" if detector else "classifier",
+        labels=tuple(labels or _numbered(channels, given)),
+        input=contract,
+        output=OutputContract((channels, rows, columns)),
+        detection=Detection() if detector else None,
+    )
+    manifest = _checked(_overridden(manifest, given), path)
+    return Model(manifest, {"fp32": float_network(onnx, manifest)})
+
+
+def _yolo_export(
+    onnx: "OnnxNetwork", contract: InputContract, shape: tuple[int, ...], labels: Sequence[Label] | None, given: Given
+) -> YoloExport:
+    task = onnx.metadata("task") or "detect"
+    if task not in ("detect", "segment", "pose"):
+        raise InputError(f"{onnx.path} is a model for the {task} task; only upright boxes are read")
+    # With NMS in the graph, each row is a box: four corners, a score and a class.
+    has_nms = shape[1] == SIDES + 2 < shape[0]
+    if has_nms and not labels:
+        raise InputError(f"{onnx.path} has no class names in its metadata; give them with --labels")
+    classes = shape[0] - SIDES if task == "detect" and not has_nms else len(_labels_in(onnx) or labels or ())
+    if classes < 1 or (shape[0] > shape[1] and not has_nms and not labels) or (labels and len(labels) != classes):
+        raise InputError(
+            f"{onnx.path} gives {list(shape)}, but a YOLOv8, 11 or 12 export gives [4 + classes, cells]"
+            + (f", and there are {len(labels)} labels" if labels else "")
+        )
+    manifest = Manifest(
+        task="detector",
+        labels=tuple(labels or numbered_labels(classes)),
+        input=contract,
+        output=OutputContract((shape[0], shape[1], 1)),
+        detection=Detection("dfl", nms=YOLO_NMS),
+        thresholds=Thresholds(YOLO_THRESHOLD),
+    )
+    manifest = _overridden(manifest, given)
+    network = Network(lambda pixels: onnx.run(normalise(pixels, manifest.input.mean, manifest.input.std)))
+    stride = None if onnx.height and onnx.width else _whole(onnx.metadata("stride")) or YOLO_STRIDE
+    return YoloExport(manifest, {"fp32": network}, stride=stride, has_nms=has_nms)
+
+
+def _input_size(onnx: "OnnxNetwork") -> tuple[int, int]:
+    """Height and width. Where the graph leaves them free, those that it was exported with."""
+    stated = onnx.metadata("imgsz")
+    height, width = map(_whole, stated if isinstance(stated, list | tuple) and len(stated) == 2 else [stated] * 2)
+    usual = YOLO_SIZE if onnx.metadata("task") == "detect" else USUAL_SIZE
+    return onnx.height or height or usual, onnx.width or width or usual
+
+
+def _whole(value: Any) -> int | None:
+    return value if isinstance(value, int) and 0 < value <= 4096 else None
+
+
+def _labels_in(onnx: "OnnxNetwork") -> tuple[Label, ...] | None:
+    names = onnx.metadata("names")
+    if isinstance(names, dict):
+        names = [names.get(class_id, names.get(str(class_id))) for class_id in range(len(names))]
+    if names is not None and (not isinstance(names, list) or None in names):
+        raise InputError(f"{onnx.path}: its `names` metadata does not name each class from 0 up; use --labels")
+    return tuple(Label(str(name)) for name in names) if names else None
+
+
+def _numbered(channels: int, given: Given) -> tuple[Label, ...]:
+    if given.decoder == "dfl":
+        raise InputError("the dfl decoder needs --labels, to tell the classes from the box values")
+    return numbered_labels(max(1, channels // len(given.anchors) - BOX_VALUES) if given.anchors else channels)
+
+
+def _overridden(manifest: Manifest, given: Given) -> Manifest:
+    def changed(table: Any, **values: Any) -> Any:
+        return table and replace(table, **{key: value for key, value in values.items() if value is not None})
+
+    if manifest.detection is None and (given.anchors or given.decoder or given.nms is not None):
+        raise InputError("--anchors, --decoder and --nms are for detectors, and this model is a classifier")
+    anchors = given.anchors and tuple(given.anchors)
+    overridden: Manifest = changed(
+        manifest,
+        labels=given.labels and tuple(given.labels),
+        input=changed(manifest.input, mean=given.mean, std=given.std),
+        detection=changed(manifest.detection, decoder=given.decoder, anchors_cells=anchors, nms=given.nms),
+        thresholds=changed(
+            manifest.thresholds, score=given.threshold, tuned=None if given.threshold is None else False
+        ),
+    )
+    return overridden
+
+
+def _checked(manifest: Manifest, path: Path) -> Manifest:
+    try:
+        check_manifest(manifest)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from error
+    return manifest

@@ -1,0 +1,99 @@
+"""One evaluation, as the JSON object that `host eval` prints."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import msgspec
+
+from k210_host.bundle.store import Bundle
+from k210_host.errors import InputError
+from k210_host.inference.loading import bundle_model
+from k210_host.inference.model import Model
+from k210_host.vision.images import open_rgb
+from k210_tools.compile.layer_errors import PICTURES_USED, LayerError, layer_errors
+from k210_tools.data.dataset import Dataset, Sample, some_of
+from k210_tools.data.relabel import relabel
+from k210_tools.evaluate.classifier import classifier_figures
+from k210_tools.evaluate.detector import detector_figures
+from k210_tools.evaluate.precision import MATCH_IOU
+from k210_tools.evaluate.running import SCORE_FLOOR, Progress, run_model
+from k210_tools.evaluate.shares import is_known, is_unknown
+
+FORMAT_VERSION = 1
+RESULT_NAME = "eval.json"
+HEADLINE_KEYS = ("fp32_top1", "int8_top1", "fp32_top5", "int8_top5", "agreement", "fp32_map50", "int8_map50")
+_MAP_SETTINGS = {"match_iou": MATCH_IOU, "score_floor": SCORE_FLOOR}
+
+
+def evaluate(bundle: Bundle, dataset: Dataset, on_photo: Progress | None = None) -> dict[str, Any]:
+    return evaluate_model(bundle_model(bundle), dataset, on_photo=on_photo)
+
+
+def evaluate_model(
+    model: Model,
+    dataset: Dataset,
+    *,
+    as_camera: bool = False,
+    layers: bool = False,
+    on_photo: Progress | None = None,
+) -> dict[str, Any]:
+    """A figure that this model or this data cannot give is None."""
+    manifest = model.manifest
+    run = run_model(model, fitted_to(model, dataset), as_camera, on_photo)
+    dataset, samples = run.dataset, run.dataset.samples
+    figures = (detector_figures if manifest.detection else classifier_figures)(run, manifest, model.nearest_to_board)
+    known_images = model.bundle.known_images() if model.bundle else frozenset()
+    return {
+        "format": FORMAT_VERSION,
+        "task": manifest.task,
+        **dict.fromkeys(HEADLINE_KEYS),
+        "images": len(samples),
+        "known": sum(is_known(sample, manifest) for sample in samples),
+        "unknown": sum(is_unknown(sample, manifest) for sample in samples),
+        "seen_before": sum(digest in known_images for digest in dataset.image_hashes),
+        "data_sha256": dataset.sha256,
+        "model_sha256": manifest.sha256,
+        "labels": manifest.names,
+        "input": msgspec.to_builtins(manifest.input) | {"fit": model.fit, "rgb565": as_camera},
+        "thresholds": msgspec.to_builtins(manifest.thresholds),
+        "decoder": manifest.detection and msgspec.to_builtins(manifest.detection) | _MAP_SETTINGS,
+        "details_of": model.nearest_to_board,
+        **figures,
+        "layers": _layer_errors(model, samples) if layers else [],
+        "notes": list(dataset.notes),
+    }
+
+
+def fitted_to(model: Model, dataset: Dataset) -> Dataset:
+    """In the model's class order, and without what cannot be a measure of it."""
+    manifest = model.manifest
+    dataset = relabel(dataset, manifest.labels)
+    notes = []
+    if others := dataset.other_classes:
+        if not any(sample.class_ids for sample in dataset.samples):
+            raise InputError(
+                f"the data has {some_of(others)}, and the model has none of them: it knows {some_of(manifest.names)}"
+            )
+        notes.append(f"the model has no class for these, so they count as unknowns: {some_of(others, 50)}")
+    kept = []
+    for sample in dataset.samples:
+        if sample.model_labelled:
+            notes.append(f"left out {sample.image}: it is model-labelled")
+        elif manifest.detection or not sample.boxes:
+            kept.append(sample)
+        elif sample.class_id is not None or len(set(sample.class_ids)) == 1:
+            class_id = sample.class_ids[0] if sample.class_id is None else sample.class_id
+            kept.append(replace(sample, class_id=class_id, boxes=()))
+        else:
+            notes.append(f"left out {sample.image}: it shows several classes, and a classifier names one")
+    if not kept:
+        raise InputError(f"no photo can measure this model: {some_of(notes, 3) or 'the split is empty'}")
+    return dataset.having(kept, notes)
+
+
+def _layer_errors(model: Model, samples: Sequence[Sample]) -> list[LayerError]:
+    if model.bundle is None or len(model.networks) < 2:
+        return []
+    spread = samples[:: -(-len(samples) // PICTURES_USED)]
+    return layer_errors(model.bundle, [model.pixels(open_rgb(sample.image)) for sample in spread])

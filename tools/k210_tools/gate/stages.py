@@ -1,0 +1,86 @@
+"""The three comparisons: FP32 with the labels, the simulator with FP32, and the board with the simulator."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from k210_tools.gate.slips import Slip, find_slips
+from k210_tools.gate.trial import Trial
+
+
+@dataclass(frozen=True)
+class Floors:
+    accuracy: float = 0.6
+    """Top-1, or a detector's mAP, of FP32 and of the simulator."""
+    agreement: float = 0.85
+    """The share of photos with the same top class, from one layer to the next."""
+    accuracy_loss: float = 0.1
+    """The most that the simulator may lose against FP32."""
+    tolerance: float = 0.1
+    """The board's distance from the simulator on any photo, as a share of the spread of the simulator's output."""
+
+
+@dataclass(frozen=True)
+class Stage:
+    name: str
+    status: int
+    """0 passed, 1 failed, 3 could not be judged."""
+    text: str
+    figures: dict[str, Any]
+    slips: Sequence[Slip] = field(default_factory=list)
+
+
+def fp32_stage(fp32: Trial, floors: Floors) -> Stage:
+    accuracy = fp32.accuracy
+    failing = accuracy < floors.accuracy
+    slips = find_slips(fp32, fp32.labels, floors.accuracy, failing)
+    text = f"{_measure(fp32)} {accuracy:.1%} (floor {floors.accuracy:.0%}) on {len(fp32.photos)} photos"
+    if failing and not slips and fp32.matches(fp32.labels) >= floors.agreement:
+        text += "; the classes are right and the boxes are not, so check the anchors and the decoder"
+    return Stage("fp32", int(failing or bool(slips)), text, {"accuracy": accuracy}, slips)
+
+
+def simulator_stage(fp32: Trial, simulated: Trial, floors: Floors) -> Stage:
+    accuracy, agreement = simulated.accuracy, fp32.matches(simulated.as_wanted)
+    floor = max(floors.accuracy, fp32.accuracy - floors.accuracy_loss)
+    failing = round(accuracy - floor, 9) < 0 or agreement < floors.agreement
+    # Which change makes FP32 answer as the kmodel does?
+    slips = find_slips(fp32, simulated.as_wanted, floors.accuracy, failing) if failing else []
+    text = (
+        f"{_measure(fp32)} {accuracy:.1%} (floor {floor:.0%}), "
+        f"agreement with FP32 {agreement:.1%} (floor {floors.agreement:.0%})"
+    )
+    if failing and not slips:
+        text += "; no usual slip explains it, so see the per-layer errors of `host eval`"
+    return Stage("simulator", int(failing), text, {"accuracy": accuracy, "agreement": agreement}, slips)
+
+
+def board_stage(board: Trial, simulations: dict[str, Trial], floors: Floors) -> Stage:
+    """Nobody has verified how the chip rounds, so the board is held to the nearest of the simulator's roundings."""
+    distances = {rounding: _distance(board, trial) for rounding, trial in simulations.items()}
+    rounding = min(distances, key=distances.__getitem__)
+    nearest, distance = simulations[rounding], distances[rounding]
+    agreement = nearest.matches(board.as_wanted)
+    failing = distance > floors.tolerance or agreement < floors.agreement
+    slips = find_slips(nearest, board.as_wanted, floors.agreement, True, bytes_only=True) if failing else []
+    finite = bool(np.isfinite(distance))
+    closeness = "bit for bit" if distance == 0 else f"distance {distance:.1%} (at most {floors.tolerance:.0%})"
+    text = (
+        f"agreement with the simulator {agreement:.1%} (floor {floors.agreement:.0%}) on {len(board.photos)} photos, "
+        + (f"{closeness} with rounding {rounding}" if finite else "and outputs that are not finite")
+    )
+    figures = {"agreement": agreement, "distance": distance if finite else None, "rounding": rounding}
+    return Stage("board", int(failing), text, figures | {"images": len(board.photos)}, slips)
+
+
+def _distance(board: Trial, simulated: Trial) -> float:
+    theirs, ours = np.array(board.outputs, np.float64), np.array(simulated.outputs, np.float64)
+    if not np.isfinite(theirs).all():
+        return np.inf
+    return float(np.sqrt(np.square(theirs - ours).mean(axis=1)).max() / max(ours.std(), 1e-9))
+
+
+def _measure(trial: Trial) -> str:
+    return "mAP" if trial.model.manifest.detection else "top-1"
