@@ -1,5 +1,7 @@
 """A bare client for the virtual board, which shares no code with the host's link."""
 
+import shutil
+
 import serial
 
 from k210_host.virtual.address import url_for
@@ -70,3 +72,8 @@ def prepare(folder, flash=None, files=None):
         (folder / name).parent.mkdir(exist_ok=True)
         (folder / name).write_text(text, "utf-8")
     return f"sim:{folder}"
+
+
+def flashed_copy(template, folder="board"):
+    """A private copy of a board that was flashed once for many tests."""
+    return f"sim:{shutil.copytree(template, folder)}"

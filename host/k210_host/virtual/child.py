@@ -35,7 +35,7 @@ class Child:
             raise InputError(f"cannot start {interpreter[0]} for the virtual board: {error.strerror}") from error
         self._input, self._output = cast(IO[bytes], self._process.stdin), cast(IO[bytes], self._process.stdout)
         self.was_stuck = False
-        self._intervals_awaited: int | None = None
+        self._awaited: object | None = None
         self._closed = threading.Event()
         if self._receive() is None:
             self.close()
@@ -45,7 +45,7 @@ class Child:
     def exchange(self, message: list[Any], data: bytes | None = None) -> tuple[bytes, bytes | None] | None:
         """Send a message, and return the child's next as JSON text and data, or None if the child has ended."""
         text = json.dumps(message, ensure_ascii=False).encode(errors="replace")
-        self._intervals_awaited = 0
+        self._awaited = object()
         try:
             self._input.write(_LENGTHS.pack(len(text), -1 if data is None else len(data)) + text + (data or b""))
             self._input.flush()
@@ -53,7 +53,7 @@ class Child:
         except OSError:
             return None
         finally:
-            self._intervals_awaited = None
+            self._awaited = None
 
     def close(self) -> None:
         self._closed.set()
@@ -72,9 +72,10 @@ class Child:
 
     def _watch(self) -> None:
         """End a child that loops without ever calling the board, which would stop the modelled clock for good."""
+        seen, intervals = None, 0
         while not self._closed.wait(_WATCH_INTERVAL_S):
-            if (awaited := self._intervals_awaited) is not None:
-                self._intervals_awaited = awaited + 1
-                if awaited >= _STUCK_INTERVALS:
-                    self.was_stuck = True
-                    self._process.kill()
+            earlier, seen = seen, self._awaited
+            intervals = intervals + 1 if seen is earlier is not None else 0
+            if intervals >= _STUCK_INTERVALS:
+                self.was_stuck = True
+                self._process.kill()

@@ -38,6 +38,7 @@ class Wire:
         self.now_s = now_s
         self.board_baud = BOOT_BAUD
         self.host_baud = host_baud
+        self.host_follows_board = False
         self.byte_count = 0
         self.received = bytearray()
         """What has reached the host and is still unread."""
@@ -84,14 +85,16 @@ class Wire:
         if "link-cut" in self._faults:
             data = data[: max(0, int(self._faults["link-cut"]) - before)]
         too_fast = sent_baud > self._faults.get("baud-ceiling", math.inf)
-        if too_fast or not steady or abs(sent_baud / heard_baud - 1) > _BAUD_TOLERANCE:
+        matched = self.host_follows_board or (steady and abs(sent_baud / heard_baud - 1) <= _BAUD_TOLERANCE)
+        if too_fast or not matched:
             count = math.ceil(len(data) * min(1, heard_baud / sent_baud))
             return bytes(self._random.choices(_GARBAGE, k=count))
         return self._damaged(data) if self._next_hit else data
 
     def _damaged(self, data: bytes) -> bytes:
         result = bytearray(data)
-        for name, at in self._next_hit.items():
+        for name in self._next_hit:
+            at = self._next_hit[name]
             while at < len(result):
                 if name == "drop-bytes":
                     del result[at]

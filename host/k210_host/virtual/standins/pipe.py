@@ -22,7 +22,7 @@ def _fill(buffer: "Any") -> None:
     while done < len(view):
         count = _input.readinto(view[done:])
         if not count:
-            raise SystemExit
+            sys.exit()
         done += count
 
 
@@ -40,9 +40,13 @@ def _take(count: int) -> bytearray:
 def exchange(message: list, data: "Any" = None, into: "Any" = None) -> tuple:
     """Return the reply's value and data. The data goes `into` a bytearray of its size, where one is given."""
     text = json.dumps(message).encode()
-    _output.write(struct.pack("<Ii", len(text), -1 if data is None else len(data)) + text)
-    if data:
-        _output.write(data)
+    try:
+        _output.write(struct.pack("<Ii", len(text), -1 if data is None else len(data)) + text)
+        if data:
+            _output.write(data)
+    except OSError:
+        # The host has gone, and the board's code might catch an OSError and go on for ever.
+        sys.exit()
     _fill(_lengths)
     text_bytes, data_bytes = struct.unpack("<Ii", _lengths)
     error, value = json.loads(str(_take(text_bytes), "utf-8"))

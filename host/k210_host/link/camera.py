@@ -1,0 +1,64 @@
+"""A board's camera, worked from the host. The board need not have been flashed."""
+
+from typing import NamedTuple
+
+import msgspec
+
+from k210_host.bundle.settings import BoardSettings
+from k210_host.errors import BoardError
+from k210_host.judging.remedies import remedy_for
+from k210_host.link.session import RemoteError, Session
+from k210_host.link.transfer import download_held
+
+DEFAULT_WINDOW_PX = (224, 224)
+# The camera is probed, and then left to settle.
+_OPEN_TIMEOUT_S = 15
+
+
+class CameraFault(BoardError):
+    def __init__(self, seen: str, reason: str) -> None:
+        self.seen, self.remedy = seen, remedy_for(reason)
+        super().__init__(f"{seen}. {self.remedy}")
+
+
+class Shot(NamedTuple):
+    width: int
+    height: int
+    rgb565: bytes
+
+
+class Camera:
+    """It is set up by the firmware's own code, so it sees what the flashed model sees."""
+
+    def __init__(
+        self, board: Session, settings: BoardSettings | None, window_px: tuple[int, int] | None = None
+    ) -> None:
+        self._board = board
+        self.window_px = window_px or (settings.camera_window if settings else DEFAULT_WINDOW_PX)
+        orientation = msgspec.to_builtins(settings.board if settings else board.port.profile.orientation)
+        board.load("k210_camera.py")
+        board.load("k210_probe.py")
+        self._call(
+            "open_camera", {"input": (*self.window_px, 3), "camera_window": self.window_px, "board": orientation}
+        )
+        self.probe_text = _one_line(board.printed)
+
+    def expose(self) -> None:
+        """Take a picture, and leave it on the board."""
+        if self._call("take_picture"):
+            raise CameraFault("the camera's picture is black", "camera_dark")
+
+    def download(self) -> Shot:
+        width, height = self.window_px
+        return Shot(width, height, download_held(self._board, 2 * width * height))
+
+    def _call(self, function: str, *arguments: object) -> object:
+        try:
+            return self._board.call(function, *arguments, timeout_s=_OPEN_TIMEOUT_S)
+        except RemoteError as error:
+            said = _one_line(f"{error.printed}\n{error.cause}")
+            raise CameraFault(f"the camera does not work: {said}", "camera_fault") from error
+
+
+def _one_line(printed: str) -> str:
+    return "; ".join(line.strip() for line in printed.splitlines() if line.strip())

@@ -1,0 +1,185 @@
+"""Looks a port and its board over, and gives each problem its remedy. It changes nothing that was flashed."""
+
+from collections.abc import Iterator
+from typing import Literal, NamedTuple
+
+from k210_firmware.k210_rule import NOT_FINITE
+from k210_host.bundle.manifest import DEFAULT_ADDRESS
+from k210_host.bundle.settings import BoardSettings, digest_of, firmware_files, mismatch
+from k210_host.bundle.store import Bundle
+from k210_host.errors import BoardError
+from k210_host.judging.remedies import remedy_for
+from k210_host.kmodel.summary import identify
+from k210_host.link.camera import Camera, CameraFault
+from k210_host.link.discovery import choose_port, list_serial_ports
+from k210_host.link.flash_map import FIRMWARE_WRAPPING_BYTES
+from k210_host.link.flashing import BOOT_SCRIPTS, CAMERA_BUFFER_BYTES, flashed_settings
+from k210_host.link.journal import model_at
+from k210_host.link.run import start_run
+from k210_host.link.session import HIGHEST_REPL_BAUD, Session, attach
+from k210_host.link.transfer import Span, file_facts, flash_digests, read_flash
+from k210_host.telemetry.parser import parse
+from k210_host.telemetry.records import Crash, Fault, Frame, Message
+
+_FLASH_AGAIN = "Run host flash."
+# Where this tool, the vendor's demos and most tutorials put a model.
+_USUAL_ADDRESSES = (0x200000, 0x300000, DEFAULT_ADDRESS, 0x500000)
+_ROOM_FOR_SCRIPTS_BYTES = 128 * 1024
+
+
+class Finding(NamedTuple):
+    topic: str
+    level: Literal["ok", "note", "problem"]
+    text: str
+    remedy: str = ""
+
+
+def examine(port_name: str | None, camera: str | None, bundle: Bundle | None) -> Iterator[Finding]:
+    yield _ports()
+    try:
+        with attach(choose_port(port_name), camera) as board:
+            yield from _examine_board(board, bundle)
+    except BoardError as error:
+        seen, _, remedy = str(error).partition(". ")
+        yield Finding("board", "problem", seen, remedy)
+
+
+def _examine_board(board: Session, bundle: Bundle | None) -> Iterator[Finding]:
+    settings = flashed_settings(board)
+    takes_v4 = board.call("takes_v4")
+    yield Finding("board", "ok", f"{board.system['machine']} on {board.port.name}, source {board.source}")
+    yield _link(board)
+    firmware_end = board.facts["firmware_length"] + FIRMWARE_WRAPPING_BYTES
+    versions = "V3 and V4" if takes_v4 else "V3 only"
+    yield Finding(
+        "MaixPy", "ok", f"{board.system['maixpy']}, in flash up to {firmware_end:#x}; loads kmodel {versions}"
+    )
+    yield _memory(board, settings)
+    eyes = _camera(board, settings)
+    yield eyes
+    yield _file_space(board)
+    yield _sd_card(board)
+    address = bundle.manifest.address if bundle else settings.address if settings else DEFAULT_ADDRESS
+    model = _model(board, address, settings, takes_v4)
+    yield model
+    if settings is None:
+        yield Finding("scripts", "note", "the board has not been flashed with this tool", _FLASH_AGAIN)
+        return
+    yield from _scripts(board)
+    if bundle and (difference := mismatch(settings, bundle)):
+        text = f"the board does not match the bundle in {bundle.folder}: {difference}"
+        yield Finding("bundle", "problem", text, remedy_for("bundle_mismatch"))
+    if eyes.level == model.level == "ok":
+        yield _first_frame(board)
+
+
+def _ports() -> Finding:
+    ports = [
+        f"{port.device} ({port.description}{', could be a board' if port.could_be_board else ''})"
+        for port in list_serial_ports()
+    ]
+    return Finding("ports", "ok", ", ".join(ports) or "no serial ports")
+
+
+def _link(board: Session) -> Finding:
+    text = f"{board.port.baud:,} baud"
+    if board.port.baud >= HIGHEST_REPL_BAUD:
+        return Finding("link", "ok", text)
+    remedy = "Everything works, more slowly. A shorter cable or a USB socket without a hub may help."
+    return Finding("link", "note", f"{text}; higher rates fail", remedy)
+
+
+def _memory(board: Session, settings: BoardSettings | None) -> Finding:
+    free = board.facts["heap_free"]
+    text = f"{free // 1024:,} KB of system heap and {board.facts['gc_free'] // 1024:,} KB of GC heap free"
+    needed = CAMERA_BUFFER_BYTES + (settings.model_bytes if settings else 0)
+    if needed <= free:
+        return Finding("memory", "ok", text)
+    text += f"; the camera and the model need at least {needed // 1024:,} KB"
+    return Finding("memory", "problem", text, remedy_for("model_fault", ["ERR_NO_MEM"]))
+
+
+def _camera(board: Session, settings: BoardSettings | None) -> Finding:
+    try:
+        camera = Camera(board, settings)
+        camera.expose()
+    except CameraFault as fault:
+        return Finding("camera", "problem", fault.seen, fault.remedy)
+    return Finding("camera", "ok", "a lit {}x{} picture ({})".format(*camera.window_px, camera.probe_text))
+
+
+def _file_space(board: Session) -> Finding:
+    free = board.call("free_file_bytes")
+    text = f"{free // 1024:,} KB free in /flash"
+    if free >= _ROOM_FOR_SCRIPTS_BYTES:
+        return Finding("files", "ok", text)
+    return Finding("files", "note", text, "Remove files that you no longer need, or the next flash may not fit.")
+
+
+def _sd_card(board: Session) -> Finding:
+    if board.facts["has_sd"]:
+        return Finding("SD card", "ok", "mounted, so the board boots from /sd and passes over /flash/main.py")
+    return Finding("SD card", "ok", "none mounted, so the board boots from /flash (a card needs an MBR and FAT32)")
+
+
+def _model(board: Session, address: int, settings: BoardSettings | None, takes_v4: bool) -> Finding:
+    head = read_flash(board, address, 8)
+    version, span = identify(head), model_at(board, address)
+    if version == 5:
+        text = f"a kmodel V5 (nncase 1.x) at {address:#x}, which no MaixPy loads (load error:2002 or 2015)"
+        return Finding("model", "problem", text, "Compile the ONNX file to V3 with host compile, and flash that.")
+    if span is None:
+        return _no_model(board, address, head, expected=settings is not None)
+    text = f"a kmodel V{version} of {span.length:,} bytes at {address:#x}"
+    if version == 4 and not takes_v4:
+        remedy = "Install a build with V4 support (host flash --firmware), or compile to V3 with host compile."
+        return Finding("model", "problem", f"{text}, which this MaixPy cannot load (load error:2002)", remedy)
+    if settings is None or settings.address != address:
+        return Finding("model", "ok", text)
+    if flash_digests(board, [Span(address, settings.model_bytes)]) != [settings.model_digest]:
+        return Finding("model", "problem", f"{text}, but not the one that the board's labels belong to", _FLASH_AGAIN)
+    return Finding("model", "ok", f"{text}: a {settings.task} of {len(settings.labels)} classes, as flashed")
+
+
+def _no_model(board: Session, address: int, head: bytes, expected: bool) -> Finding:
+    found = "blank flash" if set(head) == {0xFF} else f"no readable kmodel (it starts {head.hex(' ')})"
+    text = f"{found} at {address:#x}, where kpu.load gives load error:2002"
+    if elsewhere := [f"{other:#x}" for other in _USUAL_ADDRESSES if other != address and model_at(board, other)]:
+        text += f"; there is a model at {' and '.join(elsewhere)}"
+    return Finding("model", "problem" if expected else "note", text, _FLASH_AGAIN)
+
+
+def _scripts(board: Session) -> Iterator[Finding]:
+    def is_ours(path: str, source: bytes) -> bool:
+        return file_facts(board, path) == (len(source), digest_of(source))
+
+    modules = firmware_files()
+    main = modules.pop("main.py")
+    if differing := [name for name, source in modules.items() if not is_ours(f"/flash/{name}", source)]:
+        yield Finding("scripts", "problem", f"missing, or of another version: {', '.join(differing)}", _FLASH_AGAIN)
+    else:
+        yield Finding("scripts", "ok", "up to date")
+    volume = "/sd" if board.facts["has_sd"] else "/flash"
+    others = [f"{volume}/{name}" for name in BOOT_SCRIPTS if file_facts(board, f"{volume}/{name}")]
+    if not is_ours(f"{volume}/main.py", main):
+        others.append(f"{volume}/main.py")
+    if others:
+        remedy = "If the recogniser should start by itself, run host flash, which first saves what it replaces."
+        yield Finding("start-up", "note", f"at power-up the board runs {', '.join(others)}, which is not ours", remedy)
+
+
+def _first_frame(board: Session) -> Finding:
+    said: list[str] = []
+    frame = None
+    for record in parse(start_run(board, frames=1)):
+        if isinstance(record, Fault | Crash):
+            return Finding("self-test", "problem", record.text, remedy_for("board_fault", [record.text, *said]))
+        if isinstance(record, Message):
+            said.append(record.text)
+        elif isinstance(record, Frame):
+            frame = record
+    if frame is None:
+        return Finding("self-test", "problem", "the frame did not arrive intact", remedy_for("frames_lost"))
+    if frame.decision == NOT_FINITE:
+        return Finding("self-test", "problem", "the model's output is not finite", remedy_for("not_finite"))
+    return Finding("self-test", "ok", f"one frame ran, with {frame.elapsed_ms} ms in the KPU")

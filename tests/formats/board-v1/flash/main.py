@@ -1,0 +1,1 @@
+print("kept from format 1")

@@ -1,0 +1,201 @@
+"""The camera, images, the LCD and the KPU."""
+
+import ast
+from contextlib import ExitStack
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+from serial import SerialException
+
+from k210_host import Simulator
+from k210_host.virtual.region_layer import RegionLayer
+from k210_host.vision import rgb565
+from k210_host.vision.preprocess import preprocess
+from support.models import colour_classifier, colour_detector
+from support.photos import photo
+from support.virtual import MODEL_ADDRESS, Terminal, drain, open_port, prepare
+
+BOARD = Path("board")
+CAMERA_ON = """import sensor, image, lcd, time, KPU as kpu
+def camera_on():
+    sensor.reset(); sensor.set_pixformat(sensor.RGB565); sensor.set_framesize(sensor.QVGA)
+    sensor.set_windowing((64, 64)); sensor.skip_frames(5)
+camera_on()
+"""
+LOAD = f"task = kpu.load({MODEL_ADDRESS})"
+WINNER = "values = kpu.forward(task, {})[0:3]; print(values.index(max(values)))"
+
+
+@pytest.fixture
+def start():
+    with ExitStack() as ports:
+
+        def start(options="", camera=None, model=None):
+            ports.close()
+            name = prepare(BOARD, {MODEL_ADDRESS: model or colour_classifier(64)})
+            board = Terminal(ports.enter_context(open_port(f"{name}?{options}", camera)))
+            board.run(CAMERA_ON)
+            return board
+
+        yield start
+
+
+def outputs(board):
+    return ast.literal_eval(board.run(f"{LOAD}; print(kpu.forward(task, sensor.snapshot())[:]); kpu.deinit(task)"))
+
+
+def test_photos_come_in_name_order_repeat_and_start_again_at_a_sensor_reset(start):
+    for name, colour in (("b.png", "red"), ("a.png", "blue"), ("c.JPG", "green")):
+        photo(Path("shots", name), colour)
+    Path("shots/notes.txt").write_text("not a photo")
+    board = start(camera="shots")
+    board.run(LOAD)
+    assert [board.run(WINNER.format("sensor.snapshot()")) for _ in range(4)] == ["2", "0", "1", "2"]
+    assert board.run("camera_on();" + WINNER.format("sensor.snapshot()")).endswith("2")
+
+
+@pytest.mark.parametrize("rounding", ["R", "R01"])
+def test_the_kpu_is_the_simulator_on_the_cropped_rgb565_picture(start, rounding):
+    path = photo("wide.png", "red", size=(120, 60), patches=[("blue", (0, 0, 50, 60))])
+    expected = Simulator(colour_classifier(64), rounding=rounding).run(rgb565.reduce(preprocess(path, 64, 64)))[0]
+    assert outputs(start(f"rounding={rounding}", path)) == pytest.approx(expected, rel=1e-6)
+
+
+def test_noise_follows_the_seed_and_each_slip_changes_the_output(start):
+    path = photo("patch.png", "green", patches=[("red", (0, 0, 12, 48))])
+    kinds = ["", "noise=8", "noise=8&seed=1", "fault=bgr", "fault=range", "fault=layout", "fault=crop"]
+    seen = [outputs(start(options, path)) for options in kinds]
+    assert len(set(seen)) == len(kinds)
+    assert outputs(start("noise=8", path)) == seen[1]
+    assert seen[3] == seen[0][::-1]
+
+
+@pytest.mark.parametrize("interpreter", ["cpython", "micropython"])
+def test_an_edit_reaches_the_kpu_only_after_pix_to_ai(start, interpreter, request):
+    options = f"micropython={request.getfixturevalue(interpreter)}" if interpreter == "micropython" else ""
+    board = start(options, photo("red.png", "red"))
+    board.run(f"{LOAD}; img = sensor.snapshot(); img.to_bytes()[:] = b'\\x00\\x1f' * 4096")
+    assert board.run(WINNER.format("img")) == "0"
+    assert board.run("img.pix_to_ai();" + WINNER.format("img")) == "2"
+    board.run("img.draw_rectangle(0, 0, 64, 64, color=(0, 255, 0), fill=True); img.pix_to_ai()")
+    assert board.run(WINNER.format("img")) == "1"
+    assert (
+        board.run("fmap = kpu.get_output(task, 0); print(len(bytes(fmap)), fmap.size(), fmap[1] > 1)") == "12 12 True"
+    )
+    assert board.error("len(fmap)").startswith("TypeError")
+    assert board.error("fmap[::2]") == "OSError: only slices with step=1 (aka None) are supported"
+
+
+@pytest.mark.parametrize(
+    ("picture", "reason"),
+    [
+        ("sensor.snapshot().resize(64, 64)", "pix_ai is NULL!"),
+        ("sensor.set_windowing((320, 240)) or sensor.snapshot()", "img w=320,h=240, but model w=64,h=64"),
+        ("sensor.set_pixformat(sensor.GRAYSCALE) or sensor.snapshot()", "grayscale img, but model channel=3"),
+    ],
+)
+def test_a_wrong_picture_is_refused_with_the_reason_on_the_line_before(start, picture, reason):
+    printed, traceback = start().attempt(f"{LOAD}; kpu.forward(task, {picture})")
+    assert printed == f"[MAIXPY]kpu: {reason}"
+    assert traceback.endswith("ValueError: [MAIXPY]kpu: check img format err!")
+
+
+def test_refusals_have_maixpys_texts(start):
+    board = start()
+    expected = {
+        "sensor.set_windowing((100, 100))": "value must be multiple of 8",
+        "sensor.set_windowing((328, 8))": "outside the bounds of the frame",
+        "kpu.load(0)": "model_addr must > 0",
+        "kpu.load(1.5)": "only accept int or string",
+        "kpu.load(0x800000)": "load error:2002, ERR_KMODEL_VERSION: only support kmodel V3/V4 now",
+        "kpu.load('/sd/m.kmodel')": "load error:2005, ERR_READ_FILE: read file failed",
+        "kpu.forward(1, [])": "kpu_net type error",
+        f"{LOAD}; kpu.init_yolo2(task, 2, 0.3, 5, [1] * 10)": "threshold only support 0 to 1",
+        f"for _ in range(5): {LOAD}": "load error:2009, ERR_MODELS_FULL",
+    }
+    assert {code: text for code, text in expected.items() if text in board.error(code)} == expected
+
+
+@pytest.mark.parametrize(
+    ("options", "model", "error"),
+    [
+        ("", b"LDMK\5\0\0\0", "2015, ERR_UNKNOWN"),
+        ("build=minimum", b"LDMK\4\0\0\0", "2002, ERR_KMODEL_VERSION: only support kmodel V3"),
+        ("", b"\3" + bytes(60), "2003, ERR_KMODEL_FORMAT: layer_header.body_size <=0"),
+        ("fault=small-heap:376", None, "2006, ERR_NO_MEM: memory not enough"),
+    ],
+)
+def test_load_errors(start, options, model, error):
+    assert start(options, model=model).error(LOAD) == f"ValueError: [MAIXPY]kpu: load error:{error}"
+
+
+def test_a_v4_model_runs_once_its_shape_is_set_and_gives_nan(start, shared):
+    board = start(model=(shared / "models/public/v4/iris.kmodel").read_bytes())
+    assert "ERR_OUTPUTS_SET" in board.error(f"{LOAD}; kpu.forward(task, [1.0] * 4)")
+    assert board.run("print(kpu.set_outputs(task, 0, 7, 7, 30))").endswith("not match output size\r\nFalse")
+    assert board.run("kpu.set_outputs(task, 0, 1, 1, 3); print(kpu.forward(task, [1.0] * 4)[:])") == "(nan, nan, nan)"
+
+
+def test_run_yolo2_works_in_place_and_an_eleventh_box_spoils_memory(start):
+    photo("shots/1.png", "grey")
+    photo("shots/2.png", "grey", (64, 64), [("green", (16, 32, 32, 48))])
+    photo("shots/3.png", "red")
+    board = start("forward_ms=40", "shots", colour_detector())
+    board.run(
+        f"{LOAD}; kpu.init_yolo2(task, 0.5, 0.3, 5, [1.0] * 10)\nrun = lambda: kpu.run_yolo2(task, sensor.snapshot())"
+    )
+    assert board.run("t = time.ticks_ms(); print(run(), time.ticks_ms() - t)") == "None 40"
+    assert (
+        board.run("box, = run(); print(box.rect(), box.classid(), kpu.get_output(task, 0)[0])")
+        == "(16, 32, 16, 16) 1 0.5"
+    )
+    assert board.run("print(len(run()))") == "16"
+    board.start("run()")
+    assert drain(board.port).startswith(b"core dump: fault load\r\nCause ")
+    board.port.write(b"\x03")
+    assert drain(board.port) == b""
+
+
+def test_the_region_layer_equals_maixpys(shared):
+    vectors = np.load(shared / "vectors/region_layer/region_layer.npz")
+    for case in range(60):
+        tensor, anchors, threshold, nms, boxes = (
+            vectors[f"{case:02}.{key}"] for key in ("tensor", "anchors", "threshold", "nms", "boxes")
+        )
+        layer = RegionLayer(list(anchors.flat), float(threshold), float(nms), len(tensor) // 5 - 5, (7, 7), (224, 224))
+        found = np.reshape(layer.run(tensor.flatten()), (-1, 6))
+        np.testing.assert_allclose(found[:, [0, 1, 2, 3, 5, 4]], boxes, atol=1e-5)
+
+
+def test_the_lcds_last_picture_and_text_are_kept(start):
+    board = start(camera=photo("blue.png", "blue"))
+    board.run("lcd.init(); img = sensor.snapshot(); img.draw_string(2, 2, 'plum'); lcd.display(img)")
+    assert board.error("img.draw_string(2.5, 2, 'plum')").startswith("TypeError")
+    board.port.close()
+    with Image.open(BOARD / "lcd.png") as screen:
+        assert (screen.getpixel((0, 0)), np.argmax(screen.getpixel((160, 140)))) == ((0, 0, 0), 2)
+    assert (BOARD / "lcd.txt").read_text() == "plum\n"
+
+
+@pytest.mark.parametrize(
+    ("fault", "follows"),
+    [("dead-camera", b"\x04Traceback"), ("reset", b"\r\n[MAIXPY] Pll0"), ("core-dump", b"core dump"), ("silence", b"")],
+)
+def test_faults_strike_after_the_frames_asked_for(start, fault, follows):
+    board = start(f"fault={fault}:2")
+    board.start("while True: sensor.snapshot(); print('f', end='')")
+    assert drain(board.port)[: 2 + max(1, len(follows))] == b"ff" + follows
+
+
+def test_an_unplugged_board_comes_back(start):
+    board = start("fault=unplug:1")
+    with pytest.raises(SerialException, match="disconnected"):
+        board.run("sensor.snapshot(); sensor.snapshot()")
+    board.port.close()
+    for _ in range(2):
+        with pytest.raises(SerialException, match="No such file"):
+            board.port.open()
+    board.port.open()
+    assert Terminal(board.port).run(CAMERA_ON + "sensor.snapshot(); print(sensor.snapshot().width())").endswith("64")
