@@ -52,11 +52,15 @@ def _parse_settings(text: str) -> dict:
 
 class App:
     def __init__(self, on_stock_in: "Callable[[dict], None] | None") -> None:
+        # Collecting before each lasting allocation packs them together, which leaves room for large buffers.
+        gc.collect()
         self.settings_json = k210_storage.read(k210_storage.SETTINGS_PATH)
         self.settings = settings = _blaming("settings", _parse_settings, self.settings_json)
+        self.classes = len(settings["labels"])
         self.is_detector = settings["task"] == "detector"
         self.uses_run_yolo2 = k210_model.suits_run_yolo2(settings) and not k210_storage.was_crowded(self.settings_json)
         self.run_id = k210_storage.new_run_id(self.settings_json)
+        gc.collect()
         self.frames = Frames(settings, self.run_id, on_stock_in)
         self.screen = k210_screen.Screen(settings)
 
@@ -74,7 +78,8 @@ class App:
             "decoding": "run_yolo2" if self.uses_run_yolo2 else "firmware" if self.is_detector else "",
             "frames": frames,
         }
-        print(k210_telemetry.start(facts, self.settings_json))
+        gc.collect()
+        print(*k210_telemetry.start(facts, self.settings_json), sep="")
         if in_flash != settings["model_digest"]:
             raise Fault("model", "the flash at 0x%x does not hold the model of these settings" % settings["address"])
 
@@ -87,11 +92,11 @@ class App:
                 picture = _blaming("camera", camera.snapshot)
                 if preview and self.frames.seq % PREVIEW_EVERY_FRAMES == 0:
                     print(k210_telemetry.preview(*camera.preview(picture)))
-                self._frame(model, picture, camera.model_input(picture), tensors)
+                self.frame(model, picture, camera.model_input(picture), tensors)
         finally:
             model.close()
 
-    def _frame(self, model: k210_model.Model, picture: Image, model_input: Image, tensors: bool) -> None:
+    def frame(self, model: k210_model.Model, picture: Image, model_input: Image, tensors: bool = False) -> None:
         fault = k210_rule.DARK if k210_camera.is_dark(picture.to_bytes()) else ""
         if tensors:
             self._send_tensor(_blaming("model", model.forward, model_input))
@@ -105,7 +110,7 @@ class App:
             result = self.frames.detected(boxes, model.elapsed_ms, fault)
         else:
             boxes = []
-            values = _blaming("model", model.forward, model_input)[0 : len(self.settings["labels"])]
+            values = _blaming("model", model.forward, model_input)[0 : self.classes]
             result = self.frames.classified(values, model.elapsed_ms, fault)
         self.screen.show(picture, result, boxes, self.frames.stock)
 

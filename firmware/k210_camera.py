@@ -54,7 +54,7 @@ def is_dark(pixels: bytes) -> bool:
     """Whether an RGB565 picture is black but for noise, as with a capped lens. A lit one is told in two samples."""
     count = len(pixels) // 2
     # The golden ratio spreads the samples over rows and columns alike.
-    stride = int(count * 0.618034) | 1
+    stride = count * 618 // 1000 | 1
     lit = 0
     for sample in range(1, _DARK_SAMPLES + 1):
         at = 2 * (sample * stride % count)

@@ -27,48 +27,50 @@ class Frames:
         self._run_id = run_id
         self._on_stock_in = on_stock_in
         self._events = 0
+        self._confirmed = False
         self._latest_score = {}  # type: dict[int, float]
 
     def classified(self, values: tuple, elapsed_ms: int, fault: str = "") -> tuple:
         """`fault` is a decision that overrides the rule's, such as DARK."""
         decision, ids, score, lse = self._rule.classify(values, self._logits)
-        result = (fault or decision, ids[0], score)
-        confirmed, status = self._step(result)
+        decision = fault or decision
+        status = self._step(decision, ids[0], score)
         print(self._lines.frame(self.seq, elapsed_ms, values, ids, lse, status))
-        return self._finish(result, confirmed)
+        self._finish()
+        return decision, ids[0], score
 
     def detected(self, boxes: list, elapsed_ms: int, fault: str = "") -> tuple:
         result = (fault, -1, 0.0) if fault else self._rule.detect(boxes)
-        confirmed, status = self._step(result)
-        print(k210_telemetry.detector_frame(self.seq, elapsed_ms, boxes, status))
-        return self._finish(result, confirmed)
+        print(k210_telemetry.detector_frame(self.seq, elapsed_ms, boxes, self._step(*result)))
+        self._finish()
+        return result
 
-    def _step(self, result: tuple) -> tuple:
-        decision, class_id, score = result
+    def _step(self, decision: str, class_id: int, score: float) -> str:
         stock = self.stock
-        confirmed = False
         if decision == k210_rule.ACCEPTED:
             self._latest_score[class_id] = score
-            confirmed = stock.step(class_id)
+            self._confirmed = stock.step(class_id)
         elif decision in k210_rule.REJECTIONS:
-            confirmed = stock.step(NOTHING)
-        return confirmed, k210_telemetry.status(decision, stock.state, stock.votes)
+            self._confirmed = stock.step(NOTHING)
+        return k210_telemetry.status(decision, stock.state, stock.votes)
 
-    def _finish(self, result: tuple, confirmed: bool) -> tuple:
-        if confirmed:
-            self._events += 1
-            item = self.stock.item
-            event = {
-                "id": "%s-%d" % (self._run_id, self._events),
-                "seq": self.seq % k210_telemetry.SEQUENCE_MODULUS,
-                "class": item,
-                "label": self._labels[item],
-                "score": round(self._latest_score[item], 4),
-                "ms": time.ticks_ms(),
-                "at_start": self.stock.at_start,
-            }
-            print(k210_telemetry.stock_in(event))
-            if self._on_stock_in:
-                self._on_stock_in(event)
+    def _finish(self) -> None:
+        if self._confirmed:
+            self._confirmed = False
+            self._stock_in(self.stock.item)
         self.seq += 1
-        return result
+
+    def _stock_in(self, item: int) -> None:
+        self._events += 1
+        event = {
+            "id": "%s-%d" % (self._run_id, self._events),
+            "seq": self.seq % k210_telemetry.SEQUENCE_MODULUS,
+            "class": item,
+            "label": self._labels[item],
+            "score": round(self._latest_score[item], 4),
+            "ms": time.ticks_ms(),
+            "at_start": self.stock.at_start,
+        }
+        print(k210_telemetry.stock_in(event))
+        if self._on_stock_in:
+            self._on_stock_in(event)

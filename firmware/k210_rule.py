@@ -27,33 +27,64 @@ REASONS = {
 TOP = 5
 # No network gives such values; boards that read the wrong memory as floats do.
 IMPLAUSIBLE = 1e9
-# exp() of anything smaller, summed over every class, fits a 32-bit float.
-_SAFE_EXPONENT = 60
+# Between these, a 32-bit sum has neither overflowed nor lost its terms.
+_SMALLEST_SUM = 1e-20
+_LARGEST_SUM = 1e30
+_NO_VALUE = -2 * IMPLAUSIBLE
+_NAN = float("nan")
 
 
 def plausible(values: tuple) -> bool:
-    return -IMPLAUSIBLE < sum(values) < IMPLAUSIBLE
+    return sum(map(abs, values)) < IMPLAUSIBLE
 
 
-def top_classes(values: tuple) -> list:
-    """The ids of the five highest values, best first; the lower id wins a tie."""
+def _survey(values: tuple) -> tuple:
+    """The ids of the five highest values, best first, and the sum of exp(value). The lower id wins a tie.
+
+    It is one pass over local variables, which few values get far into: any use of sort() takes twice as long.
+    """
+    power = exp
+    total = 0.0
+    first = second = third = fourth = fifth = _NO_VALUE
+    id1 = id2 = id3 = id4 = id5 = at = -1
+    for value in values:
+        at += 1  # noqa: SIM113 - enumerate() would allocate a tuple for each value.
+        total += power(value)
+        if value > fifth:
+            if value > third:
+                fifth, id5 = fourth, id4
+                fourth, id4 = third, id3
+                if value > second:
+                    third, id3 = second, id2
+                    if value > first:
+                        second, id2 = first, id1
+                        first, id1 = value, at
+                    else:
+                        second, id2 = value, at
+                else:
+                    third, id3 = value, at
+            elif value > fourth:
+                fifth, id5 = fourth, id4
+                fourth, id4 = value, at
+            else:
+                fifth, id5 = value, at
+    ids = [id1, id2, id3, id4, id5]
+    return ids if id5 >= 0 else ids[: ids.index(-1)], total
+
+
+def rank(values: tuple) -> tuple:
+    """The ids of the five highest values, and the log-sum-exp of all. Values that are not finite give NaN."""
+    try:
+        ids, total = _survey(values)
+        if _SMALLEST_SUM < total < _LARGEST_SUM and (len(ids) == TOP or len(ids) == len(values)):
+            return ids, log(total)
+    except (OverflowError, ValueError):
+        pass
     if not plausible(values):
-        return list(range(min(TOP, len(values))))
-    # Sorting without a key function stays inside the interpreter's C code.
-    ranked = sorted(values)
-    ids = []
-    previous = None
-    for _ in range(min(TOP, len(ranked))):
-        value = ranked.pop()
-        ids.append(values.index(value, ids[-1] + 1 if value == previous else 0))
-        previous = value
-    return ids
-
-
-def log_sum_exp(logits: tuple, highest: float) -> float:
-    if -_SAFE_EXPONENT < highest < _SAFE_EXPONENT:
-        return log(sum(map(exp, logits)))
-    return highest + log(sum([exp(logit - highest) for logit in logits]))
+        return list(range(min(TOP, len(values)))), _NAN
+    ids = sorted(range(len(values)), key=lambda at: (-values[at], at))[:TOP]
+    highest = values[ids[0]]
+    return ids, highest + log(sum([exp(value - highest) for value in values]))
 
 
 class Rule:
@@ -76,17 +107,15 @@ class Rule:
 
     def classify(self, values: tuple, logits: bool = True) -> tuple:
         """Return (decision, ids of the top classes, the best one's probability, log-sum-exp or None)."""
-        ids = top_classes(values)
-        if not plausible(values):
-            return NOT_FINITE, ids, 0.0, float("nan") if logits else None
+        ids, lse = rank(values)
         score = values[ids[0]]
-        runner_up = values[ids[1]] if len(ids) > 1 else None
-        lse = None
+        runner_up = values[ids[1]] if len(ids) > 1 else _NO_VALUE
         if logits:
-            lse = log_sum_exp(values, score)
+            # A NaN comes through to the score, which decide() refuses.
             score = exp(score - lse)
-            runner_up = None if runner_up is None else exp(runner_up - lse)
-        return self.decide(ids[0], score, runner_up or 0.0), ids, score, lse
+            return self.decide(ids[0], score, exp(runner_up - lse)), ids, score, lse
+        decision = self.decide(ids[0], score, max(runner_up, 0.0)) if lse < IMPLAUSIBLE else NOT_FINITE
+        return decision, ids, score, None
 
     def detect(self, boxes: list) -> tuple:
         """Return (decision, class id, score) for boxes that start (class id, score, ...).

@@ -16,6 +16,8 @@ _FAULT_LINES = 12
 
 def _drawable(text: str) -> str:
     """The built-in font has ASCII alone."""
+    if len(text.encode()) == len(text):
+        return text
     return "".join([char if " " <= char <= "~" else "?" for char in text])
 
 
@@ -37,7 +39,7 @@ def show_fault(kind: str, text: str) -> None:
 
 class Screen:
     def __init__(self, settings: dict) -> None:
-        self._labels = [_drawable(label) for label in settings["labels"]]
+        self._labels = settings["labels"]
         self._research_only = settings["research_only"]
         self._zoom = settings["camera_window"][0] / settings["input"][0]
 
@@ -46,10 +48,10 @@ class Screen:
         for box in boxes:
             rect = tuple([int(side * self._zoom) for side in box[2:]])
             picture.draw_rectangle(rect, color=_GREEN)
-            picture.draw_string(rect[0] + 2, rect[1] + 2, self._labels[box[0]], color=_GREEN)
+            picture.draw_string(rect[0] + 2, rect[1] + 2, self._name(box[0]), color=_GREEN)
         decision, class_id, score = result
         if decision == ACCEPTED:
-            picture.draw_string(2, 2, "%s %.2f" % (self._labels[class_id], score), color=_GREEN, scale=2)
+            picture.draw_string(2, 2, "%s %.2f" % (self._name(class_id), score), color=_GREEN, scale=2)
         else:
             picture.draw_string(2, 2, "UNKNOWN", color=_AMBER, scale=2)
             picture.draw_string(2, 26, REASONS[decision], color=_AMBER)
@@ -59,9 +61,12 @@ class Screen:
             picture.draw_string(2, bottom - _LINE_PX, "RESEARCH ONLY", color=_AMBER)
         lcd.display(picture)
 
+    def _name(self, class_id: int) -> str:
+        return _drawable(self._labels[class_id])
+
     def _state_text(self, stock: StockMachine) -> str:
         if stock.state == HOLDING:
-            return "stocked " + self._labels[stock.item]
+            return "stocked " + self._name(stock.item)
         if stock.state == CONFIRMING:
-            return "confirming %s %d/%d" % (self._labels[stock.item], stock.votes, stock.agree)
+            return "confirming %s %d/%d" % (self._name(stock.item), stock.votes, stock.agree)
         return "ready"

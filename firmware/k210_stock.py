@@ -23,14 +23,15 @@ class StockMachine:
         """Whether the item last confirmed was in view from the start, and so may have been counted before a reboot."""
         self._recent = [NOTHING] * window
         self._first_frames = []  # type: list[int]
+        self._frames = 0
         self._absent = 0
 
     def step(self, class_id: int) -> bool:
         """Take a frame's accepted class, or NOTHING. Return True on the one frame that confirms `self.item`."""
-        recent = self._recent
-        recent.pop(0)
-        recent.append(class_id)
-        if len(self._first_frames) < self.release:
+        self._recent.pop(0)
+        self._recent.append(class_id)
+        if self._frames < self.release:
+            self._frames += 1
             self._first_frames.append(class_id)
         if self.state == HOLDING and self._still_held(class_id):
             return False
@@ -41,7 +42,7 @@ class StockMachine:
         self.state = HOLDING
         self._absent = 0
         self.at_start = self.item in self._first_frames
-        self._first_frames = [NOTHING] * self.release
+        self._first_frames, self._frames = [], self.release
         return True
 
     def _still_held(self, class_id: int) -> bool:
@@ -53,8 +54,13 @@ class StockMachine:
         return False
 
     def _elect(self, class_id: int) -> None:
+        """The newest frame's class wins a tie."""
         recent = self._recent
-        self.item, self.votes = NOTHING, 0
-        for candidate in [class_id] + recent:
-            if candidate != NOTHING and recent.count(candidate) > self.votes:
-                self.item, self.votes = candidate, recent.count(candidate)
+        item = class_id
+        votes = 0 if item == NOTHING else recent.count(item)
+        # Mostly no other class can have more votes.
+        if 2 * votes + recent.count(NOTHING) < len(recent):
+            for rival in recent:
+                if rival != NOTHING and recent.count(rival) > votes:
+                    item, votes = rival, recent.count(rival)
+        self.item, self.votes = item, votes

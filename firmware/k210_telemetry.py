@@ -7,43 +7,34 @@ VERSION = 1
 SEQUENCE_MODULUS = 10000
 TENSOR_PIECE_BYTES = 1536
 
+_CHECKSUM_MASK = 0xFFFFFF
 _DIGITS = "0123456789abcdefghijklmnopqrstuvwxyz"
-_ESCAPES = {"\\": "\\\\", "\n": "\\n", "\r": "\\r", "\t": "\\t"}
 
 
 def checksum(data: bytes) -> int:
-    return binascii.crc32(data) & 0xFFFFFF
+    return binascii.crc32(data) & _CHECKSUM_MASK
 
 
 def sealed(text: str) -> str:
-    return "%s %06x" % (text, checksum(text.encode()))
+    return text + " %06x" % checksum(text.encode())
 
 
 def quoted(label: str) -> str:
-    """A label as MaixPy prints it inside a list."""
-    quote = '"' if "'" in label and '"' not in label else "'"
-    pieces = [quote]
-    for char in label:
-        code = ord(char)
-        if char == quote:
-            pieces.append("\\" + char)
-        elif char in _ESCAPES:
-            pieces.append(_ESCAPES[char])
-        elif 32 <= code < 127:
-            pieces.append(char)
-        else:
-            pieces.append(("\\x%02x" if code < 0x100 else "\\u%04x" if code < 0x10000 else "\\U%08x") % code)
-    return "".join(pieces) + quote
+    """A label as MaixPy prints it inside a list. MicroPython's repr is ASCII already; Python's is made so."""
+    return repr(label).encode("ascii", "backslashreplace").decode()
 
 
 def status(decision: str, state: str, votes: int) -> str:
-    return decision + state + _DIGITS[votes]
+    return "%s%s%s" % (decision, state, _DIGITS[votes])
 
 
 def _ascii_json(fields: dict) -> str:
     """Terminals re-encode anything but ASCII, which would break the checksum."""
+    text = json.dumps(fields)
+    if len(text.encode()) == len(text):
+        return text
     pieces = []
-    for char in json.dumps(fields):
+    for char in text:
         code = ord(char)
         if code < 127:
             pieces.append(char)
@@ -60,27 +51,41 @@ def _base64(data: bytes) -> str:
 
 class ClassifierLines:
     def __init__(self, labels: list) -> None:
-        self._quoted = [quoted(label) for label in labels]
+        self._labels = labels
+        self._quoted = [""] * len(labels)
+        self._has_dots = any("." in label for label in labels)
+        pairs = ", ".join(["(%s, %.7g)"] * min(5, len(labels)))
+        head = "V3_FORWARD n=" + str(len(labels)) + " elapsed_ms=%d top5=[" + pairs + "]\n@%d "
+        self._logits_format = head + "%.4f %s"
+        self._probabilities_format = head + "%s %s"
 
     def frame(self, seq: int, elapsed_ms: int, values: tuple, ids: list, lse: "float | None", status: str) -> str:
         """Both lines of a frame. `lse` is None where the values are probabilities already."""
-        pairs = []
+        known = self._quoted
+        fields = [elapsed_ms]  # type: list
+        add = fields.append
         for class_id in ids:
-            number = "%.7g" % values[class_id]
-            if "." not in number and "e" not in number and "n" not in number:
-                number += ".0"
-            pairs.append("(%s, %s)" % (self._quoted[class_id], number))
-        return sealed(
-            "V3_FORWARD n=%d elapsed_ms=%d top5=[%s]\n@%d %s %s"
-            % (
-                len(values),
-                elapsed_ms,
-                ", ".join(pairs),
-                seq % SEQUENCE_MODULUS,
-                "-" if lse is None else "%.4f" % lse,
-                status,
-            )
-        )
+            add(known[class_id] or self._quote(class_id))
+            add(values[class_id])
+        fields += (seq % SEQUENCE_MODULUS, "-" if lse is None else lse, status)
+        form = self._probabilities_format if lse is None else self._logits_format
+        text = form % tuple(fields)
+        # A whole number lacks its dot. That is rare, so the quick format is tried first.
+        if self._has_dots or text.count(".") != len(ids) + (lse is not None):
+            for at in range(2, 2 * len(ids) + 1, 2):
+                fields[at] = _float_text(fields[at])
+            text = form.replace("%.7g", "%s") % tuple(fields)
+        return sealed(text)
+
+    def _quote(self, class_id: int) -> str:
+        self._quoted[class_id] = quoted(self._labels[class_id])
+        return self._quoted[class_id]
+
+
+def _float_text(value: float) -> str:
+    """As MaixPy prints a float: 5.0, where %g gives 5."""
+    text = "%.7g" % value
+    return text + ".0" if text.lstrip("-").isdigit() else text
 
 
 def detector_frame(seq: int, elapsed_ms: int, boxes: list, status: str) -> str:
@@ -89,9 +94,16 @@ def detector_frame(seq: int, elapsed_ms: int, boxes: list, status: str) -> str:
     return sealed("@B %d %d %s%s" % (seq % SEQUENCE_MODULUS, elapsed_ms, status, listed))
 
 
-def start(facts: dict, settings_json: str) -> str:
-    """The settings go out as they were written, since 32-bit floats would change their digits."""
-    return sealed('@S %s, "v": %d, "settings": %s}' % (_ascii_json(facts)[:-1], VERSION, settings_json))
+def start(facts: dict, settings_json: str) -> tuple:
+    """The record in pieces, since with a thousand labels the heap has no room for a joined copy.
+
+    The settings go out as they were written: 32-bit floats would change their digits.
+    """
+    head = '@S %s, "v": %d, "settings": ' % (_ascii_json(facts)[:-1], VERSION)
+    crc = 0
+    for piece in (head, settings_json, "}"):
+        crc = binascii.crc32(piece.encode(), crc)
+    return head, settings_json, "} %06x" % (crc & _CHECKSUM_MASK)
 
 
 def stock_in(event: dict) -> str:

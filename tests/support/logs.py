@@ -42,7 +42,7 @@ class Log:
         self.settings = settings = replace(settings, **changes)
         self.run, self.sequence, self.events = run, 0, 0
         facts = {"source": source, "run": run, "model_digest": digest or settings.model_digest, "frames": None}
-        self.lines = [k210_telemetry.start(facts, settings.to_json().decode())]
+        self.lines = ["".join(k210_telemetry.start(facts, settings.to_json().decode()))]
         self._rule = k210_rule.Rule(settings.threshold, settings.margin, settings.background)
         self._stock = StockMachine(settings.agree, settings.window, settings.release)
         self._writer = k210_telemetry.ClassifierLines(settings.labels)

@@ -1,5 +1,6 @@
 """host bundle"""
 
+import math
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, get_args
@@ -79,9 +80,21 @@ def bundle_summary(bundle: Bundle) -> str:
 
 
 def _matching_onnx(path: Path, manifest: Manifest) -> bytes:
-    from k210_host.bundle.onnx_twin import read_onnx_twin
+    """As one file, for a copy that left its external weights behind would compute nothing."""
+    import numpy as np
 
-    return read_onnx_twin(path, manifest)
+    from k210_host.onnx_file import OnnxSession, load_onnx, picture_shape
+
+    model, contract = load_onnx(path), manifest.input
+    onnx_input = picture_shape(model)
+    onnx_sizes = onnx_input, OnnxSession(model).run(np.zeros(onnx_input, np.float32))[0].size
+    kmodel_sizes = (contract.channels, contract.height, contract.width), math.prod(manifest.output.shape)
+    if onnx_sizes != kmodel_sizes:
+        raise InputError(
+            f"{path} is not the kmodel's network: it takes {onnx_sizes[0]} and gives {onnx_sizes[1]} values, "
+            f"where the kmodel takes {kmodel_sizes[0]} and gives {kmodel_sizes[1]}"
+        )
+    return bytes(model.SerializeToString())
 
 
 @click.command("bundle")

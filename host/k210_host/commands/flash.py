@@ -39,7 +39,9 @@ def flash_port(
     if plan.settings.research_only:
         text += "\nResearch only: a release takes a pass of `host gate` on hardware, then `host flash --release`."
     if camera_fault:
-        error = f"the model is in place, but the camera does not work: {camera_fault.text}. {remedy_for('camera_fault')}"
+        error = (
+            f"the model is in place, but the camera does not work: {camera_fault.text}. {remedy_for('camera_fault')}"
+        )
         return Outcome({**result, "error": error}, f"{text}\nError: {error}", BoardError.exit_status)
     return Outcome(result, text)
 

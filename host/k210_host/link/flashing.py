@@ -39,7 +39,7 @@ SETTINGS_PATH = "/flash/k210_settings.json"
 CAMERA_BUFFER_BYTES = FRAME_WIDTH * FRAME_HEIGHT * (2 + 3)
 
 # Each runs before main.py or replaces it, and usually holds the labels of an earlier model.
-_BOOT_SCRIPTS = ("boot.py", "cover.boot.py", "cover.main.py")
+BOOT_SCRIPTS = ("boot.py", "cover.boot.py", "cover.main.py")
 
 
 @dataclass(frozen=True)
@@ -142,7 +142,7 @@ def _scripts(board: Session, settings: BoardSettings, keep_main: bool) -> Files:
         files |= {f"/sd/{name}": None for name in modules}
     if not keep_main:
         for volume in volumes:
-            files |= {f"{volume}/{name}": None for name in _BOOT_SCRIPTS} | {f"{volume}/main.py": main}
+            files |= {f"{volume}/{name}": None for name in BOOT_SCRIPTS} | {f"{volume}/main.py": main}
     return files
 
 
