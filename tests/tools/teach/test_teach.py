@@ -1,0 +1,155 @@
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from transformers import Dinov2Config, Dinov2Model
+
+from k210_host.bundle.describe import describe_model
+from k210_host.bundle.manifest import Label
+from k210_host.bundle.store import write_bundle
+from k210_host.errors import InputError
+from k210_tools.data.dataset import Dataset, Sample
+from k210_tools.data.prepare import prepare
+from k210_tools.teach.cache import with_teacher
+from k210_tools.teach.features import FeatureExtractor
+from k210_tools.teach.rows import read_teacher_rows
+from k210_tools.train.classifier import distillation_loss
+from k210_tools.train.data import training_data
+from k210_tools.train.recipe import Recipe
+from support.models import colour_detector
+from support.photos import photo
+from support.training import SMALL, colour_photos
+
+
+@pytest.fixture(scope="module")
+def taught(host, tmp_path_factory):
+    root = tmp_path_factory.mktemp("taught")
+    torch.manual_seed(0)
+    config = Dinov2Config(hidden_size=16, num_hidden_layers=1, num_attention_heads=2, patch_size=56)
+    Dinov2Model(config).save_pretrained(root / "model")
+    result = host("teach", colour_photos(root / "photos"), "--model", root / "model", "-o", root / "teacher", "--json")
+    return root, result.json
+
+
+def row(logits, valid=True, mask=None):
+    path = Path(f"{len(list(Path().iterdir()))}.npy")
+    np.save(path, logits)
+    return Sample(Path(), 0, teacher_valid=valid, teacher_logits_file=path, teacher_class_mask=mask)
+
+
+def test_the_teacher_is_fitted_on_train_and_measured_on_dev(taught):
+    root, result = taught
+    assert (result["rows"], result["valid"], result["dev_top1"]) == (24, 24, 1)
+    samples = with_teacher(prepare([root / "photos"]), root / "teacher").samples
+    known = [sample for sample in samples if sample.split == "train" and not sample.negative]
+    assert read_teacher_rows(known, 3).logits.argmax(1).tolist() == [sample.class_id for sample in known]
+    assert not any(sample.teacher_logits_file for sample in samples if sample.split == "dev")
+
+
+def test_a_student_learns_from_the_cache_and_skipped_rows_are_counted(taught, host):
+    root, _ = taught
+    shutil.copytree(root / "teacher", "teacher")
+    np.save(next(Path("teacher/logits").iterdir()), [0, np.nan, 0])
+    words = ("--teacher", "teacher", *SMALL, "--overfit", 24, "--epochs", 1, "--json")
+    result = host("train", root / "photos", "-o", "run", *words, status=1).json
+    assert (result["facts"]["teacher_rows_used"], result["facts"]["teacher_rows_skipped"]) == (23, {"not finite": 1})
+    assert (result["loss"], result["passed"], result["research_only"]) == ("cross-entropy+distillation", False, True)
+    assert "teacher_loss" in Path("run/curves.csv").read_text()
+
+
+def test_features_are_worked_out_once(taught):
+    root, _ = taught
+    sample = prepare([root / "photos"]).samples[0]
+    extractor = FeatureExtractor(str(root / "model"), root / "teacher" / "features")
+    assert extractor.features({sample.sha256: Path("gone.png")}, print)[sample.sha256].shape == (32,)
+
+
+def test_an_earlier_cache_and_a_missing_model_are_refused(taught, host):
+    root, _ = taught
+    assert "--force" in host("teach", root / "photos", "-o", root / "teacher", status=2).stderr
+    Path("empty").mkdir()
+    assert "cannot load the teacher" in host("teach", root / "photos", "--model", "empty", "-o", "t", status=2).stderr
+
+
+def test_a_teacher_of_other_classes_or_of_dev_photos_is_refused(taught):
+    root, _ = taught
+    with pytest.raises(InputError, match="another class order"):
+        with_teacher(prepare([root / "photos"], labels=[Label("red"), Label("green"), Label("blue")]), root / "teacher")
+    shutil.copytree(root / "photos", "moved")
+    Path("moved/train/red/0.png").rename("moved/dev/red/leaked.png")
+    with pytest.raises(InputError, match="holds out"):
+        with_teacher(prepare([Path("moved")]), root / "teacher")
+
+
+def test_a_version_1_cache_opens():
+    dataset = Dataset((Label("apple"), Label("banana")), (Sample(Path(), 1, split="train", sha256="ab" * 32),))
+    samples = with_teacher(dataset, Path(__file__).parents[2] / "formats" / "teacher-v1").samples
+    assert read_teacher_rows(samples, 2).logits.tolist() == [[-1.5, 2.0]]
+
+
+def test_only_sound_rows_are_used():
+    Path("junk.npy").write_bytes(b"junk")
+    samples = [
+        row([[1.0, 2, 3]]),
+        row([1.0, 2, 3], mask=(True, False, True)),
+        row([1.0, 2, 3], valid=False),
+        row([1.0, 2]),
+        row([1.0, np.inf, 3]),
+        row([1.0, 1e300, 3]),
+        row([1.0, 2, 3], mask=(True, True)),
+        row([1.0, 2, 3], mask=(True, False, False)),
+        row(np.array([1, 2, None])),
+        Sample(Path(), 0, teacher_valid=True, teacher_logits_file=Path("junk.npy")),
+        Sample(Path(), 0, teacher_valid=True, teacher_logits_file=Path("missing.npy")),
+        Sample(Path(), 0),
+        Sample(Path(), negative=True),
+    ]
+    rows = read_teacher_rows(samples, 3)
+    assert (rows.used, rows.logits[:2].tolist()) == (2, [[1, 2, 3], [1, 0, 3]])
+    assert rows.skipped == {
+        "not marked valid": 1,
+        "wrong shape": 1,
+        "not finite": 2,
+        "mask of the wrong shape": 1,
+        "mask of fewer than two classes": 1,
+        "unreadable file": 3,
+        "no logits": 1,
+    }
+
+
+def test_a_manifests_own_teacher_is_used_unless_turned_off():
+    np.save("logits.npy", [1.0, 2.0])
+
+    def data(valid, distil=True):
+        teacher = {"teacher_valid": valid, "teacher_logits_path": "logits.npy"}
+        for split in ("train", "dev"):
+            rows = [{"image": str(photo(f"{split}{n}.png")), "target_id": n, **teacher} for n in range(2)]
+            Path(f"{split}.jsonl").write_text("\n".join(map(json.dumps, rows)))
+        return training_data(prepare([Path()]), Recipe(network="classifier"), None, distil)
+
+    assert data(True).teacher.used == 2
+    assert data(True, distil=False).teacher is None
+    with pytest.raises(InputError, match="not marked valid: 2"):
+        data("yes")
+
+
+def test_distillation_stays_within_the_mask():
+    student = torch.tensor([[0.0, 5, 0, 7], [1, 2, 3, 4]], requires_grad=True)
+    teacher, masks = torch.tensor([[4.0, 0, 0], [9, 0, 0]]), torch.tensor([[True, False, True], [False] * 3])
+    loss = distillation_loss(student, teacher, masks)
+    loss.backward()
+    soft = torch.tensor([2.0, 0]).softmax(0)
+    assert loss.item() == pytest.approx((soft * (soft / 0.5).log()).sum().item() * 2**2 / 2)
+    assert student.grad.sign().tolist() == [[-1, 0, 1, 0], [0] * 4]
+
+
+def test_a_detector_pre_labels_photos(host):
+    kmodel, labels = colour_detector(), [Label("red"), Label("green"), Label("blue")]
+    write_bundle(Path("detector"), describe_model(kmodel, labels, anchors=[(1, 1)] * 5), kmodel)
+    photo("new/a.png", size=(64, 64), patches=[("green", (16, 16, 32, 32))])
+    assert host("teach", "new", "--model", "detector", "-o", "new.jsonl", "--json").json["boxes"] == 1
+    (box,) = json.loads(Path("new.jsonl").read_text())["boxes"]
+    assert (box["label"], box["model_labelled"]) == ("green", True)

@@ -1,0 +1,188 @@
+import csv
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import msgspec
+import numpy as np
+import pytest
+import torch
+
+from k210_host.bundle.store import load_bundle, update_manifest
+from k210_host.files import sha256_of
+from k210_tools.networks.mobilenet_weights import load_pretrained
+from k210_tools.train.engine import Engine
+from k210_tools.train.folder import locked, read_checkpoint
+from support.photos import photo
+from support.training import SMALL, colour_photos
+
+RECIPE = (*SMALL, "--epochs", "12", "--batch-size", "8", "--lr", "0.01")
+FORMATS = Path(__file__).parents[2] / "formats"
+
+
+@pytest.fixture(scope="module")
+def photos(tmp_path_factory):
+    return colour_photos(tmp_path_factory.mktemp("照片 photos"))
+
+
+@pytest.fixture(scope="module")
+def stopped(host, photos, tmp_path_factory):
+    """The folder of a run that was interrupted in its tenth epoch."""
+    folder, learn = tmp_path_factory.mktemp("stopped"), Engine._learn
+
+    def learn_until_interrupted(engine, *arguments):
+        if engine.step == 38:
+            raise KeyboardInterrupt
+        learn(engine, *arguments)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Engine, "_learn", learn_until_interrupted)
+        host("train", photos, "-o", folder, *RECIPE, status=130)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def finished(host, photos, stopped, tmp_path_factory):
+    folder = shutil.copytree(stopped, tmp_path_factory.mktemp("runs") / "finished 运行")
+    return folder, host("train", photos, "-o", folder, *RECIPE, "--json")
+
+
+def test_a_stopped_run_resumes_and_ends_in_a_tuned_bundle(finished, photos):
+    folder, result = finished
+    bundle = load_bundle(folder)
+    assert "Resuming at step 36 of 48" in result.stderr
+    assert bundle.manifest.names == ["blue", "green", "red", "background"]
+    assert bundle.manifest.background == "background"
+    assert bundle.manifest.thresholds.tuned
+    assert result.json["fp32_top1"] == result.json["int8_top1"] == 1
+    assert result.json["operating_point"]["unknown_accepted"] == 0
+    assert result.json["onnx_difference"] < 1e-4
+    assert bundle.known_images() == {sha256_of(path) for path in photos.rglob("*.png")}
+
+
+def test_the_record_and_curves_describe_the_run(finished, host, photos):
+    folder, _ = finished
+    record = json.loads((folder / "experiment.json").read_text("utf-8"))
+    splits = host("data", photos, "--json").json["splits"]
+    assert record["train_manifest_sha256"] == splits["train"]["sha256"]
+    assert record["dev_manifest_sha256"] == splits["dev"]["sha256"]
+    assert record["input_contract"] == "RGB NCHW centre-crop 128x128, (pixel/255 - 0.5)/0.5"
+    assert (record["finished"], record["research_only"], record["loss"]) == (True, False, "cross-entropy")
+    assert record["thresholds"]["score"] == load_bundle(folder).manifest.thresholds.score
+    rows = list(csv.DictReader((folder / "curves.csv").read_text().splitlines()))
+    assert [int(row["epoch"]) for row in rows] == list(range(1, 13))
+    assert float(rows[-1]["loss"]) < float(rows[0]["loss"])
+    assert (folder / "curves.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_finished_run_is_not_replaced_without_force(finished, host, photos):
+    folder, _ = finished
+    before = sha256_of(folder / "checkpoint.pt")
+    assert "--force" in host("train", photos, "-o", folder, *RECIPE, status=2).stderr
+    assert sha256_of(folder / "checkpoint.pt") == before
+
+
+def test_someone_elses_bundle_is_refused_before_training(finished, host, photos):
+    shutil.copytree(finished[0], "bundle", ignore=shutil.ignore_patterns("checkpoint.pt", "experiment.json"))
+    assert "already holds a bundle" in host("train", photos, "-o", "bundle", *RECIPE, status=2).stderr
+
+
+def test_a_changed_photo_or_option_stops_a_resume(stopped, host, photos):
+    shutil.copytree(photos, "changed")
+    photo("changed/train/red/0.png", "red", size=(50, 50))
+    assert "a change in the train manifest;" in host("train", "changed", "-o", stopped, *RECIPE, status=2).stderr
+    assert "a change in --seed;" in host("train", photos, "-o", stopped, *RECIPE, "--seed", 1, status=2).stderr
+
+
+def test_a_second_run_in_the_folder_is_refused(stopped, host, photos):
+    with locked(stopped):
+        assert "another run" in host("train", photos, "-o", stopped, *RECIPE, "--force", status=2).stderr
+
+
+@pytest.mark.parametrize(
+    ("content", "message"), [({"format": 2, "identity": {}}, "newer"), ({"epoch": 1}, "--weights"), (Path(), "damaged")]
+)
+def test_a_checkpoint_that_is_not_ours_is_refused(host, photos, tmp_path, content, message):
+    torch.save(content, tmp_path / "checkpoint.pt")
+    assert message in host("train", photos, "-o", tmp_path, *RECIPE, status=2).stderr
+
+
+def test_a_network_that_does_not_fit_is_refused_before_the_first_epoch(host, photos):
+    result = host("train", photos, "-o", "run", "--weights", "random", "--width", 0.75, "--size", 480, status=2)
+    assert "will not run on the board" in result.stderr
+    assert not Path("run/checkpoint.pt").exists()
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (("--size", "big"), "320x224"),
+        (("--width", "0.6"), "0.25, 0.5 or 0.75"),
+        (("--lr", "nan"), "above 0"),
+        (("--loss", "hinge"), "choose from cross-entropy"),
+    ],
+)
+def test_bad_options_are_explained(host, photos, words, message):
+    assert message in host("train", photos, "-o", "run", *SMALL, *words, status=2).stderr
+
+
+def test_a_bundle_and_its_checkpoint_serve_as_weights(finished, host, photos):
+    folder, _ = finished
+    torch.save(read_checkpoint(folder / "checkpoint.pt")["average_state"], "average.pt")
+    for from_onnx, from_torch in zip(*(load_pretrained(str(p)).layers for p in (folder, "average.pt")), strict=True):
+        torch.testing.assert_close(from_onnx, from_torch)
+    assert load_pretrained(str(folder / "checkpoint.pt")).width == 0.25
+    refusal = host("train", photos, "-o", "run", "--weights", folder, "--width", 0.5, status=2)
+    assert "has width 0.25, not 0.5" in refusal.stderr
+
+
+def test_a_bundles_own_normalisation_is_folded_into_the_stem(finished):
+    bundle = load_bundle(shutil.copytree(finished[0], Path("other")))
+    update_manifest(bundle, input=msgspec.structs.replace(bundle.manifest.input, mean=(0.4, 0.3, 0.2), std=(0.25,)))
+    stored, converted = (load_pretrained(source).layers[0] for source in ("other/model.onnx", "other"))
+    pixels, mean = torch.rand(1, 3, 3, 3), torch.tensor([0.4, 0.3, 0.2]).view(3, 1, 1)
+    torch.testing.assert_close(
+        torch.conv2d((pixels - 0.5) / 0.5, *converted), torch.conv2d((pixels - mean) / 0.25, *stored)
+    )
+
+
+def test_runs_are_listed_and_those_of_another_test_are_flagged(finished, stopped, host):
+    words = ("runs", finished[0], stopped, FORMATS / "run-v1")
+    runs = host(*words, "--json").json["runs"]
+    assert [(run["finished"], run["comparable"]) for run in runs] == [(True, True), (False, True), (True, False)]
+    assert "dev photos" in runs[2]["differs_in"]
+    assert "run-v1 is not comparable" in host(*words).stdout
+
+
+def test_runs_refuses_a_newer_record_and_an_empty_folder(host, tmp_path):
+    assert "there is no run" in host("runs", status=2).stderr
+    (tmp_path / "experiment.json").write_text('{"format": 2}')
+    assert "newer" in host("runs", status=2).stderr
+
+
+def test_a_hundred_classes_train_compile_flash_and_run(host, finished):
+    for number in range(100):
+        photo(f"many/train/food{number:02}/0.png", ("red", "green", "blue")[number % 3])
+    photo("many/dev/food00/0.png", "red")
+    words = ("--weights", finished[0], "--size", 128, "--epochs", 1, "--json")
+    assert host("train", "many", "-o", "run", *words).json["research_only"]
+    assert host("flash", "run", "--port", "sim:board", "--json").json["verified"]
+    words = ("--port", "sim:board", "--camera", "many/dev", "--frames", 2, "--log", "run.log", "--json")
+    assert host("accept", "--scene", "food00", *words, status=None).json["frames"] == 2
+    assert b"V3_FORWARD n=100 " in Path("run.log").read_bytes()
+
+
+def test_two_processes_under_torchrun_share_a_resumed_run(stopped, finished, photos):
+    folder = shutil.copytree(stopped, Path("shared run"))
+    launcher = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr", "127.0.0.1"]
+    words = ["--nproc-per-node", "2", "-m", "k210_host", "train", photos, "-o", folder, *RECIPE, "--json"]
+    done = subprocess.run([*launcher, *words], capture_output=True, text=True, timeout=300, check=False)
+    assert done.returncode == 0, done.stderr
+    result = json.loads(done.stdout)
+    assert (result["processes"], result["epochs_done"], result["int8_top1"]) == (2, 12, 1)
+    together, alone = (
+        read_checkpoint(run / "checkpoint.pt")["model_state"]["head.bias"] for run in (folder, finished[0])
+    )
+    assert 0 < np.abs((together - alone).numpy()).max() < 0.05
