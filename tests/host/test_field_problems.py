@@ -9,7 +9,7 @@ from k210_host.kmodel.summary import summarise
 from k210_host.virtual.flash import factory_image
 from support.bundles import ANCHORS, make_bundle, picture
 from support.models import colour_detector
-from support.virtual import MODEL_ADDRESS, drain, flashed_copy, open_port, prepare
+from support.virtual import MODEL_ADDRESS, drain, flashed_copy, hollow_v4, open_port, prepare
 
 BOARD = Path("board")
 
@@ -49,8 +49,8 @@ def accept(says):
 def replay_own_script(says):
     """Somebody's own main.py fails, and they replay the terminal's log of it."""
 
-    def replay(script):
-        port = prepare(BOARD, {MODEL_ADDRESS: colour_detector()}, {"flash/main.py": script})
+    def replay(script, model=None):
+        port = prepare(BOARD, {MODEL_ADDRESS: model or colour_detector()}, {"flash/main.py": script})
         with open_port(port) as board:
             Path("own.log").write_bytes(drain(board, 2))
         return says(3, "replay", "own.log", "--scene", "apple")
@@ -133,9 +133,24 @@ def test_a_v5_model_is_refused_on_the_pc(says):
     has(says(2, "bundle", "v5.kmodel", "--labels", "labels.txt", "-o", "out"), "V5 (nncase 1.x)", "host compile")
 
 
-def test_a_v4_model_on_a_build_without_v4_is_named(says, shared):
-    port = prepare(BOARD, {MODEL_ADDRESS: (shared / "models/public/v4/iris.kmodel").read_bytes()})
+def test_a_v4_model_on_a_build_without_v4_is_named(says):
+    port = prepare(BOARD, {MODEL_ADDRESS: hollow_v4()})
     has(says(3, "doctor", "--port", f"{port}?build=minimum"), "kmodel V4", "cannot load", "a build with V4 support")
+
+
+def test_a_v4_model_is_flashed_only_where_it_loads_and_passes_no_virtual_scene(says, accept):
+    bundle = make_bundle(Path("v4"), hollow_v4(), output_shape=(3, 1, 1))
+    has(says(2, "flash", bundle, "--port", "sim?build=minimum"), "loads only V3", "a build with V4 support")
+    says(0, "flash", bundle, "--port", "sim")
+    text = accept("sim", None)
+    has(text, "not finite", "V4")
+    assert "PASS" not in text
+
+
+def test_set_outputs_with_a_shape_copied_from_an_example(replay_own_script):
+    script = f"import sensor, KPU\ntask = KPU.load({MODEL_ADDRESS})\nKPU.set_outputs(task, 0, 7, 7, 30)\n"
+    text = replay_own_script(f"{script}KPU.forward(task, [0.0])", hollow_v4())
+    has(text, "size not match output size", "ERR_OUTPUTS_SET", "needs its output shape")
 
 
 def test_a_load_that_freezes_times_out(accept, flashed):

@@ -1,6 +1,7 @@
 """A bare client for the virtual board, which shares no code with the host's link."""
 
 import shutil
+import struct
 
 import serial
 
@@ -8,6 +9,13 @@ from k210_host.virtual.address import url_for
 
 MODEL_ADDRESS = 0x400000
 RAW_PROMPT = b"raw REPL; CTRL-B to exit\r\n>"
+
+
+def hollow_v4(size=64, values=3):
+    """The outer layout of a V4 kmodel that takes an RGB picture and gives floats. Its one layer is empty."""
+    header = struct.pack("<4s9I", b"LDMK", 4, 0, 1, 0, 4 * values, 1, 1, 1, 0)
+    ranges = struct.pack("<12I", 2, 1, 0, 3 * size * size, 1, 3, size, size, 1, 0, 0, 4 * values)
+    return header + ranges + struct.pack("<2I", 0x2002, 8) + bytes(8)
 
 
 def open_port(name, camera=None):

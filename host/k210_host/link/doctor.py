@@ -69,7 +69,10 @@ def _examine_board(board: Session, bundle: Bundle | None) -> Iterator[Finding]:
     if bundle and (difference := mismatch(settings, bundle)):
         text = f"the board does not match the bundle in {bundle.folder}: {difference}"
         yield Finding("bundle", "problem", text, remedy_for("bundle_mismatch"))
-    if eyes.level == model.level == "ok":
+    if board.source == "virtual" and settings.kmodel_version == 4:
+        text = "a virtual board does not simulate V4's arithmetic, so this model's outputs are NaN"
+        yield Finding("self-test", "note", text, "Use a real board, or compile the ONNX file to V3 with host compile.")
+    elif eyes.level == model.level == "ok":
         yield _first_frame(board)
 
 

@@ -59,7 +59,7 @@ class Kpu:
         self._loads = 0
         self._memory_overwritten = False
 
-    def load(self, place: int | str) -> list[Any]:
+    def load(self, place: int | str) -> Timed[list[Any]]:
         """Return the task's handle, the model's size, and each output's type code and size in bytes."""
         kmodel = self._read_file(place) if isinstance(place, str) else self._read_flash(place)
         from k210_host.kmodel.summary import summarise
@@ -76,6 +76,8 @@ class Kpu:
         self._loads += 1
         if not self._heap.take(self._loads, summary.heap_bytes):
             raise self._load_error(2006)
+        if summary.version == 4:
+            yield from self._console.say("[virtual] V4's arithmetic is not simulated, so every output is NaN\n")
         network = Network(kmodel, summary, self._parts.options)
         self._tasks[self._loads] = _Task(summary, network, {0: summary.output_shape} if summary.output_shape else {})
         return [self._loads, len(kmodel), [[output.dtype.char, output.nbytes] for output in network.outputs]]

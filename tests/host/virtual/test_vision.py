@@ -15,7 +15,7 @@ from k210_host.vision import rgb565
 from k210_host.vision.preprocess import preprocess
 from support.models import colour_classifier, colour_detector
 from support.photos import photo
-from support.virtual import MODEL_ADDRESS, Terminal, drain, open_port, prepare
+from support.virtual import MODEL_ADDRESS, Terminal, drain, hollow_v4, open_port, prepare
 
 BOARD = Path("board")
 CAMERA_ON = """import sensor, image, lcd, time, KPU as kpu
@@ -131,11 +131,14 @@ def test_load_errors(start, options, model, error):
     assert start(options, model=model).error(LOAD) == f"ValueError: [MAIXPY]kpu: load error:{error}"
 
 
-def test_a_v4_model_runs_once_its_shape_is_set_and_gives_nan(start, shared):
-    board = start(model=(shared / "models/public/v4/iris.kmodel").read_bytes())
-    assert "ERR_OUTPUTS_SET" in board.error(f"{LOAD}; kpu.forward(task, [1.0] * 4)")
+def test_a_v4_model_runs_once_its_shape_is_set_and_gives_nan(start):
+    board = start(model=hollow_v4())
+    assert "ERR_OUTPUTS_SET" in board.error(f"{LOAD}; kpu.forward(task, sensor.snapshot())")
     assert board.run("print(kpu.set_outputs(task, 0, 7, 7, 30))").endswith("not match output size\r\nFalse")
-    assert board.run("kpu.set_outputs(task, 0, 1, 1, 3); print(kpu.forward(task, [1.0] * 4)[:])") == "(nan, nan, nan)"
+    assert (
+        board.run("kpu.set_outputs(task, 0, 1, 1, 3); print(kpu.forward(task, sensor.snapshot())[:])")
+        == "(nan, nan, nan)"
+    )
 
 
 def test_run_yolo2_works_in_place_and_an_eleventh_box_spoils_memory(start):
