@@ -18,8 +18,11 @@ class Camera:
         sensor.set_pixformat(sensor.RGB565)
         sensor.set_framesize(sensor.QVGA)
         sensor.set_windowing(self._window)
-        sensor.set_hmirror(settings["board"]["hmirror"])
-        sensor.set_vflip(settings["board"]["vflip"])
+        # Otherwise the driver's own choice for its sensor stands.
+        if settings["board"]["hmirror"]:
+            sensor.set_hmirror(True)
+        if settings["board"]["vflip"]:
+            sensor.set_vflip(True)
         sensor.run(1)
         # Exposure and white balance need time to settle.
         sensor.skip_frames(WARM_UP_FRAMES)

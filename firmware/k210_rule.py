@@ -48,7 +48,7 @@ def _survey(values: tuple) -> tuple:
     first = second = third = fourth = fifth = _NO_VALUE
     id1 = id2 = id3 = id4 = id5 = at = -1
     for value in values:
-        at += 1  # noqa: SIM113 - enumerate() would allocate a tuple for each value.
+        at += 1  # enumerate() would allocate a tuple for each value.
         total += power(value)
         if value > fifth:
             if value > third:

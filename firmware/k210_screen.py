@@ -26,7 +26,8 @@ def open_lcd(board: dict) -> None:
         lcd.init(type=board["lcd_type"])
     else:
         lcd.init()
-    lcd.rotation(board.get("lcd_rotation", 0))
+    if board.get("lcd_rotation"):
+        lcd.rotation(board["lcd_rotation"])
 
 
 def show_fault(kind: str, text: str) -> None:

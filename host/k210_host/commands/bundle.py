@@ -1,7 +1,6 @@
 """host bundle"""
 
 import math
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any, get_args
 
@@ -12,27 +11,12 @@ from k210_host.bundle.describe import describe_model
 from k210_host.bundle.labels import read_labels
 from k210_host.bundle.manifest import DEFAULT_ADDRESS, Decoder, Manifest
 from k210_host.bundle.store import Bundle, write_bundle
+from k210_host.commands.model_options import FRACTION, numbers, parsed
 from k210_host.commands.options import EXISTING_FILE, PATH, force_option
 from k210_host.commands.output import Command, finish, json_option
 from k210_host.errors import InputError
 from k210_host.files import read_bytes
 from k210_host.limits import MAX_KMODEL_BYTES
-
-_FRACTION = click.FloatRange(0, 1)
-
-
-def _parsed(parse: Callable[[Any], Any]) -> Callable[[click.Context, click.Parameter, Any], Any]:
-    def convert(_: click.Context, option: click.Parameter, value: Any) -> Any:
-        try:
-            return None if value is None else parse(value)
-        except ValueError as error:
-            raise click.BadParameter(f"cannot read {value!r}", param=option) from error
-
-    return convert
-
-
-def _numbers(text: str) -> tuple[float, ...]:
-    return tuple(map(float, text.strip("[]() ").replace(",", " ").split()))
 
 
 def _shape(text: str) -> tuple[int, int, int]:
@@ -42,19 +26,19 @@ def _shape(text: str) -> tuple[int, int, int]:
 
 _MANIFEST_OPTIONS = (
     click.option(
-        "--labels", type=EXISTING_FILE, required=True, callback=_parsed(read_labels), help="Class names, text or JSON."
+        "--labels", type=EXISTING_FILE, required=True, callback=parsed(read_labels), help="Class names, text or JSON."
     ),
-    click.option("--anchors", type=EXISTING_FILE, callback=_parsed(read_anchors), help="YOLOv2 anchors, in cells."),
+    click.option("--anchors", type=EXISTING_FILE, callback=parsed(read_anchors), help="YOLOv2 anchors, in cells."),
     click.option("--decoder", type=click.Choice(get_args(Decoder)), help="How a detector scores. Default: softmax."),
-    click.option("--threshold", type=_FRACTION, help="Lowest score to accept. Default: 0.5."),
-    click.option("--nms", type=_FRACTION, help="Overlap above which a box is dropped. Default: 0.3."),
-    click.option("--mean", default="0", callback=_parsed(_numbers), help="The ONNX takes (pixel/255 - mean)/std."),
-    click.option("--std", default="1", callback=_parsed(_numbers), help="Like --mean: one number, or R,G,B."),
+    click.option("--threshold", type=FRACTION, help="Lowest score to accept. Default: 0.5."),
+    click.option("--nms", type=FRACTION, help="Overlap above which a box is dropped. Default: 0.3."),
+    click.option("--mean", default="0", callback=parsed(numbers), help="The ONNX takes (pixel/255 - mean)/std."),
+    click.option("--std", default="1", callback=parsed(numbers), help="Like --mean: one number, or R,G,B."),
     click.option(
         "--crop-ratio", type=click.FloatRange(0, 1, min_open=True), default=1.0, help="Centre share of a photo to use."
     ),
     click.option(
-        "--address", default=hex(DEFAULT_ADDRESS), callback=_parsed(lambda text: int(text, 0)), help="Place in flash."
+        "--address", default=hex(DEFAULT_ADDRESS), callback=parsed(lambda text: int(text, 0)), help="Place in flash."
     ),
     click.option("--background", metavar="LABEL", help="The class that means no item. Default: one so named."),
 )
@@ -101,7 +85,7 @@ def _matching_onnx(path: Path, manifest: Manifest) -> bytes:
 @click.argument("kmodel", type=EXISTING_FILE)
 @manifest_options
 @click.option("--onnx", type=EXISTING_FILE, help="The float model that the kmodel came from, for eval and gate.")
-@click.option("--output-shape", metavar="CxHxW", callback=_parsed(_shape), help="For a V4 model, which has none.")
+@click.option("--output-shape", metavar="CxHxW", callback=parsed(_shape), help="For a V4 model, which has none.")
 @click.option("--output", "-o", type=PATH, required=True, help="The bundle's folder.")
 @force_option
 @json_option()

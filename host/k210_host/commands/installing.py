@@ -1,21 +1,29 @@
-"""What `flash`, `restore` and `demo` share: a progress bar for each board, and an account of what was changed."""
+"""What the commands that change a board share: a progress bar for each, and an account of what was changed."""
 
-from collections.abc import Iterator
+import sys
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from threading import Lock
 from typing import Any
 
+import click
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
 from k210_host.commands.boards import Outcome
+from k210_host.errors import BoardError, InputError
+from k210_host.judging.remedies import remedy_for
 from k210_host.link import repl
 from k210_host.link.backup import BACKUPS_FOLDER, Backup
+from k210_host.link.flashing import FlashPlan, flash
 from k210_host.link.installer import Installer
 from k210_host.link.port import Port
 from k210_host.text import printable
 
 FLASH_KEYS_ON_FAULT = {"blocks_written": 0, "verified": False, "modelled_s": None}
+
+_ONE_QUESTION_AT_A_TIME = Lock()
 
 
 class BoardProgress:
@@ -80,3 +88,41 @@ def changes(installer: Installer, headline: str) -> Outcome:
     if modelled_s is not None:
         lines.append(f"Modelled time: {modelled_s:.1f} s. That leaves out flash programming, which is unmeasured.")
     return Outcome(result, "\n".join(lines))
+
+
+def flash_port(
+    port: str,
+    plan: FlashPlan,
+    bars: Progress,
+    board: str | None = None,
+    may_replace: Callable[[], None] | None = None,
+    backups: Path = BACKUPS_FOLDER,
+    **turned: Any,
+) -> Outcome:
+    """`turned` are fields of `Orientation`, or None where the user did not say."""
+    orientation = {key: value for key, value in {"name": board, **turned}.items() if value is not None}
+    with installer_on(port, bars, board, backups) as installer:
+        camera_fault = flash(installer, plan, orientation, may_replace)
+        outcome = changes(installer, f"Flashed {plan.model}")
+    result, text = {**outcome.result, "research_only": plan.settings.research_only}, outcome.text
+    if plan.settings.research_only:
+        text += "\nResearch only: a release takes a pass of `host gate` on hardware, then `host flash --release`."
+    if camera_fault:
+        error = (
+            f"the model is in place, but the camera does not work: {camera_fault.text}. {remedy_for('camera_fault')}"
+        )
+        return Outcome({**result, "error": error}, f"{text}\nError: {error}", BoardError.exit_status)
+    return Outcome(result, text)
+
+
+def ask_to_replace(port: str, bars: Progress) -> None:
+    question = f"{port} holds a different model. Replace it with the demo model?"
+    if sys.stdin.isatty():
+        with _ONE_QUESTION_AT_A_TIME:
+            bars.stop()
+            if click.confirm(question, err=True):
+                bars.start()
+                return
+    raise InputError(
+        f"{port} holds a different model, which was left alone. Pass --force to replace it with the demo model"
+    )

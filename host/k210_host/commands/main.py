@@ -29,6 +29,7 @@ COMMANDS = {
     "tune": Entry("Choose thresholds from saved logs."),
     "report": Entry("Write an HTML page for a run."),
     "doctor": Entry("Find what is wrong with a port or a board."),
+    "selftest": Entry("Check everything on a real board, and write a report."),
     "capture": Entry("Save the board's camera pictures into class folders."),
     "sim": Entry("Serve a virtual board on a pty."),
     "inspect": Entry("Show a model's layers and memory."),
@@ -43,10 +44,8 @@ COMMANDS = {
 }
 
 EXTRA_OF_MODULE = {
-    **dict.fromkeys(["torch", "transformers", "safetensors", "huggingface_hub", "onnxscript"], "train"),
-    **dict.fromkeys(
-        ["onnx", "onnxruntime", "faster_coco_eval", "yaml", "defusedxml", "threadpoolctl", "uv"], "compile"
-    ),
+    **dict.fromkeys(["torch", "transformers", "safetensors", "huggingface_hub"], "train"),
+    **dict.fromkeys(["onnx", "onnxruntime", "faster_coco_eval", "yaml", "defusedxml", "uv"], "compile"),
 }
 
 

@@ -1,8 +1,9 @@
 """Puts a bundle on a board: what is refused, what goes where, and the last check that it runs."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import msgspec
 from msgspec.structs import replace
@@ -12,7 +13,6 @@ from k210_host.bundle.settings import (
     FRAME_HEIGHT,
     FRAME_WIDTH,
     BoardSettings,
-    Orientation,
     board_settings,
     digest_of,
     firmware_files,
@@ -21,7 +21,9 @@ from k210_host.bundle.store import Bundle
 from k210_host.errors import BoardError, InputError
 from k210_host.kmodel.checker import check_structure
 from k210_host.kmodel.summary import summarise
+from k210_host.limits import MIB
 from k210_host.link import repl
+from k210_host.link.boards import Profile
 from k210_host.link.flash_map import FIRMWARE_WRAPPING_BYTES, check_model_range
 from k210_host.link.installer import Files, Installer
 from k210_host.link.journal import model_at
@@ -53,7 +55,9 @@ class FlashPlan:
     keep_main: bool
 
 
-def plan_flash(bundle: Bundle, firmware: Sequence[Region], release: bool, keep_main: bool) -> FlashPlan:
+def plan_flash(
+    bundle: Bundle, firmware: Sequence[Region] = (), release: bool = False, keep_main: bool = False
+) -> FlashPlan:
     kmodel = bundle.kmodel_path.read_bytes()
     summary = summarise(kmodel)
     check_fit(bundle.manifest, summary)
@@ -66,12 +70,14 @@ def plan_flash(bundle: Bundle, firmware: Sequence[Region], release: bool, keep_m
 
 
 def flash(
-    installer: Installer, plan: FlashPlan, named_board: bool, may_replace: Callable[[], None] | None
+    installer: Installer, plan: FlashPlan, orientation: Mapping[str, Any], may_replace: Callable[[], None] | None
 ) -> Fault | None:
     """Return the camera's fault, if that is all that keeps the board from running the bundle.
 
+    `orientation` holds the fields of `Orientation` that the user gave; the rest stay as last flashed.
     `may_replace` is called before a different model is overwritten, and raises to refuse.
     """
+    _refuse_small_chip(installer.port.profile, [plan.model, *plan.firmware])
     maixpy = [region for region in plan.firmware if region.address == 0]
     if maixpy:
         installer.retrying(partial(_install_maixpy, installer, maixpy))
@@ -79,8 +85,9 @@ def flash(
     installer.retrying(lambda: _refuse_misfits(installer.board, plan))
     if may_replace and installer.retrying(lambda: _holds_another_model(installer.board, plan.model)):
         may_replace()
-    earlier = None if named_board else installer.retrying(lambda: _flashed_orientation(installer.board))
-    settings = replace(plan.settings, board=earlier or installer.port.profile.orientation)
+    earlier = None if "name" in orientation else installer.retrying(lambda: flashed_settings(installer.board))
+    usual = earlier.board if earlier else installer.port.profile.orientation
+    settings = replace(plan.settings, board=replace(usual, **orientation))
     regions = [plan.model, *(region for region in plan.firmware if region.address != 0)]
 
     def install_and_check() -> Fault | None:
@@ -89,6 +96,13 @@ def flash(
         return _check_run(installer.board, settings, plan.keep_main)
 
     return installer.retrying(install_and_check)
+
+
+def _refuse_small_chip(profile: Profile, regions: Sequence[Region]) -> None:
+    """The stub does not check, and an address past the end would wrap around onto MaixPy."""
+    for region in regions:
+        if region.span.end > profile.flash_mib * MIB:
+            raise InputError(f"{region} does not fit the {profile.flash_mib} MiB flash of the {profile.title}")
 
 
 def _install_maixpy(installer: Installer, image: Sequence[Region]) -> None:
@@ -123,12 +137,6 @@ def flashed_settings(board: Session) -> BoardSettings | None:
         return msgspec.json.decode(read_file(board, SETTINGS_PATH) or b"", type=BoardSettings)
     except (msgspec.DecodeError, UnicodeDecodeError):
         return None
-
-
-def _flashed_orientation(board: Session) -> Orientation | None:
-    """`--board` is needed only once."""
-    settings = flashed_settings(board)
-    return settings.board if settings else None
 
 
 def _scripts(board: Session, settings: BoardSettings, keep_main: bool) -> Files:

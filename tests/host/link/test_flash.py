@@ -98,8 +98,10 @@ def test_a_board_with_an_sd_card_boots_our_script_from_it(flash):
 
 def test_the_board_named_once_is_remembered(flash):
     flash("--board", "Cube", port="sim:board?board=kd233")
+    flash("--vflip")
     flash(threshold=0.6)
-    assert json.loads(Path("board/flash/k210_settings.json").read_bytes())["board"]["lcd_type"] == 2
+    board = json.loads(Path("board/flash/k210_settings.json").read_bytes())["board"]
+    assert (board["lcd_type"], board["vflip"], board["hmirror"]) == (2, True, False)
 
 
 def test_labels_stay_text_all_the_way(flash, host):
