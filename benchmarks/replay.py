@@ -61,7 +61,7 @@ def write_log(path: Path, make_frames: Callable[[int], Iterator[str]], count: in
     with path.open("w", encoding="ascii", newline="\r\n") as file:
         if make_frames is not bare_frames:
             facts = {"source": "virtual", "run": "1", "model_digest": ""}
-            file.write(k210_telemetry.start(facts, settings.to_json().decode()) + "\n")
+            file.write("".join(k210_telemetry.start(facts, settings.to_json().decode())) + "\n")
         file.writelines([text] * (count // one_round))
     return path
 

@@ -8,18 +8,19 @@ import click
 from k210_host.commands.options import EXISTING, PATH
 from k210_host.errors import InputError
 from k210_host.judging.scene import ASSUMED_THRESHOLD, DEFAULT_FRAMES, Scene
+from k210_host.telemetry.records import MAX_FRAMES
 
 if TYPE_CHECKING:
     from k210_host.bundle.store import Bundle
 
-MAX_FRAMES = 1_000_000
+FRAMES = click.IntRange(1, MAX_FRAMES)
 
 scene_option = click.option(
     "--scene", required=True, metavar="LABEL", help="What is in view: a label, or empty if nothing may be accepted."
 )
 frames_option = click.option(
     "--frames",
-    type=click.IntRange(1, MAX_FRAMES),
+    type=FRAMES,
     default=DEFAULT_FRAMES,
     show_default=True,
     metavar="N",

@@ -82,14 +82,14 @@ def command(
     if saved:
         if port or camera or log:
             raise InputError("--port, --camera and --log are for a board, and a saved log was named")
-        state, ledger = LiveState(saved.name), ledger_path and Ledger(ledger_path, saved)
+        state, ledger = LiveState(saved.name), Ledger(ledger_path, saved) if ledger_path else None
         _watch(follow_log(saved, frames, scene_options.named_bundle(bundle_path)), state, ledger, speed, saved=True)
         finish(*_summary(state, saved, ledger))
     if log and log.exists() and not force:
         raise InputError(f"{log} already exists. To watch it, run `host watch {log}`; to replace it, pass --force")
     port, log = choose_port(port), log or dated_log_path("watch")
     board = BoardFollower(port, log, camera, frames, preview, bundle_at_hand(bundle_path))
-    state, ledger = LiveState(port), ledger_path and Ledger(ledger_path)
+    state, ledger = LiveState(port), Ledger(ledger_path) if ledger_path else None
     with closing(board.follow(force)) as batches:
         _watch(batches, state, ledger, speed * is_virtual(port), saved=False)
     last = board.parser.close()

@@ -41,7 +41,7 @@ _FOR_REASON = {
     "labels_unknown": "Name the classes with --bundle, or record from the moment that the board starts.",
     "not_proven": "Record the scene with host accept, whose frames hold decisions, or state yours with --threshold.",
     "not_finite": "The model gives nan or huge values. Run host flash, then host gate.",
-    "too_few_hits": "Look at the scores with host report, and at other thresholds with host tune.",
+    "too_few_hits": "See the scores with host report; try thresholds with host tune.",
     "false_accepts": "Look for a threshold with host tune, or train with photos of this scene as negatives.",
 }
 

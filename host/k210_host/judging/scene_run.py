@@ -1,6 +1,7 @@
 """One scene on one board, as `accept`, `demo` and `gate` run it."""
 
 from collections.abc import Callable
+from itertools import chain
 from pathlib import Path
 
 from k210_host.bundle.store import Bundle
@@ -10,7 +11,7 @@ from k210_host.judging.scene import DEFAULT_FRAMES, Scene
 from k210_host.judging.verdict import Verdict
 from k210_host.link.run import board_run
 from k210_host.telemetry.parser import Parser
-from k210_host.telemetry.recording import dated_log_path, open_log, recorded
+from k210_host.telemetry.recording import dated_log_path, open_log, recorded, request_line
 from k210_host.telemetry.records import Record
 
 
@@ -33,7 +34,7 @@ def run_scene(
     with board_run(port, camera=camera, frames=frames, preview=preview) as chunks:
         log = log or dated_log_path(scene)
         with open_log(log, force) as file:
-            for records in recorded(chunks, file, parser, bundle):
+            for records in recorded(chain([request_line(scene, frames)], chunks), file, parser, bundle):
                 judge.feed(records)
                 on_records(records)
     records = parser.close()

@@ -17,6 +17,7 @@ from k210_host.telemetry.records import (
     Frame,
     Preview,
     Record,
+    Request,
     Start,
     StockIn,
     TensorPiece,
@@ -39,6 +40,8 @@ def read_checked(text: str, labels: Sequence[str]) -> Record | None:
                 return _detector_frame(body, labels)
             case "S":
                 return _start(body)
+            case "R":
+                return msgspec.json.decode(body, type=Request)
             case "E":
                 return msgspec.json.decode(body, type=StockIn)
             case "X":

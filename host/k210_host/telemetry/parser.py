@@ -28,12 +28,12 @@ from k210_host.telemetry.timeline import Timeline
 CHUNK_BYTES = 64 * 1024
 _MAX_CHECKSUM_CANDIDATES = 16
 
-_CHECKED_START = re.compile(r"@[BSEXTP] ")
+_CHECKED_START = re.compile(r"@[BRSEXTP] ")
 _CHECKED_END = re.compile(r" ([0-9a-f]{6})(?![0-9a-f,.])")
 _SECOND_LINE = re.compile(r"^@[0-9]|(?:^| )[ASMGNFDO][ICH][0-9a-zA-Z] [0-9a-f]{6}$")
 _SECOND_LINE_START = re.compile(r"@[0-9]")
 _BOX_FRAGMENT = re.compile(r"@B |[0-9],[01]\.[0-9]+,-?[0-9]+,.* [0-9a-f]{6}$")
-_CHECKED_FRAGMENT = re.compile(r"@[SEXTP] |^@| [0-9a-f]{6}$")
+_CHECKED_FRAGMENT = re.compile(r"@[RSEXTP] |^@| [0-9a-f]{6}$")
 _FORWARD_FRAGMENT = re.compile(
     r"""V3_FOR|_FORWARD|elapsed_ms=[0-9]|top5=\[|['"], -?[0-9]+\.[0-9]|[0-9]\.[0-9]+\), \(['"]"""
     r"|^[^\[]*(?:[0-9]|nan|inf)\)\]$|^\)\]$|^V3(?:_FO?|_)?$"

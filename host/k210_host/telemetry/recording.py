@@ -1,5 +1,6 @@
 """A run on a board: its bytes go to a log as they arrive, and on to the parser."""
 
+import json
 import re
 from collections.abc import Iterable, Iterator
 from datetime import datetime
@@ -37,6 +38,10 @@ def open_log(path: Path, force: bool = False) -> BinaryIO:
         return path.open("wb" if force else "xb", buffering=0)
     except OSError as error:
         raise InputError(f"cannot write the log {path}: {error.strerror}") from error
+
+
+def request_line(scene: str, frames: int) -> bytes:
+    return (k210_telemetry.sealed("@R " + json.dumps({"scene": scene, "frames": frames})) + "\r\n").encode()
 
 
 def start_fault(start: Start, bundle: "Bundle | None") -> Fault | None:

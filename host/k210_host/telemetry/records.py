@@ -9,6 +9,9 @@ from k210_firmware.k210_rule import NOT_FINITE
 from k210_host.bundle.settings import BoardSettings
 from k210_host.telemetry.grammar import read_pairs, read_values
 
+MAX_FRAMES = 1_000_000
+"""The most that one verdict covers."""
+
 UNDECIDED = "?"
 """The decision of a bare V3_FORWARD line, which holds none. The other letters are the rule's."""
 
@@ -66,6 +69,13 @@ class Frame(Struct, gc=False):
 
 def could_be_probabilities(values: list[float]) -> bool:
     return min(values) >= 0 and sum(values) <= 1.001
+
+
+class Request(Struct):
+    """What `host accept` was asked to judge. The host writes it at the top of the log."""
+
+    scene: Annotated[str, Meta(min_length=1)]
+    frames: Annotated[int, Meta(ge=1, le=MAX_FRAMES)]
 
 
 class Start(Struct, kw_only=True):
@@ -150,5 +160,18 @@ class Reset(Struct):
 
 
 Record = (
-    Frame | Start | StockIn | Fault | TensorPiece | Preview | Damage | Boot | Crash | Interrupt | Message | Lost | Reset
+    Frame
+    | Request
+    | Start
+    | StockIn
+    | Fault
+    | TensorPiece
+    | Preview
+    | Damage
+    | Boot
+    | Crash
+    | Interrupt
+    | Message
+    | Lost
+    | Reset
 )

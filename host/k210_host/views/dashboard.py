@@ -129,7 +129,7 @@ class _Page:
             return [Text("waiting for the first frame", "dim")]
         scores = frame.scores
         ranking = (scores or frame.ranking)[:5]
-        label_cells = 14 if width < 60 else 24
+        label_cells = 17 if width < 60 else 24
         lines = []
         for rank, (label, value) in enumerate(ranking):
             line = self.fitted(self._label(label, "bold" if rank == 0 else ""), label_cells - 1).append(" ")
@@ -168,7 +168,7 @@ class _Page:
             return word
         agree = min(settings.agree, 35)
         dots = ("●" * frame.votes)[:agree].ljust(agree, "○")
-        return Text.assemble(word, f" {dots} {settings.agree} of {settings.window} confirm")
+        return Text.assemble(word, f" {dots} needs {settings.agree} of {settings.window}")
 
     def _progress(self, width: int) -> Text:
         state = self._state
@@ -179,17 +179,17 @@ class _Page:
         if state.scene.is_empty:
             score = f"{outcomes[Outcome.FALSE_ACCEPT]} accepted"
         else:
-            score = f"{outcomes[Outcome.HIT]}/{hits_needed(state.wanted)} hits"
-        cells = 8 if width < 60 else 30
+            score = f"{outcomes[Outcome.HIT]} hits (need {hits_needed(state.wanted)})"
+        cells = 6 if width < 60 else 30
         bar = ("█" * (cells * done // state.wanted)).ljust(cells, "░")
         return _row(
-            "Scene", Text.assemble((bar, "blue"), f" {done}/{state.wanted} {score} ", self._data(state.scene.name))
+            "Scene", Text.assemble((bar, "blue"), f" {done}/{state.wanted}, {score} ", self._data(state.scene.name))
         )
 
     def _speed(self) -> Text:
         counts = Counter(dict(self._state.forward_ms))
         times = "/".join(str(percentile(counts, fraction)) for fraction in (0.5, 0.95, 0.99))
-        return Text(f"{self._state.fps:.1f} fps, p50/95/99 {times} ms" if counts else "")
+        return Text(f"{self._state.fps:.1f} fps, KPU p50/95/99 {times} ms" if counts else "")
 
     def _link(self) -> Text:
         health = self._state.health

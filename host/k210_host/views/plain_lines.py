@@ -59,17 +59,23 @@ def plain_line(record: Record) -> str | None:
     return line and one_line(line)
 
 
-def _frame_line(frame: Frame) -> str:
-    ranking = ", ".join(f"{label} {value:.2f}" for label, value in (frame.scores or frame.ranking))
+def decision_text(frame: Frame) -> str:
     if frame.decision == UNDECIDED:
-        decision = f"top-1 {frame.label}"
-    elif frame.decision == k210_rule.ACCEPTED:
-        decision = str(frame.label)
-    else:
-        decision = f"UNKNOWN ({k210_rule.REASONS[frame.decision]})"
-    words = [f"frame {'-' if frame.sequence is None else frame.sequence}: {decision}", f"{frame.elapsed_ms} ms"]
-    if frame.state:
-        words.append(f"{STATE_WORDS[frame.state]} {frame.votes}")
+        return f"top-1 {frame.label}"
+    return (
+        str(frame.label) if frame.decision == k210_rule.ACCEPTED else f"UNKNOWN ({k210_rule.REASONS[frame.decision]})"
+    )
+
+
+def ranking_text(frame: Frame) -> str:
     if frame.boxes:
-        ranking = ", ".join(f"{box.label} {box.score:.2f} {(box.x, box.y, box.w, box.h)}" for box in frame.boxes)
-    return " | ".join([*words, ranking] if ranking else words)
+        boxes = sorted(frame.boxes, key=lambda box: -box.score)
+        return ", ".join(f"{box.label} {box.score:.2f} {(box.x, box.y, box.w, box.h)}" for box in boxes)
+    return ", ".join(f"{label} {value:.2f}" for label, value in (frame.scores or frame.ranking))
+
+
+def _frame_line(frame: Frame) -> str:
+    number = "" if frame.sequence is None else f" {frame.sequence}"
+    state = frame.state and f"{STATE_WORDS[frame.state]} {frame.votes}"
+    parts = [f"frame{number}: {decision_text(frame)}", f"{frame.elapsed_ms} ms", state, ranking_text(frame)]
+    return " | ".join(filter(None, parts))

@@ -1,0 +1,112 @@
+"""What each threshold and margin would have made of saved frames."""
+
+from bisect import bisect_left
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from k210_firmware import k210_rule
+from k210_host.bundle.settings import BoardSettings
+from k210_host.judging.rerun import LOOKED, CannotAnswer, Reading, check_same_model, read_frame
+from k210_host.judging.scene import Scene
+from k210_host.telemetry.parser import read_log
+from k210_host.telemetry.recording import start_fault
+from k210_host.telemetry.records import Frame, Lost, Reset, Source, Start
+
+STEPS = 100
+"""Thresholds and margins go in hundredths. Arrays are indexed [threshold, margin] by that number."""
+MARGIN_STEPS = 61
+
+
+@dataclass
+class SceneLog:
+    path: Path
+    scene: Scene
+    readings: list[Reading] = field(default_factory=list)
+    resets_at: set[int] = field(default_factory=set)
+    left_out: int = 0
+    """Frames that were lost, or in which the model could not look."""
+    settings: BoardSettings | None = None
+    source: Source = "unknown"
+    floor: float = 0.0
+    """A detector's log holds no box under the threshold that it was recorded at."""
+
+
+class Sweep(NamedTuple):
+    hits: NDArray[np.int64]
+    wrong: NDArray[np.int64]
+    """Frames of a target scene that were accepted under another label."""
+    false_accepts: NDArray[np.int64]
+    """Frames of an empty scene that were accepted."""
+    worst_recall: NDArray[np.float64]
+    """Of any one target log."""
+
+
+def read_scene_log(path: Path, scene: str) -> SceneLog:
+    log = SceneLog(path, Scene(scene))
+    for record in read_log(path):
+        if type(record) is Frame and record.decision in LOOKED:
+            if record.boxes is not None and log.settings is None:
+                raise CannotAnswer("it has no start-up record to say which threshold its boxes were recorded at")
+            log.readings.append(read_frame(record))
+        elif type(record) is Frame or type(record) is Lost:
+            log.left_out += record.count if type(record) is Lost else 1
+        elif type(record) is Reset:
+            log.resets_at.add(len(log.readings))
+        elif type(record) is Start:
+            _take_start(log, record)
+    if not log.readings:
+        raise CannotAnswer("it has no frame in which the model could look")
+    return log
+
+
+def _take_start(log: SceneLog, start: Start) -> None:
+    if fault := start_fault(start, None):
+        raise CannotAnswer(fault.text)
+    check_same_model(start.settings, log.settings or start.settings)
+    log.scene.look_up(start.settings)
+    log.settings, log.source = start.settings, start.source
+    if start.settings.task == "detector":
+        log.floor = max(log.floor, start.settings.threshold)
+
+
+def sweep(logs: list[SceneLog], background: str | None) -> Sweep:
+    hits, wrong, false_accepts = (np.zeros((STEPS, MARGIN_STEPS), np.int64) for _ in range(3))
+    worst_recall = np.ones((STEPS, MARGIN_STEPS))
+    for log in logs:
+        if log.scene.is_empty:
+            false_accepts += count_accepted(log.readings, background)
+            continue
+        right = count_accepted([one for one in log.readings if log.scene.is_target(one.label)], background)
+        hits += right
+        wrong += count_accepted([one for one in log.readings if not log.scene.is_target(one.label)], background)
+        worst_recall = np.minimum(worst_recall, right / len(log.readings))
+    return Sweep(hits, wrong, false_accepts, worst_recall)
+
+
+_BY_THRESHOLD = [k210_rule.Rule(step / STEPS, 0.0, 0) for step in range(STEPS)]
+_BY_MARGIN = [k210_rule.Rule(0.0, step / STEPS, 0) for step in range(MARGIN_STEPS)]
+
+
+def count_accepted(readings: list[Reading], background: str | None) -> NDArray[np.int64]:
+    """The rule accepts a frame up to some threshold and up to some margin, so a few questions to it find both."""
+    corners = np.zeros((STEPS + 1, MARGIN_STEPS + 1), np.int64)
+
+    def accepting(reading: Reading, rules: list[k210_rule.Rule]) -> int:
+        return bisect_left(rules, True, key=lambda rule: reading.decision(rule, background) != k210_rule.ACCEPTED)
+
+    for reading in readings:
+        thresholds, margins = accepting(reading, _BY_THRESHOLD), accepting(reading, _BY_MARGIN)
+        if not reading.is_box:
+            corners[thresholds, margins] += 1
+            continue
+        # From the threshold at which the rival box goes, the margin is over nothing.
+        with_rival = min(thresholds, accepting(reading._replace(score=reading.runner_up, runner_up=0.0), _BY_THRESHOLD))
+        alone = accepting(reading._replace(runner_up=0.0), _BY_MARGIN)
+        corners[thresholds, alone] += 1
+        corners[with_rival, alone] -= 1
+        corners[with_rival, margins] += 1
+    return corners[::-1, ::-1].cumsum(axis=0).cumsum(axis=1)[::-1, ::-1][1:, 1:]

@@ -1,0 +1,122 @@
+import io
+import os
+import signal
+import subprocess
+import sys
+
+import pytest
+from rich.cells import cell_len
+from rich.console import Console
+
+from k210_firmware import k210_telemetry
+from k210_host.telemetry.parser import parse
+from k210_host.views.dashboard import Dashboard
+from k210_host.views.live_state import LiveState
+from support.logs import SAMPLES, Log
+
+RED_PREVIEW = k210_telemetry.preview(32, 32, b"\xf8\x00" * 32 * 32)
+HOSTILE = "[red]x[/]\x1b[2J\n\u202e"
+
+
+def drawn(data, encoding="utf-8", size=(80, 24), colour=False, boards=1, **scene):
+    state = LiveState("COM9", **scene)
+    state.feed(list(parse([data])))
+    screen = io.TextIOWrapper(io.BytesIO(), encoding, newline="\n")
+    console = Console(file=screen, width=size[0], height=size[1], color_system="truecolor" if colour else None)
+    console.print(Dashboard([state] * boards))
+    screen.seek(0)
+    return screen.read()
+
+
+def line_with(text, word):
+    return next(line for line in text.splitlines() if word in line)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "gbk", "cp1252"])
+@pytest.mark.parametrize("task", ["classifier", "detector"])
+@pytest.mark.parametrize("size", [(80, 24), (40, 24), (200, 60)])
+def test_it_fits_whatever_the_labels_and_the_console(encoding, task, size):
+    labels = ("很长的名字" * 20, HOSTILE, "banana")
+    log = Log(task=task, labels=labels).see(labels[0], 120).say(RED_PREVIEW, "x" * 500, HOSTILE).see(HOSTILE, 20)
+    text = drawn(log.bytes(), encoding, size, scene="banana", wanted=30)
+    assert len(text.splitlines()) <= 23
+    assert max(map(cell_len, text.splitlines())) <= size[0]
+    assert "\x1b" not in text
+    assert r"[red]x[/]\x1b[2J" in text
+
+
+def test_bars_line_up_under_chinese_labels_with_the_threshold_marked():
+    text = drawn(Log(zh=("苹果", "香蕉", None, "梨"), threshold=0.25).see("banana", 2).bytes())
+    bars = [line for line in text.splitlines() if "┃" in line]
+    assert (len(bars), len({cell_len(line.partition("┃")[0]) for line in bars})) == (5, 1)
+    cells = [char for char in bars[0] if char in "█░┃"]
+    assert cells.index("┃") / len(cells) == pytest.approx(0.25, abs=0.03)
+    assert cells.index("░") / len(cells) == pytest.approx(0.9, abs=0.03)
+    assert "banana 香蕉" in line_with(text, "Decision")
+    assert "confirming ●●○○" in line_with(text, "State")
+
+
+def test_it_shows_reasons_losses_events_and_progress():
+    log = Log(source="virtual").see("banana", 9).see("pear", elapsed_ms=40).see(None).say("[MAIXPY]: hello")
+    log.lines[2] = log.lines[2].replace("25", "26", 1)
+    text = drawn(log.bytes(), scene="banana", wanted=30)
+    for expected in (
+        "VIRTUAL  untuned research-only",
+        "UNKNOWN (score too low)",
+        "10 frames, 1 lost, 1 damaged",
+        "25/40/40 ms",
+        "11/30, 8 hits (need 24)",
+        "banana 0.90 in view at start-up",
+        "█?███████✗·",
+        "[MAIXPY]: hello",
+    ):
+        assert expected in text
+
+
+def test_a_detectors_boxes_are_listed_and_drawn_on_the_preview():
+    data = Log(task="detector").say(RED_PREVIEW).see("banana").bytes()
+    assert "53,42 100×80" in line_with(drawn(data), "banana")
+    assert all(colour in drawn(data, colour=True) for colour in ("48;2;248;0;0", "48;2;255;215;0"))
+
+
+def test_bare_logits_are_not_passed_off_as_probabilities():
+    text = drawn((SAMPLES / "clean.log").read_bytes())
+    assert ("(raw)" in text, "top-1" in text, "░" in text) == (True, True, False)
+
+
+def test_several_boards_fit_together():
+    assert len(drawn(Log().see("banana", 9).bytes(), boards=7, scene="banana", wanted=30).splitlines()) == 21
+
+
+def test_piped_it_prints_plain_lines(host):
+    log = Log(labels=(HOSTILE, "b", "c")).see(HOSTILE, 4).see(None, 9).say("\x1b]0;title\x07").save("run.log")
+    lines = host("watch", log, "--frames", 5).stdout.splitlines()
+    assert [line.split()[0] for line in lines] == ["start:", *["frame"] * 4, "STOCK-IN", "frame", "frames", "source"]
+    assert "UNKNOWN (score too low)" in lines[6]
+    assert "\x1b" not in host("watch", log).stdout
+
+
+def test_a_log_plays_at_its_own_pace_or_faster(host, monkeypatch):
+    waits_s = []
+    monkeypatch.setattr("k210_host.telemetry.following.time.sleep", waits_s.append)
+    host("watch", Log().see(None, 2, elapsed_ms=100).save("run.log"), "--speed", 4)
+    assert waits_s == [0.025, 0.025]
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs a pty")
+def test_ctrl_c_leaves_the_terminal_clean():
+    ours, theirs = os.openpty()
+    words = [sys.executable, "-m", "k210_host", "watch", Log().see("banana", 3000).save("run.log")]
+    environment = {**os.environ, "TERM": "xterm", "PYTHONUTF8": "1"}
+    with subprocess.Popen(words, stdin=theirs, stdout=theirs, stderr=theirs, env=environment) as watcher:
+        os.close(theirs)
+        screen = b""
+        while b"holding" not in screen:
+            screen += os.read(ours, 65536)
+        watcher.send_signal(signal.SIGINT)
+        while b"log run.log" not in screen:
+            screen += os.read(ours, 65536)
+    os.close(ours)
+    assert watcher.returncode == 0
+    assert screen.rfind(b"\x1b[?1049l") > screen.rfind(b"\x1b[?1049h") >= 0
+    assert screen.rfind(b"\x1b[?25h") > screen.rfind(b"\x1b[?25l") >= 0
