@@ -27,13 +27,6 @@ class AssignmentAudit:
     poorly_fitted: int
     objects_per_anchor: list[int]
 
-    def __str__(self) -> str:
-        return (
-            f"{self.objects} boxes: {self.collisions} lose their cell and anchor to another, "
-            f"mean anchor IoU {self.mean_anchor_iou:.2f}, {self.poorly_fitted} below {POOR_FIT_IOU}, "
-            f"boxes per anchor {self.objects_per_anchor}"
-        )
-
 
 def sizes_in_cells(objects_per_picture: Sequence[np.ndarray], rows: int, columns: int) -> Tensor:
     boxes = torch.from_numpy(np.concatenate(objects_per_picture)[:, :4]).float()
@@ -60,7 +53,7 @@ def _spread_seeds(sizes: Tensor, generator: torch.Generator) -> Tensor:
 def _settle(sizes: Tensor, anchors: Tensor) -> Tensor:
     for _ in range(MOST_ROUNDS):
         nearest = shape_iou(sizes, anchors).argmax(1)
-        moved = anchors.index_reduce(0, nearest, sizes, "mean", include_self=False)
+        moved = anchors.scatter_reduce(0, nearest[:, None].expand_as(sizes), sizes, "mean", include_self=False)
         if torch.equal(moved, anchors):
             break
         anchors = moved

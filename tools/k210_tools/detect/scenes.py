@@ -18,15 +18,19 @@ OPACITY_BY_DARKEST_CHANNEL = [min(255, max(0, (WHITE_LEVEL + 5 - level) * 10)) f
 
 
 class SceneComposer:
-    """A photo's objects are rows of left, top, right, bottom (as fractions) and class. With none, it is a backdrop."""
+    """A photo's objects are rows of left, top, right, bottom (as fractions) and class. `backdrops` show no object."""
 
     def __init__(
-        self, photo: Callable[[int], Image.Image], objects: Sequence[np.ndarray], size_px: tuple[int, int]
+        self,
+        photo: Callable[[int], Image.Image],
+        objects: Sequence[np.ndarray],
+        backdrops: Sequence[int],
+        size_px: tuple[int, int],
     ) -> None:
         self._photo = photo
         self._objects = objects
+        self._backdrops = backdrops
         self._size_px = size_px
-        self._backdrops = [index for index, rows in enumerate(objects) if not len(rows)]
 
     def compose(self, index: int, rng: np.random.Generator) -> tuple[Image.Image, np.ndarray]:
         """A scene that holds photo `index`, and the objects in it."""
@@ -38,7 +42,7 @@ class SceneComposer:
         return _turned(scene, np.concatenate(rows) / (*self._size_px, *self._size_px, 1), rng)
 
     def _backdrop(self, rng: np.random.Generator) -> Image.Image:
-        photo = self._photo(rng.choice(self._backdrops))
+        photo = self._photo(self._backdrops[rng.integers(len(self._backdrops))])
         size = rng.uniform(0.3, 1, 2) * photo.size
         corner = rng.random(2) * (photo.size - size)
         return photo.resize(self._size_px, Image.Resampling.BILINEAR, box=(*corner, *(corner + size)))

@@ -1,0 +1,46 @@
+import numpy as np
+import pytest
+from PIL import Image
+
+from k210_tools.detect.scenes import SceneComposer
+
+RED, GREEN, BLUE = (255, 0, 0), (0, 255, 0), (0, 0, 255)
+
+
+def composer(size):
+    """A red patch and a green one, each off-centre on white, and a blue backdrop."""
+    photos = [
+        Image.new("RGB", (200, 100), "white"),
+        Image.new("RGB", (90, 150), "white"),
+        Image.new("RGB", (64, 64), BLUE),
+    ]
+    photos[0].paste(RED, (20, 10, 100, 70))
+    photos[1].paste(GREEN, (36, 75, 81, 135))
+    objects = [np.array([[0.1, 0.1, 0.5, 0.7, 0]]), np.array([[0.4, 0.5, 0.9, 0.9, 1]]), np.zeros((0, 5))]
+    return SceneComposer(photos.__getitem__, objects, [2], size)
+
+
+@pytest.mark.parametrize("size", [(128, 128), (160, 96)])
+def test_boxes_stay_on_their_objects(size):
+    rng, scenes, counts = np.random.default_rng(0), composer(size), []
+    coloured = boxed = 0
+    for turn in range(150):
+        scene, objects = scenes.compose(turn % 3, rng)
+        pixels = np.asarray(scene).astype(int)
+        is_class = [np.abs(pixels - colour).max(axis=2) < 60 for colour in (RED, GREEN)]
+        coloured += np.sum(is_class)
+        counts.append(len(objects))
+        assert scene.size == size
+        for *corners, class_id in objects:
+            left, top, right, bottom = np.rint(np.array(corners) * (size * 2)).astype(int)
+            assert is_class[int(class_id)][top + 1 : bottom - 1, left + 1 : right - 1].all()
+            boxed += is_class[int(class_id)][top:bottom, left:right].sum()
+    assert boxed > 0.98 * coloured
+    assert min(counts) == 0
+    assert max(counts) > 8
+
+
+def test_a_white_studio_background_is_sometimes_replaced():
+    rng, scenes = np.random.default_rng(0), composer((64, 64))
+    has_white = [(np.asarray(scenes.compose(0, rng)[0]) == 255).all(axis=2).any() for _ in range(60)]
+    assert 10 < sum(has_white) < 50

@@ -1,0 +1,116 @@
+"""The two detectors that the board runs. They share a network, scenes and a schedule; only the map differs."""
+
+from abc import abstractmethod
+from dataclasses import asdict
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+
+from k210_host.bundle.manifest import Thresholds
+from k210_host.bundle.store import Bundle
+from k210_host.inference.loading import bundle_model
+from k210_host.vision.boxes import Detections
+from k210_host.vision.detect import detect
+from k210_host.vision.preprocess import preprocess
+from k210_tools.data.dataset import Dataset
+from k210_tools.detect import yolo2
+from k210_tools.detect.anchors import ANCHOR_COUNT, audit_assignment, cluster_anchors, sizes_in_cells
+from k210_tools.detect.dfl import anchor_free_loss
+from k210_tools.detect.targets import Targets
+from k210_tools.detect.threshold import choose_threshold
+from k210_tools.evaluate.evaluate import evaluate_model
+from k210_tools.evaluate.running import SCORE_FLOOR
+from k210_tools.networks.kpu_detector import KpuDetector
+from k210_tools.networks.mobilenet import STRIDE
+from k210_tools.train.backbone import BackboneStart
+from k210_tools.train.detector import DetectorTask
+from k210_tools.train.recipe import Recipe
+from k210_tools.train.task import TrainingData
+
+NMS_IOU = 0.45
+PRIOR_LOGIT = -4.5
+ANCHOR_SCENES = 1000
+# The published gains favour tight boxes. A board is judged on naming things, with boxes that need only be near.
+CLASS_EMPHASIS = 3.0
+
+
+class BoardDetectorTask(DetectorTask):
+    least_steps = 2000
+    learning_rate = 1e-3
+
+    def __init__(self, recipe: Recipe, data: TrainingData) -> None:
+        super().__init__(recipe, data)
+        self.columns, self.rows = (side // STRIDE for side in self.size)
+        self.start = BackboneStart(recipe)
+        self.network = self.detector = KpuDetector(self.start.width, self.prior())
+        self.detector.backbone.freeze(self.start.frozen_units)
+
+    @abstractmethod
+    def prior(self) -> Tensor:
+        """Each output channel's starting value: nearly every cell is background, and training should begin so."""
+
+    def initialise(self) -> None:
+        self.start.load_into(self.detector.backbone, self)
+
+    def fitted(self, photo: Image.Image) -> tuple[np.ndarray, np.ndarray]:
+        return preprocess(photo, *self.size, fit="stretch"), np.array([[0, 0], [1, 1]])
+
+    def detect(self, output: np.ndarray) -> Detections:
+        settings = self.bundle_settings()
+        anchors = settings.get("anchors", ())
+        return detect(settings["decoder"], output, anchors, SCORE_FLOOR, NMS_IOU, self.size, len(self.labels))
+
+    def tune(self, bundle: Bundle) -> Thresholds:
+        dev = Dataset(self.labels, tuple(self.data.dev))
+        curve = evaluate_model(bundle_model(bundle, ["int8"]), dev, as_camera=True)["threshold_curve"]
+        return Thresholds(choose_threshold(curve), tuned=True)
+
+    def facts(self) -> dict[str, Any]:
+        return {"width": self.start.width, "weights": self.start.source}
+
+
+class AnchorFreeTask(BoardDetectorTask):
+    losses = ("task-aligned",)
+
+    def prior(self) -> Tensor:
+        # With this many bins any cell reaches across the whole picture.
+        bins = max(self.rows, self.columns) + 1
+        near_sides_first = -0.5 * torch.arange(bins)
+        return torch.cat([near_sides_first.repeat(4), torch.full((len(self.labels),), PRIOR_LOGIT)])
+
+    def loss(self, output: Tensor, targets: dict[str, Tensor]) -> dict[str, Tensor]:
+        terms = anchor_free_loss([output], Targets(**targets), len(self.labels), self.size)
+        return terms | {"class": CLASS_EMPHASIS * terms["class"]}
+
+    def bundle_settings(self) -> dict[str, Any]:
+        return {"decoder": "dfl", "nms": NMS_IOU}
+
+
+class Yolo2Task(BoardDetectorTask):
+    losses = tuple(yolo2.LOSSES)
+
+    def prior(self) -> Tensor:
+        return torch.tensor([0, 0, 0, 0, PRIOR_LOGIT, *[0] * len(self.labels)]).repeat(ANCHOR_COUNT)
+
+    @cached_property
+    def anchors(self) -> list[tuple[float, float]]:
+        """Clustered from the labelled boxes and from training's scenes, whose mosaics make things smaller."""
+        rng = np.random.default_rng(self.recipe.seed)
+        shown = [] if self.recipe.overfit else rng.permutation(len(self.objects))[:ANCHOR_SCENES]
+        objects = [*self.objects, *(self.composer.compose(index, rng)[1] for index in shown)]
+        anchors = cluster_anchors(sizes_in_cells(objects, self.rows, self.columns))
+        return [(round(width, 3), round(height, 3)) for width, height in anchors.clamp(min=0.01).tolist()]
+
+    def loss(self, output: Tensor, targets: dict[str, Tensor]) -> dict[str, Tensor]:
+        return yolo2.LOSSES[self.loss_name](output, Targets(**targets), output.new_tensor(self.anchors))
+
+    def bundle_settings(self) -> dict[str, Any]:
+        return {"decoder": "softmax", "anchors": self.anchors, "nms": NMS_IOU}
+
+    def facts(self) -> dict[str, Any]:
+        audit = audit_assignment(self.objects, torch.tensor(self.anchors), self.rows, self.columns)
+        return super().facts() | {"anchors_cells": self.anchors, "assignment": asdict(audit)}
