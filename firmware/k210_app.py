@@ -140,7 +140,7 @@ def run(
         kind, text = error.args
     except Exception as error:
         kind, text = "firmware", "%s: %s" % (type(error).__name__, error)
-        sys.print_exception(error)
+        sys.print_exception(error)  # type: ignore[attr-defined]
     print(k210_telemetry.fault(kind, text))
     if app is None:
         k210_screen.open_lcd({})

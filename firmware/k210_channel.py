@@ -2,10 +2,10 @@
 
 import binascii
 import json
-import time
 
 import micropython
 from machine import UART
+from utime import sleep_ms
 
 
 def reply(value: object, error: "str | None" = None) -> None:
@@ -25,7 +25,7 @@ def checked(crc: int, code: bytes) -> None:
 def hears(uart: UART, word: bytes) -> bool:
     heard = b""
     for _ in range(60):
-        time.sleep_ms(5)
+        sleep_ms(5)
         if uart.any():
             heard += uart.read(uart.any())
         if word in heard:
@@ -37,7 +37,7 @@ def try_baud(baud: int) -> None:
     """Keep the new rate only once it has worked both ways, so that a slow adapter cannot strand the board."""
     uart = UART.repl_uart()
     micropython.kbd_intr(-1)
-    time.sleep_ms(5)
+    sleep_ms(5)
     uart.init(baud, 8, None, 1, read_buf_len=2048)
     if hears(uart, b"k210?"):
         print("k210!")

@@ -1,6 +1,6 @@
 """One frame's way from the model's output to a decision, its telemetry and a stock-in event."""
 
-import time
+from utime import ticks_ms
 
 import k210_rule
 import k210_telemetry
@@ -68,7 +68,7 @@ class Frames:
             "class": item,
             "label": self._labels[item],
             "score": round(self._latest_score[item], 4),
-            "ms": time.ticks_ms(),
+            "ms": ticks_ms(),
             "at_start": self.stock.at_start,
         }
         print(k210_telemetry.stock_in(event))

@@ -1,9 +1,8 @@
 """The KPU: loading the model, and getting scores or boxes from a picture."""
 
-import time
-
 import KPU as kpu
 from image import Image
+from utime import ticks_diff, ticks_ms
 
 from k210_rule import plausible
 
@@ -65,9 +64,9 @@ class Model:
         kpu.deinit(self._task)
 
     def _timed(self, run: "Any", picture: Image) -> "Any":
-        started = time.ticks_ms()
+        started = ticks_ms()
         result = run(self._task, picture)
-        self.elapsed_ms = time.ticks_diff(time.ticks_ms(), started)
+        self.elapsed_ms = ticks_diff(ticks_ms(), started)
         return result
 
 

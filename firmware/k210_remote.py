@@ -27,7 +27,7 @@ def facts() -> dict:
     gc.collect()
     return {
         "heap_free": utils.heap_free(),
-        "gc_free": gc.mem_free(),
+        "gc_free": gc.mem_free(),  # type: ignore[attr-defined]
         "has_sd": "sd" in os.listdir("/"),
         "firmware_length": int.from_bytes(utils.flash_read(0, 8)[1:5], "little"),
     }

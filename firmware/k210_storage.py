@@ -2,7 +2,8 @@
 
 import binascii
 import hashlib
-import time
+
+from utime import ticks_us
 
 SETTINGS_PATH = "/flash/k210_settings.json"
 _RUNS_PATH = "/flash/k210_runs.txt"
@@ -34,7 +35,7 @@ def _short_hash(text: str) -> str:
 
 def new_run_id(settings_json: str) -> str:
     """The board has no clock to tell runs apart. Each id comes from the last, stirred by the jitter of start-up."""
-    run_id = _short_hash("%s %d %s" % (read(_RUNS_PATH), time.ticks_us(), settings_json))
+    run_id = _short_hash("%s %d %s" % (read(_RUNS_PATH), ticks_us(), settings_json))
     _write(_RUNS_PATH, run_id)
     return run_id
 

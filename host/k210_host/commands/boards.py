@@ -50,11 +50,13 @@ def on_each_port(ports: Sequence[str], job: Callable[[str], Outcome], keys_on_fa
 
 def _merged(outcomes: Mapping[str, Outcome], fixed_keys: Mapping[str, Any]) -> Outcome:
     worst = max(outcomes.values(), key=lambda outcome: outcome.status)
-    result = {}
+    result: dict[str, Any] = {}
     for key, default in fixed_keys.items():
         values = [outcome.result.get(key, default) for outcome in outcomes.values()]
-        combine = {bool: all, int: sum}.get(type(default))
-        result[key] = combine(values) if combine else worst.result.get(key, default)
+        if isinstance(default, int):
+            result[key] = all(values) if isinstance(default, bool) else sum(values)
+        else:
+            result[key] = worst.result.get(key, default)
     result["boards"] = [{"port": port, **outcome.result} for port, outcome in outcomes.items()]
     return Outcome(
         result, "\n\n".join(f"== {port}\n{outcome.text}" for port, outcome in outcomes.items()), worst.status

@@ -95,7 +95,8 @@ def command(port: str | None, camera: str | None, output: Path | None, force: bo
 
     Point the camera at anything lit. The board ends up with the demo model; it asks before replacing another.
     """
-    chosen, flashes = choose_port(port), []
+    chosen = choose_port(port)
+    flashes: list[Mapping[str, Any]] = []
     report_path = output or Path(f"k210-selftest-{datetime.now():%Y%m%d-%H%M%S}.zip")
     refuse_overwrite(report_path, force)
 

@@ -49,7 +49,7 @@ class Backup:
         if self.folder is None:
             self.folder = self._new_folder()
             self.index.after_interruption = after_interruption
-        named = [
+        named: list[tuple[int | str, str, bytes]] = [
             (region.address, f"{region.address:#08x}{Path(region.name).suffix}", region.data) for region in regions
         ]
         for place, name, data in [*named, *((path, _plain(path), data) for path, data in files.items())]:

@@ -14,7 +14,7 @@ _TWO_PORT_BRIDGE = "0403:6010"
 class PortInfo(NamedTuple):
     device: str
     description: str
-    usb_id: str | None
+    usb_id: str
     serial_number: str = ""
 
     @property
@@ -24,7 +24,7 @@ class PortInfo(NamedTuple):
 
 def list_serial_ports() -> list[PortInfo]:
     return [
-        PortInfo(port.device, port.description, port.vid and f"{port.vid:04x}:{port.pid:04x}", port.serial_number or "")
+        PortInfo(port.device, port.description, f"{port.vid or 0:04x}:{port.pid or 0:04x}", port.serial_number or "")
         for port in sorted(list_ports.comports())
     ]
 
