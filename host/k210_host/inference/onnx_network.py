@@ -13,6 +13,11 @@ from k210_host.vision.scores import Floats
 
 
 class OnnxNetwork:
+    channels: int
+    height: int
+    width: int
+    """A side that the graph leaves free is 0."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
         model = load_onnx(path)
@@ -21,7 +26,7 @@ class OnnxNetwork:
         self._type = np.float16 if tensor.elem_type == TensorProto.FLOAT16 else np.float32
         self._metadata = {entry.key: entry.value for entry in model.metadata_props}
         try:
-            # A side that the graph leaves free is 0. picture_shape explains any input that is not a picture.
+            # picture_shape explains any input that is not a picture.
             self.channels, self.height, self.width = (
                 sides if len(sides) == 3 and sides[0] in (1, 3) else picture_shape(model)
             )

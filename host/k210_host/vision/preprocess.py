@@ -50,4 +50,4 @@ def model_input(image: Image.Image | str | Path, manifest: Manifest) -> Pixels:
 def normalise(pixels: Pixels, mean: tuple[float, ...], std: tuple[float, ...]) -> NDArray[np.float32]:
     """(pixel / 255 - mean) / std, for [C, H, W] or [N, C, H, W]."""
     mean_planes, std_planes = (np.array(values, np.float32).reshape(-1, 1, 1) for values in (mean, std))
-    return (pixels.astype(np.float32) / np.float32(255) - mean_planes) / std_planes
+    return np.asarray((pixels.astype(np.float32) / 255 - mean_planes) / std_planes, np.float32)

@@ -117,6 +117,26 @@ def test_the_original_voc_layout_and_what_it_leaves_out():
     assert all(cause in note for cause, note in zip(causes, dataset.notes, strict=True))
 
 
+def test_a_stale_filename_does_not_put_boxes_on_another_photo():
+    voc_photo("d/a.png", [("red", (0, 0, 32, 64))])
+    write("d/copy.xml", Path("d/a.xml").read_text())
+    assert len(read_dataset(Path("d")).samples) == 1
+
+
+def test_photos_that_a_folders_manifest_leaves_out_are_named():
+    class_folders("d", 1, ["red", "blue"])
+    manifest("d/lists/train.jsonl", {"image": "../red/0.png", "target_id": 0})
+    [note] = read_dataset(Path("d")).notes
+    assert str(Path("blue/0.png")) in note
+
+
+def test_labelme_files_are_not_passed_over():
+    photo("d/a.png")
+    write("d/a.json", '{"shapes": []}')
+    with pytest.raises(InputError, match="LabelMe"):
+        read_dataset(Path("d"))
+
+
 def test_xml_entities_are_not_expanded():
     photo("d/a.png")
     write("d/a.xml", '<!DOCTYPE annotation [<!ENTITY a "aaaa">]><annotation>&a;</annotation>')

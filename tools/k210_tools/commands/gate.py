@@ -28,11 +28,6 @@ from k210_tools.gate.scenes import stage_scenes
 from k210_tools.gate.stages import Floors, Stage
 
 COUNT = click.IntRange(LEAST_PHOTOS)
-_SLIP_LEADS = {
-    "fp32": "the ONNX model does better with",
-    "simulator": "the kmodel answers as the ONNX model does with",
-    "board": "the board answers as the simulator does with",
-}
 
 
 @click.command(context_settings={"show_default": True})
@@ -116,10 +111,7 @@ def _result(gate: Gate, status: int) -> dict[str, Any]:
 
 
 def _stage_text(stage: Stage) -> str:
-    slips = (
-        f"  slip, {slip.name.replace('_', ' ')}: {_SLIP_LEADS[stage.name]} {slip.text}; {slip.share:.0%} then match"
-        for slip in stage.slips
-    )
+    slips = (f"  slip, {slip.name.replace('_', ' ')}: {slip.text}; {slip.share:.0%} then match" for slip in stage.slips)
     return "\n".join([f"{STATUS_WORDS[stage.status]} {stage.name}: {stage.text}", *slips])
 
 

@@ -16,6 +16,8 @@ _MOST_PEAK_DIFFERENCE = 32
 # Nearly blank pictures all look alike, so the difference must also be small beside the picture's own contrast.
 _MOST_SHARE_OF_CONTRAST = 0.12
 _BLOCK = 512
+# Thousands of frames of a still scene all match one another; a few links from each join them just as well.
+_MOST_LINKS = 16
 
 
 def thumbnail(photo: Path) -> NDArray[np.uint8]:
@@ -44,6 +46,6 @@ def _close_pairs(pixels: NDArray[np.uint8]) -> Iterator[tuple[int, int]]:
     contrast = pixels[:_BLOCK].std(axis=1).mean(axis=1)
     limit = np.minimum(_MOST_RMS_DIFFERENCE, _MOST_SHARE_OF_CONTRAST * contrast)
     for second in np.flatnonzero((close := np.triu(mean_squares < limit[:, None] ** 2, 1)).any(axis=0)):
-        firsts = np.flatnonzero(close[:, second])
+        firsts = np.flatnonzero(close[:, second])[-_MOST_LINKS:]
         peaks = np.abs(values[firsts] - values[second]).max(axis=1)
-        yield from ((first, second) for first in firsts[peaks <= _MOST_PEAK_DIFFERENCE])
+        yield from ((int(first), int(second)) for first in firsts[peaks <= _MOST_PEAK_DIFFERENCE])

@@ -12,6 +12,7 @@ from k210_host.limits import MAX_ANNOTATION_BYTES
 from k210_tools.data.dataset import SPLITS, Dataset, some_of
 from k210_tools.data.jsonl import encode_jsonl, read_jsonl
 from k210_tools.data.layout import Remap
+from k210_tools.stored import read_versioned, write_json
 
 FORMAT_VERSION = 1
 INDEX_NAME = "dataset.json"
@@ -19,11 +20,8 @@ LABELS_NAME = "labels.json"
 FILE_NAMES = (LABELS_NAME, *(f"{split}.jsonl" for split in SPLITS))
 
 
-class _Versioned(msgspec.Struct):
+class Index(msgspec.Struct):
     format: int
-
-
-class Index(_Versioned):
     task: Task
     labels: tuple[Label, ...]
     sha256: dict[str, str]
@@ -42,19 +40,18 @@ def refuse_existing_data(folder: Path, force: bool) -> None:
 def freeze(dataset: Dataset, folder: Path, force: bool = False) -> Index:
     """Write a prepared data set. The index goes last, so a folder left half-written fails its own check."""
     refuse_existing_data(folder, force)
-    files = {f"{split}.jsonl": encode_jsonl(dataset.split(split).samples, dataset) for split in SPLITS}
-    files[LABELS_NAME] = _pretty(dataset.labels)
-    for name, data in files.items():
-        write_atomically(folder / name, data)
-    hashes = {name: hashlib.sha256(data).hexdigest() for name, data in files.items()}
+    write_json(folder / LABELS_NAME, dataset.labels)
+    for split in SPLITS:
+        write_atomically(folder / f"{split}.jsonl", encode_jsonl(dataset.split(split).samples, dataset))
+    hashes = {name: sha256_of(folder / name) for name in FILE_NAMES}
     index = Index(FORMAT_VERSION, dataset.task, dataset.labels, hashes, dataset.notes)
-    write_atomically(folder / INDEX_NAME, _pretty(index))
+    write_json(folder / INDEX_NAME, index)
     return index
 
 
 def load_frozen(folder: Path, remap: Remap = ()) -> Dataset:
     """Refuses a folder whose manifests or photos have changed since it was frozen."""
-    index = _read_index(folder / INDEX_NAME)
+    index = read_versioned(folder / INDEX_NAME, Index, FORMAT_VERSION)
     for name in FILE_NAMES:
         path = folder / name
         # Git may turn line ends into CR LF on Windows, which changes nothing that matters.
@@ -67,18 +64,3 @@ def load_frozen(folder: Path, remap: Remap = ()) -> Dataset:
     if changed := [sample.image for sample in dataset.samples if sha256_of(sample.image) != sample.sha256]:
         raise InputError(f"photos have changed since {folder} was frozen: {some_of(changed)}; run `host data` again")
     return dataset
-
-
-def _read_index(path: Path) -> Index:
-    text = read_text(path, MAX_ANNOTATION_BYTES)
-    try:
-        version = msgspec.json.decode(text, type=_Versioned).format
-        if version > FORMAT_VERSION:
-            raise InputError(f"{path} has format {version}, which is newer than this k210-host reads; update k210-host")
-        return msgspec.json.decode(text, type=Index)
-    except (msgspec.DecodeError, RecursionError) as error:
-        raise InputError(f"{path} is not the index of a frozen data folder: {error}") from error
-
-
-def _pretty(value: object) -> bytes:
-    return msgspec.json.format(msgspec.json.encode(value)) + b"\n"

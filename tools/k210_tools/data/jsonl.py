@@ -90,8 +90,9 @@ def _collect_names(row: _Row, names: dict[int, str], where: str) -> None:
     if row.target_id is None and row.boxes is None and row.label is not None:
         raise InputError(f"{where}: it has a label but no target_id")
     for class_id, name in [(row.target_id, row.label), *((box.class_id, box.label) for box in row.boxes or [])]:
-        named = class_id is not None and class_id >= 0 and isinstance(name, str) and name
-        if named and name_key(names.setdefault(class_id, name)) != name_key(name):
+        if class_id is None or class_id < 0 or not isinstance(name, str) or not name:
+            continue
+        if name_key(names.setdefault(class_id, name)) != name_key(name):
             raise InputError(f"{where}: class {class_id} is {name!r} here, but {names[class_id]!r} in an earlier row")
 
 

@@ -1,5 +1,6 @@
 """What the folder and file names of a data set say about a photo."""
 
+import os
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -99,17 +100,22 @@ def lines_of(path: Path) -> list[tuple[int, str]]:
     return [(number, text) for number, line in enumerate(lines, 1) if (text := line.strip(" \t\xa0\ufeff\x1a"))]
 
 
+def plain_path(path: Path) -> Path:
+    """Absolute and without `..`. Links stay, since the names in a path carry meaning and a target's may differ."""
+    return Path(os.path.normpath(path.absolute()))
+
+
 def locate(written: str, bases: Sequence[Path], remap: Remap = ()) -> Path:
     """The file that a manifest means, perhaps in another machine's spelling. It may not exist."""
     foreign = PureWindowsPath(written)
     for old_root, new_root in remap:
         if foreign.is_relative_to(old_root):
-            return new_root.joinpath(*foreign.relative_to(old_root).parts).absolute()
+            return plain_path(new_root.joinpath(*foreign.relative_to(old_root).parts))
     path = Path(written.replace("\\", "/"))
-    meant = [base / path for base in bases]
-    if found := next(filter(Path.exists, meant), None):
+    meant = [plain_path(base / path) for base in bases]
+    if found := next(filter(os.path.exists, meant), None):
         return found
     # A data set that has moved keeps the end of its paths. A file name alone is too little to go by.
     tails = (foreign.parts[start:] for start in range(1, len(foreign.parts) - 1))
     moved = (base.joinpath(*tail) for tail in tails for base in bases)
-    return next(filter(Path.exists, moved), path if foreign.anchor else meant[0])
+    return next(filter(os.path.exists, moved), path if foreign.anchor else meant[0])

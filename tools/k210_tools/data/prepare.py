@@ -75,7 +75,8 @@ def _within_splits(dataset: Dataset, fixed_classes: bool) -> Dataset:
     """Where a source has its own training split, a stray folder beside it is neither more training data nor a class."""
     if not any(sample.split == "train" for sample in dataset.samples):
         return dataset
-    kept, strays = [], defaultdict(list)
+    kept: list[Sample] = []
+    strays: dict[Path, list[Sample]] = defaultdict(list)
     for sample in dataset.samples:
         stray = sample.split is None and not (sample.negative or sample.model_labelled)
         (strays[sample.image.parent] if stray else kept).append(sample)

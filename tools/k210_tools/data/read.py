@@ -1,8 +1,7 @@
 """Reading a data set in whichever format it has."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from os.path import abspath
 from pathlib import Path
 
 from k210_host.bundle.manifest import Label
@@ -15,7 +14,7 @@ from k210_tools.data.dataset import Dataset, Sample, some_of
 from k210_tools.data.folders import read_class_folders
 from k210_tools.data.frozen import INDEX_NAME, is_frozen, load_frozen
 from k210_tools.data.jsonl import read_jsonl
-from k210_tools.data.layout import Remap, means_negative, place_of, unannotated
+from k210_tools.data.layout import Remap, means_negative, place_of, plain_path, unannotated
 from k210_tools.data.relabel import merge, relabel
 from k210_tools.data.voc import read_voc
 from k210_tools.data.yolo import SETTINGS_SUFFIXES, label_file, read_yolo, read_yolo_settings
@@ -26,8 +25,7 @@ def read_dataset(path: Path, labels: Sequence[Label] | None = None, remap: Remap
 
     With `labels`, class ids follow their order. Samples keep the split that the source gives them, if any.
     """
-    # Not resolve(): the names in a path carry meaning, and a link's target may have others.
-    dataset = _read(Path(abspath(path)), remap, labels)  # noqa: PTH100
+    dataset = _read(plain_path(path), remap, labels)
     if not dataset.samples:
         causes = f": {some_of(dataset.notes, 3)}" if dataset.notes else ""
         raise InputError(f"{path} holds no usable photos{causes}")
@@ -73,26 +71,27 @@ def _read_folder(root: Path, remap: Remap, labels: Sequence[Label] | None) -> Da
     frozen = {file.parent for file in files if file.name == INDEX_NAME and is_frozen(file.parent)}
     photos = list(filter(is_photo, files))
 
-    def with_suffix(*suffixes: str) -> list[Path]:
-        return [file for file in files if file.suffix.lower() in suffixes and file.parent not in frozen]
+    def having(*suffixes: str, word: bytes) -> Iterator[Path]:
+        named = (file for file in files if file.suffix.lower() in suffixes and file.parent not in frozen)
+        return (file for file in named if _mentions(file, word))
 
-    if manifests := [file for file in with_suffix(".jsonl") if root in (file.parent, file.parent.parent)]:
-        return _read_manifests(manifests, remap)
-    if settings := [
-        file for file in with_suffix(*SETTINGS_SUFFIXES) if file.parent == root and _mentions(file, b"names")
-    ]:
+    if manifests := [file for file in having(".jsonl", word=b'"image"') if root in file.parents[:2]]:
+        return _with_unlisted(_read_manifests(manifests, remap), photos, root)
+    if settings := [file for file in having(*SETTINGS_SUFFIXES, word=b"names") if file.parent == root]:
         return read_yolo_settings(min(settings, key=lambda file: file.stem != "data"), remap)
-    if any(_mentions(file, b"annotation") for file in with_suffix(".xml")):
-        return read_voc(root, photos, with_suffix(".xml"))
+    if any(having(".xml", word=b"<annotation")):
+        return read_voc(root, photos, [file for file in files if file.suffix.lower() == ".xml"])
     # COCO's keypoint files repeat the boxes of its instance files.
-    json_files = [file for file in with_suffix(".json") if not file.name.startswith("person_keypoints")]
-    if coco_files := [file for file in json_files if _mentions(file, b'"categories"')]:
-        dataset = merge([read_coco(file, root, remap) for file in coco_files])
-        listed = {sample.image for sample in dataset.samples}
-        negatives, notes = unannotated((photo for photo in photos if photo not in listed), root)
-        return dataset.having([*dataset.samples, *negatives], notes)
-    if (with_suffix(".txt") or "images" in root.parts) and any(map(label_file, photos)):
+    if coco_files := [file for file in having(".json", word=b'"categories"') if "keypoints" not in file.name]:
+        return _with_unlisted(merge([read_coco(file, root, remap) for file in coco_files]), photos, root)
+    if any(map(label_file, photos)):
         return read_yolo(root, photos, remap)
+    if labelme := next(having(".json", word=b'"shapes"'), None):
+        raise InputError(f"{labelme} is a LabelMe file, which is not read; export the set as VOC, YOLO or COCO")
+    return _read_by_folder_names(root, photos, labels)
+
+
+def _read_by_folder_names(root: Path, photos: list[Path], labels: Sequence[Label] | None) -> Dataset:
     dataset = read_class_folders(root, photos)
     if labels is None:
         classes = [label for label in dataset.labels if not means_negative(label.en)]
@@ -103,6 +102,12 @@ def _read_folder(root: Path, remap: Remap, labels: Sequence[Label] | None) -> Da
         if dataset.other_classes:
             return Dataset((), tuple(replace(sample, negative=False) for sample in dataset.samples))
     return dataset
+
+
+def _with_unlisted(dataset: Dataset, photos: list[Path], root: Path) -> Dataset:
+    listed = {sample.image for sample in dataset.samples}
+    negatives, notes = unannotated((photo for photo in photos if photo not in listed), root)
+    return dataset.having([*dataset.samples, *negatives], notes)
 
 
 def _read_manifests(files: list[Path], remap: Remap) -> Dataset:

@@ -48,12 +48,14 @@ def assign_splits(
     samples = dataset.samples
     chosen: dict[int, Split] = {}
     notes: list[str] = []
-    free, training = [], []
+    free: list[Family] = []
+    training: list[Family] = []
     for family in families:
         given = {split for index in family if (split := samples[index].split)}
         split = max(given, key=SPLITS.index, default="train")
         kept = [index for index in family if _may_join(samples[index], split)]
-        notes += [_leak(samples[index], samples[kept[0]], split) for index in sorted(set(family) - set(kept))]
+        held = next((samples[index] for index in kept if samples[index].split), samples[kept[0]])
+        notes += [_leak(samples[index], held, split) for index in sorted(set(family) - set(kept))]
         chosen |= dict.fromkeys(kept, split)
         if split == "train" and not any(samples[index].model_labelled for index in family):
             (training if given else free).append(family)

@@ -21,6 +21,7 @@ def read_voc(root: Path, photos: Sequence[Path], annotations: Sequence[Path]) ->
     by_stem = defaultdict(list)
     for photo in photos:
         by_stem[photo.stem.casefold()].append(photo)
+    annotated = {annotation.stem.casefold() for annotation in annotations}
     listed = _image_sets({annotation.parent.parent for annotation in annotations})
     names: dict[str, str] = {}
     samples, notes, claimed = [], [], set()
@@ -29,7 +30,8 @@ def read_voc(root: Path, photos: Sequence[Path], annotations: Sequence[Path]) ->
             claimed.update(namesakes := by_stem[annotation.stem.casefold()])
             tree = _parse(annotation)
             written = PureWindowsPath(tree.findtext("filename", "").strip())
-            photo = _photo_of(annotation, written.name, namesakes or by_stem[written.stem.casefold()])
+            spare = [] if written.stem.casefold() in annotated else by_stem[written.stem.casefold()]
+            photo = _photo_of(annotation, written.name, namesakes or spare)
             claimed.add(photo)
             boxes = _boxes(tree, annotation, photo, names)
         except InputError as error:

@@ -22,10 +22,11 @@ _FIELDS_WITH_SCORE = 6
 
 def label_file(photo: Path) -> Path | None:
     """Under `labels` where the photo is under `images`, or else beside it."""
-    name, parts = f"{photo.stem}.txt", photo.parent.parts
+    parts = photo.parent.parts
     places = [i for i, part in enumerate(parts) if part.lower() in ("images", "jpegimages")]
-    folders = [Path(*parts[:i], "labels", *parts[i + 1 :]) for i in places[-1:]] + [photo.parent]
-    return next((folder / name for folder in folders if (folder / name).is_file()), None)
+    folders = [Path(*parts[:i], name, *parts[i + 1 :]) for i in places[-1:] for name in ("labels", "Labels")]
+    files = (folder / f"{photo.stem}{suffix}" for folder in [*folders, photo.parent] for suffix in (".txt", ".TXT"))
+    return next(filter(Path.is_file, files), None)
 
 
 def read_yolo_settings(settings_file: Path, remap: Remap) -> Dataset:
@@ -104,7 +105,7 @@ def _rows(file: Path, labels: tuple[Label, ...] | None) -> Iterator[tuple[Labell
 
 def _listed_photos(listed: Path, bases: list[Path], remap: Remap) -> list[Path]:
     if listed.is_dir():
-        return list(filter(is_photo, files_under(listed.resolve())))
+        return list(filter(is_photo, files_under(listed)))
     lines = (line for _, line in lines_of(listed) if is_photo(Path(PureWindowsPath(line).name)))
     return [locate(line, [listed.parent, *bases], remap) for line in lines]
 

@@ -21,7 +21,7 @@ def classifier_figures(run: Run, manifest: Manifest, main: Precision) -> dict[st
     known = {row: sample.class_ids[0] for row, sample in enumerate(samples) if is_known(sample, manifest)}
     tops = {name: [ranking(np.asarray(scores), TOP) for scores in rows] for name, rows in run.predictions.items()}
     figures: dict[str, Any] = {}
-    per_class = {
+    per_class: dict[int, dict[str, Any]] = {
         class_id: {"label": names[class_id], "images": n} for class_id, n in sorted(Counter(known.values()).items())
     }
     for name, top in tops.items():

@@ -3,7 +3,8 @@
 import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from dataclasses import dataclass
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -30,6 +31,9 @@ _RANGES = {
 }
 _CROP_RATIOS = (1.0, 0.875, 0.7, 0.5, 0.33)
 
+Order = dict[int, int]
+"""Another reading of the outputs: output i is really the class `order[i]`."""
+
 
 class Slip(NamedTuple):
     name: str
@@ -44,44 +48,74 @@ class Change(NamedTuple):
     text: str
     apply: Callable[[Photo], NDArray[Any]]
     is_fault: bool = True
-    """False for a closer crop, which helps a sound model too where the objects are small."""
+    """False where a sound model may gain too, as from a closer crop when the objects are small."""
 
 
-def find_slips(trial: Trial, wanted: Wanted, floor: float, failing: bool, bytes_only: bool = False) -> list[Slip]:
-    """The changes that bring the trial's answers closest to `wanted`; several where they tie.
+@dataclass(frozen=True)
+class Search:
+    """For a change that brings a trial's answers to `wanted` on at least `floor` of the photos."""
 
-    A trial that is not `failing` has a slip only if the gain is beyond luck. `bytes_only` is for a kmodel.
-    """
-    before = rights(trial.answers, wanted)
-    changes = [change for change in _changes(trial.model.manifest.input) if failing or change.is_fault]
+    trial: Trial
+    wanted: Wanted
+    floor: float
+    lead: str
+    """The start of a sentence that ends with the change."""
+    failing: bool = True
+    """A stage that is otherwise passing has a slip only if the gain is beyond luck."""
+    bytes_only: bool = False
+    """A kmodel takes whole bytes."""
 
-    def convincing(gained: int, lost: int) -> bool:
-        sure = gained - lost >= _SURE_SIGMAS * math.sqrt(max(gained + lost, 1))
-        reaches_floor = sum(before) + gained - lost >= floor * len(before)
-        return reaches_floor and (sure or (failing and gained - lost >= max(2, _LEAST_GAIN * len(before))))
+    @cached_property
+    def _before(self) -> list[bool]:
+        return rights(self.trial.answers, self.wanted)
 
-    def right_with(change: Change, was_right: bool) -> int:
+    def input_slips(self) -> Iterator[Slip]:
+        for change in _changes(self.trial.model.manifest.input):
+            # The wrong photos go first: most changes mend too few of them to be worth trying on the rest.
+            if (self.failing or change.is_fault) and self._convincing(gained := self._right_with(change, False), 0):
+                lost = sum(self._before) - self._right_with(change, True)
+                if self._convincing(gained, lost):
+                    yield self._slip(change.name, change.text, gained - lost)
+
+    def label_slips(self) -> Iterator[Slip]:
+        names, answers = self.trial.model.manifest.names, self.trial.answers
+        observed = _observed_order(answers, self.wanted)
+        # Classes that have changed places outright are no matter of luck, however few their photos.
+        swaps = _cycles(observed)
+        for text, order in [*_usual_orders(names), *((_moves_text(seen, names), seen) for seen in (observed, swaps))]:
+            after = rights((order.get(answer, answer) for answer in answers), self.wanted)
+            changed = Counter(now for was, now in zip(self._before, after, strict=True) if was != now)
+            if self._convincing(changed[True], changed[False], sure=order is swaps and changed[True] > changed[False]):
+                yield self._slip("label_order", text, changed[True] - changed[False])
+
+    def _convincing(self, gained: int, lost: int, sure: bool = False) -> bool:
+        gain, photos = gained - lost, len(self.wanted)
+        sure = sure or gain >= _SURE_SIGMAS * math.sqrt(max(gained + lost, 1))
+        helps = sure or (self.failing and gain >= max(2, _LEAST_GAIN * photos))
+        return helps and sum(self._before) + gain >= self.floor * photos
+
+    def _right_with(self, change: Change, was_right: bool) -> int:
         def attempt(row: int) -> bool:
-            pixels = change.apply(trial.photos[row])
-            pixels = np.rint(pixels).clip(0, 255).astype(np.uint8) if bytes_only else pixels
-            return trial.answer_to(trial.network.run(pixels)) in wanted[row]
+            pixels = change.apply(self.trial.photos[row])
+            pixels = np.rint(pixels).clip(0, 255).astype(np.uint8) if self.bytes_only else pixels
+            return self.trial.answer_to(self.trial.network.run(pixels)) in self.wanted[row]
 
-        return sum(map_on_cores(attempt, [row for row, right in enumerate(before) if right == was_right]))
+        return sum(map_on_cores(attempt, [row for row, right in enumerate(self._before) if right == was_right]))
 
-    slips = []
-    for change in changes:
-        # The wrong photos go first: most changes mend too few of them to be worth trying on the rest.
-        if convincing(gained := right_with(change, False), 0):
-            kept = right_with(change, True)
-            if convincing(gained, sum(before) - kept):
-                slips.append(Slip(change.name, change.text, (gained + kept) / len(before)))
-    for text, order in _orders(trial, wanted):
-        after = rights((order.get(answer, answer) for answer in trial.answers), wanted)
-        changed = Counter(now for was, now in zip(before, after, strict=True) if was != now)
-        if convincing(changed[True], changed[False]):
-            slips.append(Slip("label_order", text, sum(after) / len(before)))
-    best = max((slip.share for slip in slips), default=0)
-    return list({slip.name: slip for slip in reversed(slips) if slip.share == best}.values())[::-1]
+    def _slip(self, name: str, text: str, gain: int) -> Slip:
+        return Slip(name, f"{self.lead} {text}", (sum(self._before) + gain) / len(self.wanted))
+
+
+def best_slips(*searches: Search) -> list[Slip]:
+    """The best explanation that the first fruitful search finds; one of each kind, where several tie."""
+    for search in searches:
+        if slips := [*search.input_slips(), *search.label_slips()]:
+            best, kinds = max(slip.share for slip in slips), dict[str, Slip]()
+            for slip in slips:
+                if slip.share == best:
+                    kinds.setdefault(slip.name, slip)
+            return list(kinds.values())
+    return []
 
 
 def _changes(contract: InputContract) -> Iterator[Change]:
@@ -107,9 +141,7 @@ def _changes(contract: InputContract) -> Iterator[Change]:
     for ratio in _CROP_RATIOS:
         if ratio != contract.crop_ratio:
             text = f"a centre crop of {ratio:g} (--crop-ratio {ratio:g})"
-            yield Change(
-                "crop", text, partial(_cropped, contract, "crop", ratio), ratio == 1 > 0.8 > contract.crop_ratio
-            )
+            yield Change("crop", text, partial(_cropped, contract, "crop", ratio), is_fault=ratio == 1)
     yield Change("crop", "the whole photo stretched", partial(_cropped, contract, "stretch", 1.0), is_fault=False)
     yield Change("crop", "the top left of the photo", partial(_top_left, contract), is_fault=False)
 
@@ -132,23 +164,34 @@ def _top_left(contract: InputContract, photo: Photo) -> NDArray[Any]:
     return through_camera(preprocess(corner, contract.width, contract.height, channels=contract.channels))
 
 
-def _orders(trial: Trial, wanted: Wanted) -> Iterator[tuple[str, dict[int, int]]]:
-    """Other readings of the outputs: output i may really be the class `order[i]`."""
-    names = trial.model.manifest.names
+def _usual_orders(names: Sequence[str]) -> Iterator[tuple[str, Order]]:
     ids = list(range(len(names)))
-    usual: dict[str, Sequence[int]] = {
+    usual = {
         "the labels in alphabetical order": sorted(ids, key=names.__getitem__),
         "the labels in reverse order": ids[::-1],
         "class ids sorted as text (0, 1, 10, 11, 2)": sorted(ids, key=str),
         "the labels moved up by one": ids[1:] + ids[:1],
         "the labels moved down by one": ids[-1:] + ids[:-1],
     }
-    yield from ((text, dict(enumerate(order))) for text, order in usual.items())
-    single = [(answer, min(right)) for answer, right in zip(trial.answers, wanted, strict=True) if len(right) == 1]
-    sizes, seen = Counter(right for _, right in single), dict[int, int]()
-    for (answer, right), count in Counter(single).most_common():
+    return ((text, dict(enumerate(order))) for text, order in usual.items())
+
+
+def _observed_order(answers: Sequence[int], wanted: Wanted) -> Order:
+    pairs = [(answer, min(right)) for answer, right in zip(answers, wanted, strict=True) if len(right) == 1]
+    sizes, order = Counter(right for _, right in pairs), Order()
+    for (answer, right), count in Counter(pairs).most_common():
         # One photo would fit any order, and so would a minority of a class.
         if count > max(1, sizes[right] / 2) and min(answer, right) >= 0:
-            seen.setdefault(answer, right)
-    moves = [f"{names[answer]} is really {names[right]}" for answer, right in seen.items() if answer != right]
-    yield f"another label order ({some_of(moves)})", seen
+            order.setdefault(answer, right)
+    return {answer: right for answer, right in order.items() if answer != right}
+
+
+def _cycles(order: Order) -> Order:
+    closed = {answer: right for answer, right in order.items() if right in order}
+    while len(closed) < len(order):
+        order, closed = closed, {answer: right for answer, right in closed.items() if right in closed}
+    return closed
+
+
+def _moves_text(order: Order, names: Sequence[str]) -> str:
+    return f"another label order ({some_of([f'{names[a]} is really {names[b]}' for a, b in order.items()])})"

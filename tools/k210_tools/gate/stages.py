@@ -6,8 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from k210_tools.gate.slips import Slip, find_slips
+from k210_tools.gate.slips import Search, Slip, best_slips
 from k210_tools.gate.trial import Trial
+
+# A kmodel with a slip was also calibrated with it, so undoing the slip need not bring back full agreement.
+_NEAR_ENOUGH = 0.8
 
 
 @dataclass(frozen=True)
@@ -35,7 +38,7 @@ class Stage:
 def fp32_stage(fp32: Trial, floors: Floors) -> Stage:
     accuracy = fp32.accuracy
     failing = accuracy < floors.accuracy
-    slips = find_slips(fp32, fp32.labels, floors.accuracy, failing)
+    slips = best_slips(Search(fp32, fp32.labels, floors.accuracy, "the ONNX model does better with", failing))
     text = f"{_measure(fp32)} {accuracy:.1%} (floor {floors.accuracy:.0%}) on {len(fp32.photos)} photos"
     if failing and not slips and fp32.matches(fp32.labels) >= floors.agreement:
         text += "; the classes are right and the boxes are not, so check the anchors and the decoder"
@@ -46,8 +49,13 @@ def simulator_stage(fp32: Trial, simulated: Trial, floors: Floors) -> Stage:
     accuracy, agreement = simulated.accuracy, fp32.matches(simulated.as_wanted)
     floor = max(floors.accuracy, fp32.accuracy - floors.accuracy_loss)
     failing = round(accuracy - floor, 9) < 0 or agreement < floors.agreement
-    # Which change makes FP32 answer as the kmodel does?
-    slips = find_slips(fp32, simulated.as_wanted, floors.accuracy, failing) if failing else []
+    # A change that loses detail, such as a crop, can be tried in one direction only.
+    near = _NEAR_ENOUGH * floors.agreement
+    searches = (
+        Search(fp32, simulated.as_wanted, near, "the kmodel answers as the ONNX model does with"),
+        Search(simulated, fp32.as_wanted, near, "the kmodel needs", bytes_only=True),
+    )
+    slips = best_slips(*searches) if failing else []
     text = (
         f"{_measure(fp32)} {accuracy:.1%} (floor {floor:.0%}), "
         f"agreement with FP32 {agreement:.1%} (floor {floors.agreement:.0%})"
@@ -64,7 +72,8 @@ def board_stage(board: Trial, simulations: dict[str, Trial], floors: Floors) -> 
     nearest, distance = simulations[rounding], distances[rounding]
     agreement = nearest.matches(board.as_wanted)
     failing = distance > floors.tolerance or agreement < floors.agreement
-    slips = find_slips(nearest, board.as_wanted, floors.agreement, True, bytes_only=True) if failing else []
+    lead = "the board answers as the simulator does with"
+    slips = best_slips(Search(nearest, board.as_wanted, floors.agreement, lead, bytes_only=True)) if failing else []
     finite = bool(np.isfinite(distance))
     closeness = "bit for bit" if distance == 0 else f"distance {distance:.1%} (at most {floors.tolerance:.0%})"
     text = (
