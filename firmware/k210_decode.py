@@ -25,16 +25,18 @@ class _Decoder:
         # Comparing logits saves a sigmoid for every value. The floor is a little low, and the score then decides.
         self.logit_floor = log(threshold / (1 - threshold)) - 0.01 if 0 < threshold < 1 else -LARGEST_EXPONENT
 
-    def _over_floor(self, fmap: tuple, start: int, stop: int) -> object:
-        """Yield (offset from start, logit) for each logit that may be over the threshold."""
-        floor = self.logit_floor
+    def _over_floor(self, fmap: tuple, channel: int) -> list:
+        """(cell, logit) for each logit of one plane that may be over the threshold."""
+        found, floor = [], self.logit_floor
+        start, stop = channel * self.cells, (channel + 1) * self.cells
         for first in range(start, stop, SLICE_VALUES):
             logits = fmap[first : min(first + SLICE_VALUES, stop)]
             if max(logits) <= floor:
                 continue
-            for offset, logit in enumerate(logits, first - start):
+            for cell, logit in enumerate(logits, first - start):
                 if logit > floor:
-                    yield offset, logit
+                    found.append((cell, logit))
+        return found
 
     def _of_cell(self, fmap: tuple, cell: int, channel: int, count: int) -> list:
         first = channel * self.cells + cell
@@ -61,10 +63,10 @@ class Yolo2Decoder(_Decoder):
     def boxes(self, fmap: tuple) -> list:
         scores, classes_seen = self._scores_by_slot(fmap)
         # A box competes in every class that it passes, and then reports the best one that it still holds.
-        best = {}
+        best = {}  # type: dict
         for class_id in sorted(classes_seen):
             ranked = sorted((-row[class_id], slot) for slot, row in scores.items() if row[class_id] > self.threshold)
-            kept = []
+            kept = []  # type: list
             for _, slot in ranked:
                 corners = self._slot_corners_px(fmap, slot)
                 if not _overlaps_any(corners, kept, self.nms):
@@ -79,8 +81,7 @@ class Yolo2Decoder(_Decoder):
         scores, classes_seen = {}, set()
         for anchor in range(len(self.anchors) // 2):
             channel = anchor * self.fields
-            start = (channel + 4) * self.cells
-            for cell, logit in self._over_floor(fmap, start, start + self.cells):
+            for cell, logit in self._over_floor(fmap, channel + 4):
                 objectness = _sigmoid(logit)
                 logits = self._of_cell(fmap, cell, channel + 5, self.fields - 5)
                 # An array holds a score in four bytes, a tenth of what a list would need.
@@ -104,11 +105,12 @@ class DflDecoder(_Decoder):
 
     def __init__(self, shape: tuple, size: tuple, classes: int, threshold: float, nms: float) -> None:
         super().__init__(shape, size, threshold, nms)
+        self.classes = classes
         self.bins = (self.channels - classes) // 4
 
     def boxes(self, fmap: tuple) -> list:
         boxes = []
-        kept_of_class = {}
+        kept_of_class = {}  # type: dict
         for negated_logit, cell, class_id in self._ranked_cells(fmap):
             score = _sigmoid(-negated_logit)
             if score <= self.threshold:
@@ -123,11 +125,11 @@ class DflDecoder(_Decoder):
 
     def _ranked_cells(self, fmap: tuple) -> list:
         """(-logit, cell, class) of each promising cell's best class. Logits stay distinct where scores round to 1."""
-        best = {}
-        for offset, logit in self._over_floor(fmap, 4 * self.bins * self.cells, self.channels * self.cells):
-            class_id, cell = divmod(offset, self.cells)
-            if cell not in best or -logit < best[cell][0]:
-                best[cell] = (-logit, cell, class_id)
+        best = {}  # type: dict
+        for class_id in range(self.classes):
+            for cell, logit in self._over_floor(fmap, 4 * self.bins + class_id):
+                if cell not in best or -logit < best[cell][0]:
+                    best[cell] = (-logit, cell, class_id)
         return sorted(best.values())
 
     def _distance(self, fmap: tuple, cell: int, side: int) -> float:

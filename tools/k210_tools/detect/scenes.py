@@ -42,7 +42,7 @@ class SceneComposer:
         return _turned(scene, np.concatenate(rows) / (*self._size_px, *self._size_px, 1), rng)
 
     def _backdrop(self, rng: np.random.Generator) -> Image.Image:
-        photo = self._photo(self._backdrops[rng.integers(len(self._backdrops))])
+        photo = self._photo(self._backdrops[int(rng.integers(len(self._backdrops)))])
         size = rng.uniform(0.3, 1, 2) * photo.size
         corner = rng.random(2) * (photo.size - size)
         return photo.resize(self._size_px, Image.Resampling.BILINEAR, box=(*corner, *(corner + size)))

@@ -69,8 +69,8 @@ class Detect(nn.Module):
         bin_values.weight.copy_(torch.arange(BINS).view(1, BINS, 1, 1))
         self.dfl = nn.ModuleDict({"conv": bin_values})
 
-    def forward(self, *levels: Tensor) -> list[Tensor]:
-        branches = zip(levels, self.cv2, self.cv3, strict=True)
+    def forward(self, outputs: Sequence[Tensor]) -> list[Tensor]:
+        branches = zip((outputs[source] for source in self.sources), self.cv2, self.cv3, strict=True)
         return [torch.cat([boxes(level), scores(level)], dim=1) for level, boxes, scores in branches]
 
 
@@ -100,7 +100,7 @@ class Yolo(nn.Module):
         for layer in body:
             x = layer(x, outputs[layer.source]) if isinstance(layer, Concat) else layer(x)
             outputs.append(x)
-        return head(*(outputs[source] for source in head.sources))
+        return head(outputs)
 
 
 def _halve(inputs: int, outputs: int) -> Conv:

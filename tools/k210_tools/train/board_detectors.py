@@ -100,7 +100,7 @@ class Yolo2Task(BoardDetectorTask):
     def anchors(self) -> list[tuple[float, float]]:
         """Clustered from the labelled boxes and from training's scenes, whose mosaics make things smaller."""
         rng = np.random.default_rng(self.recipe.seed)
-        shown = [] if self.recipe.overfit else rng.permutation(len(self.objects))[:ANCHOR_SCENES]
+        shown = rng.permutation(len(self.objects))[: 0 if self.recipe.overfit else ANCHOR_SCENES]
         objects = [*self.objects, *(self.composer.compose(index, rng)[1] for index in shown)]
         anchors = cluster_anchors(sizes_in_cells(objects, self.rows, self.columns))
         return [(round(width, 3), round(height, 3)) for width, height in anchors.clamp(min=0.01).tolist()]
