@@ -21,7 +21,7 @@ from k210_tools.train.outcome import check_board_fit, deliver
 from k210_tools.train.processes import Team, joined_team
 from k210_tools.train.recipe import Recipe, task_class
 from k210_tools.train.record import RECORD_NAME, Record
-from k210_tools.train.stored import write_json
+from k210_tools.stored import write_json
 from k210_tools.train.task import Task, TrainingData
 
 SAVE_INTERVAL_S = 20
