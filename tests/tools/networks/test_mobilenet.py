@@ -89,7 +89,7 @@ def test_quantised_arrays_are_dequantised():
 
 def test_googles_weights_still_know_a_banana(shared):
     path = shared / "models/imagenet_mobilenet_v1/mobilenet_v1_0.5_160_quant.npz"
-    photos = sorted((shared / "data/fruit_voc/train").glob("banana*.jpg"))[:8]
+    photos = sorted((shared / "data/fruit_voc/train").glob("banana*.jpg"))[:20]
     pictures = torch.from_numpy(normalise(np.stack([preprocess(photo, 160, 160) for photo in photos]), (0.5,), (0.5,)))
     with np.load(path) as arrays:
         head = (arrays["27.weight_q"][:, :, 0, 0] - arrays["27.zero_point"].astype(float)) * arrays["27.scale"]

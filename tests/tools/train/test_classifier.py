@@ -3,7 +3,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import torch
 from PIL import Image
 
 from k210_host.bundle.manifest import Label
@@ -18,7 +17,7 @@ from k210_tools.train.data import training_data
 from k210_tools.train.recipe import Recipe
 from k210_tools.train.task import TrainingData
 from k210_tools.train.thresholds import choose_score
-from k210_tools.train.views import cut_mix, random_negative_view, random_view
+from k210_tools.train.views import random_negative_view, random_view
 from support.training import colour_photos
 
 RECIPE = Recipe(network="classifier", weights="random", width=0.25)
@@ -53,16 +52,6 @@ def test_overfit_takes_some_of_each_class_and_measures_on_them():
     data = training_data(prepare([colour_photos("photos")]), Recipe(network="classifier", overfit=6), None, True)
     assert data.train == data.dev
     assert sorted(sample.class_id for sample in data.train) == [0, 0, 1, 1, 2, 2]
-
-
-def test_the_loss_follows_the_pasted_piece():
-    batch = np.arange(3, dtype=np.uint8).reshape(3, 1, 1, 1) * np.ones((3, 20, 20, 3), np.uint8)
-    share = cut_mix(batch, np.random.default_rng(0))
-    areas = torch.tensor(np.stack([np.bincount(picture.ravel(), minlength=3) / picture.size for picture in batch]))
-    logits = torch.randn(3, 3, dtype=torch.float64)
-    targets = {"class_ids": torch.arange(3), "mixed": torch.tensor(share)}
-    loss = task_of("abc", [Sample(Path(), 0)]).loss(logits, targets)["class"]
-    assert loss == pytest.approx(torch.nn.functional.cross_entropy(logits, areas, label_smoothing=0.1))
 
 
 def test_the_camera_varies_exposure_focus_noise_and_depth():

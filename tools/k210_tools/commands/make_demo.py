@@ -28,7 +28,7 @@ CHINESE = {
 GROCERY_FOLDER = {"carrot": "carrots"}
 DRAWN_ITEMS = {"train": 140, "dev": 15}
 DRAWN_EMPTY = {"train": 450, "dev": 60}
-RECIPE = ("--weights", "random", "--width", "0.25", "--epochs", "60")
+RECIPE = ("--weights", "random", "--width", "0.25")
 
 
 @click.command()

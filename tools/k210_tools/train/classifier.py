@@ -20,7 +20,7 @@ from k210_tools.train.pictures import PhotoCache
 from k210_tools.train.recipe import Recipe
 from k210_tools.train.task import Batch, Schedule, Task, TrainingData
 from k210_tools.train.thresholds import tune_classifier
-from k210_tools.train.views import cut_mix, random_negative_view, random_view
+from k210_tools.train.views import random_negative_view, random_view
 
 BACKGROUND = Label("background", "背景")
 LEAST_NEGATIVE_SHARE = 0.15
@@ -33,7 +33,6 @@ SMALL_PHASE_SHARE = 0.8
 SMALL_PHASE_SCALE = 5 / 7
 SMALL_PHASE_LEAST_AREA = 0.25
 FULL_PHASE_LEAST_AREA = 0.5
-CUT_MIX_SHARE = 0.5
 
 
 class ClassifierTask(Task):
@@ -59,7 +58,7 @@ class ClassifierTask(Task):
 
     def default_schedule(self) -> Schedule:
         batch_size = 32
-        epochs, learning_rate = (30, 1e-3) if self.start.pretrained else (60, 4e-3)
+        epochs, learning_rate = (24, 1e-3) if self.start.pretrained else (40, 4e-3)
         steps_per_epoch = max(1, len(self.class_ids) // batch_size)
         return Schedule(max(epochs, LEAST_STEPS // steps_per_epoch), batch_size, learning_rate)
 
@@ -82,21 +81,15 @@ class ClassifierTask(Task):
     def batch(self, indices: np.ndarray, rng: np.random.Generator, progress: float) -> Batch:
         small = progress < SMALL_PHASE_SHARE and not self.recipe.overfit
         pictures = np.stack([self._picture(index, small, rng) for index in indices])
-        mixed_share = cut_mix(pictures, rng) if small and rng.random() < CUT_MIX_SHARE else 0.0
-        targets = {"class_ids": torch.from_numpy(self.class_ids[indices]).long(), "mixed": torch.tensor(mixed_share)}
+        targets = {"class_ids": torch.from_numpy(self.class_ids[indices]).long()}
         if teacher := self.data.teacher:
             targets |= {"logits": torch.tensor(teacher.logits[indices]), "masks": torch.tensor(teacher.masks[indices])}
         return Batch(pictures, targets)
 
     def loss(self, output: Tensor, targets: dict[str, Tensor]) -> dict[str, Tensor]:
-        def mixed(loss_of: Any) -> Tensor:
-            # Each picture holds a piece of the one before it.
-            return (1 - targets["mixed"]) * loss_of(output) + targets["mixed"] * loss_of(output.roll(-1, 0))
-
-        class_ids = targets["class_ids"]
-        terms = {"class": mixed(lambda x: functional.cross_entropy(x, class_ids, label_smoothing=LABEL_SMOOTHING))}
+        terms = {"class": functional.cross_entropy(output, targets["class_ids"], label_smoothing=LABEL_SMOOTHING)}
         if self.data.teacher:
-            terms["teacher"] = mixed(lambda x: distillation_loss(x, targets["logits"], targets["masks"]))
+            terms["teacher"] = distillation_loss(output, targets["logits"], targets["masks"])
         return terms
 
     def measure(self, network: nn.Module) -> dict[str, float]:

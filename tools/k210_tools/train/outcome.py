@@ -12,9 +12,9 @@ from k210_host.vision.preprocess import preprocess
 from k210_tools.compile.build import check_fits, compile_bundle
 from k210_tools.data.dataset import Dataset
 from k210_tools.evaluate.evaluate import RESULT_NAME, evaluate
+from k210_tools.stored import write_json
 from k210_tools.train.export import checked_difference, export_onnx
 from k210_tools.train.record import Record
-from k210_tools.stored import write_json
 from k210_tools.train.task import Task
 
 COMPARED_PICTURES = 8

@@ -7,8 +7,8 @@ from msgspec import Struct, field
 
 from k210_host.bundle.manifest import Thresholds
 from k210_host.errors import InputError
-from k210_tools.train.recipe import Recipe
 from k210_tools.stored import read_versioned
+from k210_tools.train.recipe import Recipe
 
 FORMAT_VERSION = 1
 RECORD_NAME = "experiment.json"

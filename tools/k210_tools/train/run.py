@@ -14,6 +14,7 @@ import torch
 
 from k210_host.errors import InputError
 from k210_tools.data.dataset import Dataset
+from k210_tools.stored import write_json
 from k210_tools.train.curves import write_curves_png
 from k210_tools.train.engine import Engine
 from k210_tools.train.folder import checkpoint_to_resume, identity_of, locked, save_progress
@@ -21,7 +22,6 @@ from k210_tools.train.outcome import check_board_fit, deliver
 from k210_tools.train.processes import Team, joined_team
 from k210_tools.train.recipe import Recipe, task_class
 from k210_tools.train.record import RECORD_NAME, Record
-from k210_tools.stored import write_json
 from k210_tools.train.task import Task, TrainingData
 
 SAVE_INTERVAL_S = 20

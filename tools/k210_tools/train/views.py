@@ -33,14 +33,3 @@ def random_negative_view(
     part = photo.crop((int(left), int(top), math.ceil(left + width), math.ceil(top + height)))
     bands = random_view(part, size, least_area, rng).split()
     return Image.merge("RGB", [bands[index] for index in rng.permutation(3)])
-
-
-def cut_mix(pictures: np.ndarray, rng: np.random.Generator) -> float:
-    """Paste into each picture a rectangle of the one before it (Yun et al., 2019). Returns the rectangle's share."""
-    height, width = pictures.shape[1:3]
-    side = math.sqrt(rng.uniform(0.1, 0.5))
-    rows, columns = round(height * side), round(width * side)
-    top, left = rng.integers(height - rows + 1), rng.integers(width - columns + 1)
-    patch = pictures[:, top : top + rows, left : left + columns]
-    patch[:] = np.roll(patch, 1, axis=0)
-    return rows * columns / (height * width)
