@@ -10,13 +10,13 @@ from k210_host.judging.scene import DEFAULT_FRAMES, Outcome, Scene
 from k210_host.judging.verdict import Evidence, Verdict, conclude
 from k210_host.telemetry.parser import read_log
 from k210_host.telemetry.recording import start_fault
-from k210_host.telemetry.records import Damage, Fault, Frame, Lost, Record, Reset, Start, StockIn
+from k210_host.telemetry.records import Damage, Fault, Frame, Lost, Record, Request, Reset, Start, StockIn
 
 if TYPE_CHECKING:
     from k210_host.bundle.store import Bundle
 
 _BATCH_SLOTS = 2048
-_DAMAGED_START = Fault("start", "the start-up record was damaged, so the model on the board is unverified")
+_DAMAGED_START = Fault("start", "the start-up record was lost or damaged, so the model on the board is unverified")
 
 
 class _Windows:
@@ -47,6 +47,7 @@ class Judge:
         self._bundle = bundle
         self._windows = _Windows(frames, Outcome.REJECTED if scene.is_empty else Outcome.HIT)
         self._slots = 0
+        self._start_is_due = False
         self._batch: list[Outcome] = []
         """Slots not yet counted. Counting many at once is what makes long logs quick."""
 
@@ -74,6 +75,8 @@ class Judge:
         evidence.forward_ms[frame.elapsed_ms] += 1
         if outcome is Outcome.FALSE_ACCEPT:
             evidence.confusions[frame.label or "?"] += 1
+        if self._start_is_due and evidence.start is None:
+            evidence.fault = evidence.fault or _DAMAGED_START
         if frame.sequence is None:
             evidence.bare, evidence.start = True, None
         elif frame.boxes and evidence.start is None and self._bundle is None:
@@ -101,6 +104,8 @@ class Judge:
                 self._windows.break_off()
                 if judging and evidence.reset_after is None:
                     evidence.reset_after = self._slots
+            case Request() if not self._slots:
+                self._start_is_due = True
             case Start() if not self._slots:
                 evidence.start, evidence.fault = record, start_fault(record, self._bundle)
                 if evidence.fault is None:

@@ -40,6 +40,7 @@ _FOR_REASON = {
     "too_few_frames": "Record a longer run.",
     "labels_unknown": "Name the classes with --bundle, or record from the moment that the board starts.",
     "not_proven": "Record the scene with host accept, whose frames hold decisions, or state yours with --threshold.",
+    "not_simulated": "Use a real board, or make a V3 model with host compile.",
     "not_finite": "The model gives nan or huge values. Run host flash, then host gate.",
     "too_few_hits": "See the scores with host report; try thresholds with host tune.",
     "false_accepts": "Look for a threshold with host tune, or train with photos of this scene as negatives.",

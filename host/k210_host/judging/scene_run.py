@@ -28,7 +28,7 @@ def run_scene(
     on_records: Callable[[list[Record]], None] = lambda records: None,
 ) -> Verdict:
     """Raises BoardError if the run cannot begin. Any later fault is in the verdict, and in the log."""
-    judge, parser = Judge(Scene(scene), frames), Parser()
+    judge, parser = Judge(Scene(scene), frames, bundle), Parser()
     if log:
         refuse_overwrite(log, force)
     with board_run(port, camera=camera, frames=frames, preview=preview) as chunks:

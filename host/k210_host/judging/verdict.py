@@ -137,15 +137,19 @@ def _accepted(outcomes: Counter[Outcome]) -> int:
 
 
 def _broken_run(evidence: Evidence) -> Ruling | None:
-    frames, wanted, fault = evidence.judged.total(), evidence.wanted, evidence.fault
+    frames, wanted, fault, start = evidence.judged.total(), evidence.wanted, evidence.fault, evidence.start
     if fault:
         return Ruling(NOT_JUDGED, reason_for(fault), fault.text)
-    if evidence.judged[Outcome.TOO_MANY_BOXES]:
+    if evidence.judged[Outcome.TOO_MANY_BOXES] or (evidence.scene.is_empty and evidence.rest[Outcome.TOO_MANY_BOXES]):
         return Ruling(NOT_JUDGED, "too_many_boxes", "run_yolo2 found more than the 10 boxes that it has room for")
+    if start and start.source == "virtual" and start.settings.kmodel_version == 4:
+        return Ruling(
+            NOT_JUDGED, "not_simulated", "a virtual board does not simulate V4, so its outputs are not finite"
+        )
     if evidence.reset_after is not None and (frames == wanted or not evidence.bare):
         return Ruling(NOT_JUDGED, "reset_mid_run", f"the board started again after frame {evidence.reset_after}")
     if frames < wanted:
-        asked = evidence.start.frames if evidence.start else None
+        asked = start.frames if start else None
         hint = f" (it was recorded with --frames {asked})" if asked == frames else ""
         return Ruling(NOT_JUDGED, "too_few_frames", f"the run has {frames} of {wanted} frames{hint}")
     return None

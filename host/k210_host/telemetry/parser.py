@@ -35,7 +35,7 @@ _SECOND_LINE_START = re.compile(r"@[0-9]")
 _BOX_FRAGMENT = re.compile(r"@B |[0-9],[01]\.[0-9]+,-?[0-9]+,.* [0-9a-f]{6}$")
 _CHECKED_FRAGMENT = re.compile(r"@[RSEXTP] |^@| [0-9a-f]{6}$")
 _FORWARD_FRAGMENT = re.compile(
-    r"""V3_FOR|_FORWARD|elapsed_ms=[0-9]|top5=\[|['"], -?[0-9]+\.[0-9]|[0-9]\.[0-9]+\), \(['"]"""
+    r"""V3_FOR|_FORWARD|elapsed_ms=[0-9]|top5=\[|['"], -?[0-9]+\.[0-9e+-]*+(?!, \()|[0-9]\.[0-9]+\), \(['"]"""
     r"|^[^\[]*(?:[0-9]|nan|inf)\)\]$|^\)\]$|^V3(?:_FO?|_)?$"
 )
 _SOURCE_CODE = re.compile(r"""['"]V3_FORWARD|V3_FORWARD n=[%{]|^(?:>>>|===|\.\.\.) (?!(?:>>> )*V3_F)""")
@@ -146,6 +146,7 @@ class Parser:
         elif "core dump:" in line:
             before, marker, kind = line.partition("core dump:")
             self._read_event(before, records, Crash(marker + kind.rstrip()))
+            records.append(Boot(complete=False))
         elif "Traceback (most recent call last)" in line:
             self._read_event(line.partition("Traceback")[0], records, Message("Traceback (most recent call last):"))
             self._in_traceback = True

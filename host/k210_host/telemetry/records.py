@@ -130,7 +130,7 @@ class Damage(Struct):
 
 class Boot(Struct):
     complete: bool
-    """False for the earlier signs of a start-up, which still show a reset if its last line is lost."""
+    """False for a core dump and the first lines of a start-up, which show a reset even if its last line is lost."""
 
 
 class Crash(Struct):

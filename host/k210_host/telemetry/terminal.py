@@ -79,4 +79,6 @@ def _rejoin_packets(text: str) -> str:
 
 def _plain_lines(text: str) -> str:
     text = _LINE_STAMP.sub("\n", "\n" + text.replace("\r\n", "\n").replace("\r", "\n"))
+    if " \n" in text:
+        text = "\n".join([line.rstrip(" ") for line in text.split("\n")])
     return (_BLANK_LINES.sub("\n", text) if "\n\n" in text else text)[1:]

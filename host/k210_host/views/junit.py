@@ -57,6 +57,6 @@ def junit_on_error(path: Path | None, suite: str) -> Iterator[None]:
         refuse_other_kind(path, b"<testsuite", "a JUnit report")
     try:
         yield
-    except HostError as error:
-        write_junit(path, suite, [Case(suite, NOT_JUDGED, str(error))])
+    except (HostError, OSError, KeyboardInterrupt) as error:
+        write_junit(path, suite, [Case(suite, NOT_JUDGED, str(error) or "interrupted")])
         raise

@@ -2,9 +2,11 @@
 
 import time
 from collections import Counter, deque
+from contextlib import suppress
 
 from k210_firmware import k210_rule
-from k210_host.judging.scene import Outcome, Scene
+from k210_host.errors import InputError
+from k210_host.judging.scene import EMPTY, Outcome, Scene
 from k210_host.telemetry.health import Health
 from k210_host.telemetry.records import (
     UNDECIDED,
@@ -22,6 +24,7 @@ _KEPT_FRAMES = 300
 _KEPT_LINES = 8
 _FPS_FRAMES = 30
 _STALE_S = 2.0
+_ANY_SCENE = Scene(EMPTY)
 
 Mark = Outcome | None
 """A place in the strip of recent frames. None is a reset."""
@@ -79,8 +82,9 @@ class LiveState:
         match record:
             case Start():
                 self.start, self.frame = record, None
-                if self.scene:
-                    self.scene.look_up(record.settings)
+                # It is for the judge to complain of a label that the model lacks.
+                with suppress(InputError):
+                    (self.scene or _ANY_SCENE).look_up(record.settings)
             case Lost(count):
                 self.outcomes[Outcome.LOST] += count
                 self.strip.extend([Outcome.LOST] * min(count, _KEPT_FRAMES))
@@ -93,6 +97,3 @@ class LiveState:
                 self.preview = record
         if message := board_message(record):
             self.messages.append(message)
-
-
-_ANY_SCENE = Scene("empty")

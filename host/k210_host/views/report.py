@@ -24,7 +24,7 @@ def report_html(verdict: Verdict, series: Series, judged_frames: int) -> str:
         generator=GENERATOR,
         verdict=verdict,
         status=STATUS_WORDS[verdict.status],
-        details=[(heading, text) for heading, text in details(verdict) if heading not in ("note", "source")],
+        details=[(heading, text) for heading, text in details(verdict) if heading not in ("note", "source", "forward")],
         series=series,
         plots=plots_svg(series, judged_frames, score_name) if series.slots else "",
         forward_ms=[percentile(series.forward_ms, fraction) for fraction in (0.5, 0.95, 0.99)],

@@ -89,6 +89,11 @@ def test_a_bundle_at_hand_that_differs_stops_the_run(host, accept, template):
     assert "threshold" in host("watch", "--port", "sim:board", "--frames", 5, status=3).stdout
 
 
+def test_another_model_on_the_board_is_a_mismatch_even_if_it_lacks_the_label(host):
+    make_bundle(Path(), labels=("kiwi", "fig", "date"))
+    assert host("accept", "--scene", "kiwi", "-p", "sim:board", "--json", status=3).json["reason"] == "bundle_mismatch"
+
+
 def test_an_earlier_log_is_kept_without_force(host, accept):
     Path("run.log").write_text("earlier")
     host("accept", "--scene", "lime", "--port", "sim:board", "--log", "run.log", status=2)

@@ -9,6 +9,7 @@ import pytest
 
 from k210_host.judging.judge import judge
 from k210_host.telemetry.parser import parse
+from k210_host.telemetry.recording import request_line
 from support.logs import BOOT, SAMPLES, Log, bare_line, wire
 
 TASKS = pytest.mark.parametrize("task", ["classifier", "detector"])
@@ -100,7 +101,9 @@ def test_frames_are_never_joined_across_a_reset(between):
     )
 
 
-@pytest.mark.parametrize("boot", [BOOT, "[MAIXPY]Pll0:freq:806000000", bare_line()[:50] + "[MaixPy] init end"])
+@pytest.mark.parametrize(
+    "boot", [BOOT, "[MAIXPY]Pll0:freq:806000000", "core dump: fault load", bare_line()[:50] + "[MaixPy] init end"]
+)
 def test_any_sign_of_a_boot_parts_bare_frames(boot):
     assert ruling([*[bare_line()] * 20, boot, *[bare_line()] * 20], "banana") == (3, "reset_mid_run")
 
@@ -157,6 +160,21 @@ def test_a_model_that_is_not_verified_is_not_judged():
     log = Log().see("banana", 30)
     log.lines[0] = log.lines[0].replace("hardware", "hardwbre")
     assert ruling(log, "banana") == (3, "start_damaged")
+
+
+def test_a_run_of_host_accept_must_have_its_start_record():
+    frames = Log().see("banana", 30).lines[1:]
+    assert ruling(frames, "banana") == (0, "enough_hits")
+    assert ruling([request_line("banana", 30).decode().strip(), *frames], "banana") == (3, "start_damaged")
+
+
+def test_a_crowd_of_boxes_later_in_the_log_is_no_empty_scene():
+    assert ruling(Log(task="detector").see(None, 30).see("pear", decision="O"), "empty") == (3, "too_many_boxes")
+
+
+def test_a_v4_model_is_judged_on_hardware_alone():
+    assert ruling(Log(kmodel_version=4, source="virtual").see(None, 30, decision="F"), "banana") == (3, "not_simulated")
+    assert ruling(Log(kmodel_version=4).see("banana", 30), "banana") == (0, "enough_hits")
 
 
 def test_boxes_without_a_start_record_have_no_labels():

@@ -183,7 +183,7 @@ def test_real_photos_on_the_virtual_board(host, shared):
     for photo in sorted((shared / "data/empty_scenes/dev").glob("*.jpg"))[:30]:
         shutil.copyfile(photo, Path("shelf", photo.name))
     quiet = record("quiet.log", scene="empty", camera="shelf")
-    shutil.copyfile(sorted((photos / "banana").iterdir())[27], min(Path("shelf").iterdir()))
+    shutil.copyfile(sorted((photos / "banana").iterdir())[1], min(Path("shelf").iterdir()))
     assert "false accepts" in worse(quiet, record("stray.log", scene="empty", camera="shelf"))
 
     first, second = labels.index("banana"), labels.index("apple")
