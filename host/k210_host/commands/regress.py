@@ -20,8 +20,12 @@ _STATUS_WORDS = {PASSED: "OK", FAILED: "REGRESSED", NOT_JUDGED: "NOT COMPARED"}
 
 
 def _headline(comparison: Comparison) -> str:
+    sources = dict.fromkeys(
+        side for check in comparison.checks if check.name == "source" for side in (check.old, check.new)
+    )
+    about = ", ".join([f"scene {comparison.scene}", *sources])
     why = comparison.obstacle or ", ".join(check.name for check in comparison.checks if check.worse)
-    return f"{_STATUS_WORDS[comparison.status]} {comparison.name} (scene {comparison.scene})" + (why and f": {why}")
+    return f"{_STATUS_WORDS[comparison.status]} {comparison.name} ({about})" + (why and f": {why}")
 
 
 def _checks_text(comparison: Comparison, changed_only: bool) -> str:

@@ -38,7 +38,10 @@ def compare(old: Summary, new: Summary) -> list[Check]:
     flipped = old.status == PASSED != new.status
     excused = flipped and _noise_explains_failure(old, new)
     allowed = "both are borderline" if excused else "a pass stays one"
-    checks = [Check("verdict", old.reason, new.reason, allowed, flipped and not excused)]
+    checks = [
+        Check("source", old.source, new.source, "any"),
+        Check("verdict", old.reason, new.reason, allowed, flipped and not excused),
+    ]
     if old.frames and new.frames:
         for part in (_labels, _hit_rate, _false_accepts, _score, _forward_time, _stock_ins):
             checks += part(old, new)

@@ -173,7 +173,7 @@ class Parser:
 
 def _may_be_implausible(text: str) -> bool:
     """A quick test that spares reading the numbers of almost every frame."""
-    return "nan)" in text or "inf)" in text or "e+" in text
+    return "nan)" in text or "inf)" in text or "+" in text
 
 
 def _end_of_checked(line: str, start: int, limit: int) -> int | None:

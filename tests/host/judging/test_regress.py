@@ -104,7 +104,7 @@ class TestFolder:
         assert "up to date" in host("regress", "logs", "--update").stdout
 
         Log().see("apple", 30).save("logs/day 1/a.log")
-        assert "REGRESSED day 1/a.log (scene banana)" in host("regress", "logs", status=1).stdout
+        assert "REGRESSED day 1/a.log (scene banana, hardware)" in host("regress", "logs", status=1).stdout
         assert "93.3%" in host("regress", "logs", "--update").stdout
         assert Path("logs/baseline.1.json").read_bytes() == first
         host("regress", "logs")
