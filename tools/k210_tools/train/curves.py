@@ -14,14 +14,14 @@ def columns_of(history: History) -> list[str]:
     return list(dict.fromkeys(name for row in history for name in row))
 
 
-def write_curves_csv(path: Path, history: History) -> None:
-    with replacing(path) as scratch, scratch.open("w", newline="", encoding="utf-8") as file:
+def write_curves_csv(folder: Path, history: History) -> None:
+    with replacing(folder / "curves.csv") as scratch, scratch.open("w", newline="", encoding="utf-8") as file:
         writer = csv.DictWriter(file, columns_of(history))
         writer.writeheader()
         writer.writerows({name: f"{value:.6g}" for name, value in row.items()} for row in history)
 
 
-def write_curves_png(path: Path, history: History) -> None:
+def write_curves_png(folder: Path, history: History) -> None:
     figure = Figure(figsize=(10, 4))
     losses, measures = figure.subplots(1, 2)
     for name in columns_of(history):
@@ -32,5 +32,5 @@ def write_curves_png(path: Path, history: History) -> None:
         axes.set(title=title, xlabel="epoch")
         axes.grid(alpha=0.3)
         axes.legend()
-    with replacing(path) as scratch:
+    with replacing(folder / "curves.png") as scratch:
         figure.savefig(scratch, dpi=100)

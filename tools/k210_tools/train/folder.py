@@ -2,7 +2,7 @@
 
 import pickle
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -102,4 +102,6 @@ def save_progress(folder: Path, record: Record, engine_state: Checkpoint) -> Non
     with replacing(folder / CHECKPOINT_NAME) as scratch, scratch.open("wb") as file:
         torch.save(checkpoint, file)
     write_json(folder / RECORD_NAME, record)
-    write_curves_csv(folder / "curves.csv", engine_state["history"])
+    # On Windows a spreadsheet locks the file that it shows, which is no reason to stop training.
+    with suppress(InputError):
+        write_curves_csv(folder, engine_state["history"])

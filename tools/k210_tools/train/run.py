@@ -15,7 +15,7 @@ import torch
 from k210_host.errors import InputError
 from k210_tools.data.dataset import Dataset
 from k210_tools.stored import write_json
-from k210_tools.train.curves import write_curves_png
+from k210_tools.train.curves import write_curves_csv, write_curves_png
 from k210_tools.train.engine import Engine
 from k210_tools.train.folder import checkpoint_to_resume, identity_of, locked, save_progress
 from k210_tools.train.outcome import check_board_fit, deliver
@@ -59,7 +59,8 @@ def train(job: Job, listener: Listener) -> Record | None:
                 return None
             _lead(job.folder, engine, record, listener)
         listener.finishing()
-        write_curves_png(job.folder / "curves.png", engine.history)
+        write_curves_csv(job.folder, engine.history)
+        write_curves_png(job.folder, engine.history)
         deliver(engine.task, engine.average, record, job.folder, job.source, job.force)
         record.finished = True
         write_json(job.folder / RECORD_NAME, record)
