@@ -1,5 +1,7 @@
 import json
+import os
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
@@ -118,6 +120,13 @@ def test_a_frozen_folder_is_guarded_against_change(host):
     Path("out/dev.jsonl").write_text("")
     with pytest.raises(InputError, match=r"dev\.jsonl has changed"):
         read_dataset(Path("out"))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such names")
+def test_a_file_name_that_is_not_utf8_survives_a_freeze(host):
+    odd = (class_folders("d") / "red/0.png").rename(os.fsdecode(b"d/red/" + "香蕉.png".encode("gbk")))
+    host("data", "d", "-o", "out")
+    assert odd.absolute() in [sample.image for sample in read_dataset(Path("out")).samples]
 
 
 def test_a_class_outside_the_labels_stops_the_freeze(host):

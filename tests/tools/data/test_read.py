@@ -130,10 +130,11 @@ def test_photos_that_a_folders_manifest_leaves_out_are_named():
     assert str(Path("blue/0.png")) in note
 
 
-def test_labelme_files_are_not_passed_over():
+@pytest.mark.parametrize(("text", "cause"), [('{"shapes": []}', "LabelMe"), ("", "is empty")])
+def test_annotations_that_cannot_be_read_do_not_leave_a_set_of_class_folders(text, cause):
     photo("d/a.png")
-    write("d/a.json", '{"shapes": []}')
-    with pytest.raises(InputError, match="LabelMe"):
+    write("d/a.json", text)
+    with pytest.raises(InputError, match=cause):
         read_dataset(Path("d"))
 
 

@@ -29,7 +29,7 @@ def number(text: str, where: str) -> float:
 
 def class_number(value: float, where: str) -> int:
     if not 0 <= value < MAX_CLASSES or value != int(value):
-        raise InputError(f"{where}: class {value:g} is not a whole number from 0 to {MAX_CLASSES - 1}")
+        raise InputError(f"{where}: class {str(value)[:20]} is not a whole number from 0 to {MAX_CLASSES - 1}")
     return int(value)
 
 

@@ -31,7 +31,7 @@ class _Annotation(msgspec.Struct):
     image_id: int | str
     category_id: int
     bbox: tuple[float, float, float, float]
-    iscrowd: bool = False
+    iscrowd: bool | float = False
     score: float | None = None
 
 
@@ -66,7 +66,7 @@ def read_coco(file: Path, root: Path, remap: Remap) -> Dataset:
         samples.append(
             Sample(photo, None, boxes, not boxes, where, group_in(photo), id=image.id, model_labelled=predicted)
         )
-    return Dataset(tuple(Label(category.name) for category in categories), tuple(samples), tuple(notes))
+    return Dataset(tuple(Label(category.name.strip()) for category in categories), tuple(samples), tuple(notes))
 
 
 def _classes(coco: _Coco) -> list[_Category]:
@@ -97,7 +97,9 @@ def _boxes(
     boxes = []
     for annotation in annotations:
         x, y, w, h = annotation.bbox
-        boxes.append(frame.box((x, y, x + w, y + h), class_ids[annotation.category_id], where, annotation.iscrowd))
+        boxes.append(
+            frame.box((x, y, x + w, y + h), class_ids[annotation.category_id], where, bool(annotation.iscrowd))
+        )
     return tuple(boxes)
 
 

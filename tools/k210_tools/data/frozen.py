@@ -9,6 +9,7 @@ from k210_host.bundle.manifest import Label, Task
 from k210_host.errors import InputError
 from k210_host.files import read_text, refuse_overwrite, sha256_of, write_atomically
 from k210_host.limits import MAX_ANNOTATION_BYTES
+from k210_host.text import printable
 from k210_tools.data.dataset import SPLITS, Dataset, some_of
 from k210_tools.data.jsonl import encode_jsonl, read_jsonl
 from k210_tools.data.layout import Remap
@@ -44,7 +45,7 @@ def freeze(dataset: Dataset, folder: Path, force: bool = False) -> Index:
     for split in SPLITS:
         write_atomically(folder / f"{split}.jsonl", encode_jsonl(dataset.split(split).samples, dataset))
     hashes = {name: sha256_of(folder / name) for name in FILE_NAMES}
-    index = Index(FORMAT_VERSION, dataset.task, dataset.labels, hashes, dataset.notes)
+    index = Index(FORMAT_VERSION, dataset.task, dataset.labels, hashes, tuple(map(printable, dataset.notes)))
     write_json(folder / INDEX_NAME, index)
     return index
 

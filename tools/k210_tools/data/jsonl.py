@@ -125,7 +125,9 @@ def _sample(row: _Row, file_split: Split | None, bases: list[Path], remap: Remap
 
 def encode_jsonl(samples: Iterable[Sample], dataset: Dataset) -> bytes:
     names, detector = dataset.names, dataset.task == "detector"
-    return msgspec.json.Encoder().encode_lines([_row(sample, names, detector) for sample in samples])
+    rows = (msgspec.to_builtins(_row(sample, names, detector)) for sample in samples)
+    # A file name that is not UTF-8, as a zip from Chinese Windows leaves on Linux, is kept as JSON escapes.
+    return "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows).encode(errors="backslashreplace")
 
 
 def _row(sample: Sample, names: list[str], detector: bool) -> _Row:

@@ -4,10 +4,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from k210_host.bundle.labels import check_labels
 from k210_host.bundle.manifest import Label
 from k210_host.errors import InputError
 from k210_host.files import read_bytes
-from k210_host.limits import MAX_ANNOTATION_BYTES, MAX_CLASSES
+from k210_host.limits import MAX_ANNOTATION_BYTES
 from k210_host.vision.images import files_under, find_images, is_photo
 from k210_tools.data.coco import read_coco
 from k210_tools.data.dataset import Dataset, Sample, some_of
@@ -29,12 +30,10 @@ def read_dataset(path: Path, labels: Sequence[Label] | None = None, remap: Remap
     if not dataset.samples:
         causes = f": {some_of(dataset.notes, 3)}" if dataset.notes else ""
         raise InputError(f"{path} holds no usable photos{causes}")
-    if len(dataset.labels) > MAX_CLASSES:
-        raise InputError(f"{path} has {len(dataset.labels):,} classes, over the limit of {MAX_CLASSES:,}")
-    if labels is None:
-        return dataset
     try:
-        return relabel(dataset, labels)
+        if dataset.labels:
+            check_labels(dataset.labels)
+        return dataset if labels is None else relabel(dataset, labels)
     except InputError as error:
         raise InputError(f"{path}: {error}") from error
 
@@ -88,6 +87,8 @@ def _read_folder(root: Path, remap: Remap, labels: Sequence[Label] | None) -> Da
         return read_yolo(root, photos, remap)
     if labelme := next(having(".json", word=b'"shapes"'), None):
         raise InputError(f"{labelme} is a LabelMe file, which is not read; export the set as VOC, YOLO or COCO")
+    if empty := [file for file in having(".xml", ".json", ".jsonl", word=b"") if not file.stat().st_size]:
+        raise InputError(f"{empty[0]} is empty; export the annotations again, or remove it")
     return _read_by_folder_names(root, photos, labels)
 
 

@@ -1,5 +1,6 @@
 """YOLO txt: one line for each box, in Ultralytics', Roboflow's or Darknet's layout."""
 
+import os
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path, PureWindowsPath
@@ -40,7 +41,7 @@ def read_yolo_settings(settings_file: Path, remap: Remap) -> Dataset:
         entries = settings.get(key) or []
         for entry in entries if isinstance(entries, list) else [entries]:
             listed = locate(str(entry), bases, remap)
-            if not listed.exists():
+            if not os.path.exists(listed):  # noqa: PTH110 (Path.exists raises on an overlong name)
                 notes.append(f"left out the {key} split of {settings_file}: {entry} is missing")
                 continue
             # Small sets list the training photos again under val; they stay training photos.
