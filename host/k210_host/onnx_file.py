@@ -8,6 +8,7 @@ from typing import Any
 import onnx
 import onnxruntime
 from numpy.typing import NDArray
+from onnx import numpy_helper
 from onnx.external_data_helper import load_external_data_for_model
 
 from k210_host.errors import InputError
@@ -36,12 +37,25 @@ def load_onnx(path: Path) -> onnx.ModelProto:
         load_external_data_for_model(model, str(path.parent))
     batch = graph_inputs(model)[0].type.tensor_type.shape.dim[:1]
     if batch and batch[0].dim_value > 1:
-        batch[0].dim_value = 1
-        del model.graph.value_info[:]
-        for output in model.graph.output:
-            for dim in output.type.tensor_type.shape.dim[:1]:
-                dim.dim_value = 1
+        with _refusing(f"{path} has a fixed batch that cannot be cut to one"):
+            _cut_batch(model, batch[0].dim_value)
     return model
+
+
+def _cut_batch(model: onnx.ModelProto, batch: int) -> None:
+    graph = model.graph
+    del graph.value_info[:]
+    for value in (graph_inputs(model)[0], *graph.output):
+        for dim in value.type.tensor_type.shape.dim[:1]:
+            dim.dim_value = 1
+    # Exporters write a fixed batch into the target of each Reshape.
+    constants = {tensor.name: tensor for tensor in graph.initializer}
+    constants |= {node.output[0]: node.attribute[0].t for node in graph.node if node.op_type == "Constant"}
+    for name in {node.input[1] for node in graph.node if node.op_type == "Reshape"} & constants.keys():
+        sides = numpy_helper.to_array(constants[name]).copy()
+        if sides[0] == batch:
+            sides[0] = 1
+            constants[name].CopyFrom(numpy_helper.from_array(sides, name))
 
 
 def graph_inputs(model: onnx.ModelProto) -> list[onnx.ValueInfoProto]:

@@ -8,7 +8,7 @@ import numpy as np
 from k210_host.kmodel.kernels import UNSURE, Array, activate_each
 from k210_host.kmodel.tables import HIGHEST_START, Segment, unpack_activation
 
-_BUCKETS = 1 << 14
+_BUCKETS = 1 << 15
 _FAR = 1 << 45
 """Beyond the 36 bits that the chip keeps, and small enough that no product overflows."""
 
@@ -21,6 +21,17 @@ class Curve(NamedTuple):
     step: int
     segments: Array
     early_rounding: bool
+
+    def buckets_for(self, scaling: Array, largest_sum: int) -> tuple[Array, Array]:
+        """Each channel's gain and offset from a sum to its bucket, and the table to look in.
+
+        That step runs in float64, which vectorises. Where it would not be exact, every value is computed instead.
+        """
+        mul, shift, add, constant = scaling.T.astype(np.float64)
+        origin = (add - self.low) * 2**shift
+        exact = ((largest_sum + np.abs(constant)) * np.abs(mul) + np.abs(origin)).max() < 2**52
+        to_bucket = np.column_stack([mul, constant * mul + origin]) / 2 ** (shift[:, None] + self.step)
+        return to_bucket, self.lookup if exact else np.array([UNSURE], np.int16)
 
 
 @lru_cache(maxsize=128)

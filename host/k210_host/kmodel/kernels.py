@@ -18,9 +18,9 @@ UNSURE = -1
 @njit(cache=True, nogil=True)
 def activate_one(value: int, segments: Array, early_rounding: bool) -> int:
     """The activation curve as the KPU computes it. `segments` has rows of x_start, y_mul, shift and y0."""
-    index = len(segments) - 1
-    while index and segments[index, 0] >= value + early_rounding:
-        index -= 1
+    index = 0
+    for later in range(len(segments)):
+        index = later if segments[later, 0] < value + early_rounding else index
     scaled = (value - segments[index, 0]) * segments[index, 1]
     shift = min(segments[index, 2], 62)
     whole = scaled >> shift
@@ -39,18 +39,27 @@ def activate_each(values: Array, segments: Array, early_rounding: bool) -> None:
 
 @njit(cache=True, nogil=True)
 def finish_sums(
-    sums: Array, scaling: Array, lookup: Array, low: int, step: int, segments: Array, early_rounding: bool, out: Array
+    sums: Array, to_bucket: Array, lookup: Array, scaling: Array, segments: Array, early_rounding: bool, out: Array
 ) -> None:
-    """Sums [channels, n] to bytes. `scaling` has rows of mul, shift, add, and a constant to add to each sum."""
-    last = len(lookup) - 1
+    """Sums [channels, n] to bytes.
+
+    For each channel, `to_bucket` has the gain and offset that take a sum to its place in `lookup`, and `scaling` has
+    the KPU's own mul, shift and add, and a constant that is part of every sum.
+    """
+    last = len(lookup) - 1.0
+    buckets = np.empty(sums.shape[1], np.uint32)
     for channel in range(len(sums)):
-        mul, shift, add = scaling[0, channel], scaling[1, channel], scaling[2, channel]
-        offset = scaling[3, channel] * mul
         row, result = sums[channel], out[channel]
+        gain, offset = to_bucket[channel, 0], to_bucket[channel, 1]
         for index in range(len(row)):
-            value = ((np.int64(row[index]) * mul + offset) >> shift) + add
-            byte = lookup[np.uint64(min(max((value - low) >> step, 0), last))]
-            result[index] = activate_one(value, segments, early_rounding) if byte == UNSURE else byte
+            buckets[index] = np.int32(min(max(row[index] * gain + offset, 0.0), last))
+        for index in range(len(row)):
+            byte = lookup[buckets[index]]
+            if byte == UNSURE:
+                total = np.int64(row[index]) + scaling[channel, 3]
+                value = (total * scaling[channel, 0] >> scaling[channel, 1]) + scaling[channel, 2]
+                byte = activate_one(value, segments, early_rounding)
+            result[index] = byte
 
 
 @njit(cache=True, nogil=True)

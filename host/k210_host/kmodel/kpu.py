@@ -41,11 +41,12 @@ class KpuConvolution:
         self._weights: NDArray[Any] = weights.astype(np.float32 if largest <= 1 << 24 else np.float64)
 
         constants = (r["arg_w"] * stored.sum(1, dtype=np.int64) >> r["shr_w"]) + r["arg_add"] * layer.weight_shape[1]
-        self._scaling = np.vstack([unpack_batch_norm(layer.batch_norm), constants])
+        self._scaling = np.column_stack([*unpack_batch_norm(layer.batch_norm), constants])
+        self._to_bucket, self._lookup = self._curve.buckets_for(self._scaling, largest)
 
     def __call__(self, source: Bytes) -> Bytes:
         if self._depthwise:
-            return pooled(self._finish(self._depthwise_sums(source), self._scaling), self._pool)
+            return pooled(self._finish(self._depthwise_sums(source), 0), self._pool)
         picks = self._pool.picks
         inputs = windows(source, self._kernel, self._pad_value, self._pool if picks else Pool.NONE, self._weights.dtype)
         columns = inputs.reshape(self._weights.shape[1], -1)
@@ -56,7 +57,7 @@ class KpuConvolution:
             sums = self._weights[first : first + step] @ columns
             if extra is not None:
                 sums += extra
-            result = self._finish(sums.reshape(-1, *inputs.shape[-2:]), self._scaling[:, first : first + step])
+            result = self._finish(sums.reshape(-1, *inputs.shape[-2:]), first)
             blocks.append(result if picks else pooled(result, self._pool))
         return blocks[0] if len(blocks) == 1 else np.concatenate(blocks)
 
@@ -69,8 +70,9 @@ class KpuConvolution:
     def _fraction_of(self, input_sums: NDArray[Any]) -> NDArray[Any]:
         return (input_sums.astype(np.int64) * self._fraction >> self._fraction_bits).astype(input_sums.dtype)
 
-    def _finish(self, sums: NDArray[Any], scaling: NDArray[np.int64]) -> Bytes:
+    def _finish(self, sums: NDArray[Any], first_channel: int) -> Bytes:
         result = np.empty(sums.shape, np.uint8)
         rows = np.ascontiguousarray(sums).reshape(len(sums), -1)
-        finish_sums(rows, np.ascontiguousarray(scaling), *self._curve, result.reshape(rows.shape))
+        exact = (self._scaling[first_channel:], self._curve.segments, self._curve.early_rounding)
+        finish_sums(rows, self._to_bucket[first_channel:], self._lookup, *exact, result.reshape(rows.shape))
         return result

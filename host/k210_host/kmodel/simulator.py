@@ -14,8 +14,29 @@ from k210_host.kmodel.convolution import Convolution
 from k210_host.kmodel.cpu import Values, compute
 from k210_host.kmodel.kpu import KpuConvolution, Rounding
 from k210_host.kmodel.layers import Span
-from k210_host.kmodel.layout import LINE_BYTES, RAM_LINES, Bytes, shape_text
+from k210_host.kmodel.layout import LINE_BYTES, RAM_LINES, Bytes, FeatureMap, shape_text
 from k210_host.limits import MAX_KMODEL_BYTES
+
+
+class _Ram:
+    def __init__(self) -> None:
+        self._bytes = np.zeros(RAM_LINES * LINE_BYTES, np.uint8)
+
+    def load(self, place: FeatureMap) -> Bytes:
+        return place.load(self._bytes)
+
+    def store(self, place: FeatureMap, dense: Bytes) -> None:
+        place.store(self._bytes, dense)
+
+
+class _LatestMap:
+    """All of KPU RAM that a plain chain of layers can observe, without the copying."""
+
+    def load(self, _: FeatureMap) -> Bytes:
+        return self._dense
+
+    def store(self, _: FeatureMap, dense: Bytes) -> None:
+        self._dense = dense
 
 
 class Simulator:
@@ -30,6 +51,7 @@ class Simulator:
             for index, layer in enumerate(self.model.layers)
             if isinstance(layer, Convolution)
         }
+        self._is_chain = _is_chain(self.model)
         self._outputs = [(span, self.model.producer(span).OUT_BYTES) for span in self.model.outputs]
 
     def run(self, x: ArrayLike) -> list[Values]:
@@ -44,34 +66,45 @@ class Simulator:
         return [result.copy() for result in self._execute(np.asarray(x), np.zeros(self.model.main_bytes, np.uint8))]
 
     def _execute(self, x: Values, main: Bytes) -> Iterator[Values]:
-        ram = np.zeros(RAM_LINES * LINE_BYTES, np.uint8)
+        ram = _LatestMap() if self._is_chain else _Ram()
         self._load_input(x, main, ram)
         for index, layer in enumerate(self.model.layers):
             if index in self._convolutions:
                 source, convolution = self._convolutions[index]
-                result = convolution(source.load(ram))
+                result = convolution(ram.load(source))
             else:
                 with np.errstate(all="ignore"):
                     result = compute(layer, [_view(main, span, layer.IN_BYTES) for span in layer.reads])
             if target := layer.kpu_target:
-                target.store(ram, result)
+                ram.store(target, result)
             for span in layer.writes:
                 _view(main, span, layer.OUT_BYTES)[:] = result.ravel()
             yield result
 
-    def _load_input(self, x: Values, main: Bytes, ram: Bytes) -> None:
+    def _load_input(self, x: Values, main: Bytes, ram: _Ram | _LatestMap) -> None:
         first = self.model.layers[0]
         given = f"{x.dtype} {shape_text(x.shape)}"
         if isinstance(first, Convolution):
             shape = first.kpu_source.shape
             if x.dtype != np.uint8 or x.shape not in (shape, (1, *shape)):
                 raise InputError(f"the model takes uint8 {shape_text(shape)} (channels, rows, columns), not {given}")
-            first.kpu_source.store(ram, x.reshape(shape))
+            ram.store(first.kpu_source, x.reshape(shape))
         else:
             vector = _view(main, first.reads[0], 4)
             if x.size != vector.size or x.dtype.kind not in "fiu":
                 raise InputError(f"the model takes {vector.size} numbers, not {given}")
             vector[:] = x.ravel()
+
+
+def _is_chain(model: Model) -> bool:
+    """Whether every convolution reads exactly the map that was written last."""
+    first = model.layers[0]
+    latest = first.kpu_source if isinstance(first, Convolution) else None
+    for layer in model.layers:
+        if isinstance(layer, Convolution) and layer.kpu_source != latest:
+            return False
+        latest = layer.kpu_target or latest
+    return True
 
 
 def _read_file(path: Path) -> Model:

@@ -7,7 +7,7 @@ MAX_LAYERS = 1024
 MAX_OUTPUTS = 64
 
 _VERSION_OF_HEAD = {b"LDMK\4\0\0\0": 4, b"LDMK\5\0\0\0": 5}
-_EXPLANATIONS = {
+EXPLANATIONS = {
     3: "this is a kmodel V3",
     4: "this is a kmodel V4 (nncase 0.2). MaixPy builds with V4 support run it on a real board, but the simulator "
     "runs only V3; to get one, compile the ONNX file with `host compile`",
@@ -26,7 +26,7 @@ def require_version(data: bytes, wanted: int) -> None:
         raise InputError(f"a kmodel of {len(data):,} bytes is over the limit of {MAX_KMODEL_BYTES:,}")
     version = identify(data)
     if version != wanted:
-        raise InputError(_EXPLANATIONS[version] if version else _explain_other(data))
+        raise InputError(EXPLANATIONS[version] if version else _explain_other(data))
 
 
 def _explain_other(data: bytes) -> str:

@@ -39,6 +39,10 @@ def assemble(order: list[Op]) -> Assembly:
     return Assembly(model, layer_of)
 
 
+def dense_table(weights: ops.Floats, bias: ops.Floats) -> bytes:
+    return np.concatenate([weights.ravel(), bias]).astype("<f4").tobytes()
+
+
 class _Assembler:
     def __init__(self, order: list[Op]) -> None:
         self._lines = place_maps(order)

@@ -20,7 +20,7 @@ from k210_host.kmodel.summary import summarise
 from k210_host.onnx_file import OnnxSession, load_onnx, picture_shape
 from k210_tools.compile.assembly import assemble
 from k210_tools.compile.calibration import DEFAULT_COUNT, coverage, pick_calibration
-from k210_tools.compile.input_range import InputRange, checked_accuracy, float_outputs
+from k210_tools.compile.input_range import InputRange, checked_accuracy, float_outputs, refuse_scaling_twice
 from k210_tools.compile.layer_errors import snr_db
 from k210_tools.compile.network import read_network
 from k210_tools.compile.nncase.route import compile_with_nncase
@@ -35,7 +35,7 @@ _COMPILERS: dict[Compiler, Callable[[list[Op], Sequence[Bytes]], bytes]] = {
     "nncase": compile_with_nncase,
 }
 _CHECK_PICTURES = 32
-_USELESS_BELOW_DB = 3.0
+_USELESS_BELOW_DB = 1.0
 """A model whose outputs are all zero measures 0 dB."""
 
 
@@ -70,6 +70,7 @@ def compile_bundle(
     model = load_onnx(source) if isinstance(source, Path) else onnx.load_from_string(source)
     input_range = _checked_range(InputRange(tuple(mean), tuple(std)), picture_shape(model)[0])
     order = read_network(model, mean, std, float_head=compiler != "nncase")
+    refuse_scaling_twice(order[0], input_range)
     described |= {"mean": mean, "std": std, "origin": {**(origin or {}), "compiler": compiler}}
     # The outline has the real model's shapes, so wrong labels or anchors are refused before any long work.
     manifest = describe_model(write_model(assemble(order).model), labels, **described)

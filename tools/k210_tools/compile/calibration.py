@@ -1,10 +1,9 @@
 """Choosing the pictures that set a model's ranges, and saying how well they cover the data."""
 
-import hashlib
 import itertools
 import math
-from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,6 +17,7 @@ from k210_host.vision.preprocess import model_input
 from k210_tools.data.dataset import Dataset, Sample, some_of
 from k210_tools.data.layout import Remap
 from k210_tools.data.read import read_dataset
+from k210_tools.data.sampling import in_turn
 
 DEFAULT_COUNT = 128
 MAX_COUNT = 1024
@@ -42,7 +42,7 @@ def read_calibration_set(path: Path, labels: Sequence[Label], remap: Remap = ())
 
 def pick_calibration(samples: Sequence[Sample], manifest: Manifest, count: int = DEFAULT_COUNT) -> Calibration:
     """Round-robin over the classes, and within each over its source groups. An unreadable photo gives up its turn."""
-    candidates = iter(_in_turn(samples))
+    candidates = iter(in_turn(samples))
     chosen = Calibration([], [], [])
     while batch := list(itertools.islice(candidates, count - len(chosen.samples))):
         pictures = try_on_cores(lambda sample: model_input(sample.image, manifest), batch)
@@ -81,27 +81,3 @@ def _spread(fractions: list[float]) -> dict[str, float] | None:
     if not fractions:
         return None
     return dict(zip(("least", "median", "most"), np.quantile(fractions, [0, 0.5, 1]).round(3).tolist(), strict=True))
-
-
-def _in_turn(samples: Sequence[Sample]) -> list[Sample]:
-    rarity = Counter(class_id for sample in samples for class_id in sample.class_ids)
-    # Shuffled by name alone, so that the choice is the same wherever the photos are kept.
-    shuffled = sorted(samples, key=lambda sample: hashlib.sha256(sample.image.name.encode(errors="replace")).digest())
-    classes = _split(shuffled, lambda sample: min(sample.class_ids, key=rarity.__getitem__, default=None))
-    return _interleaved(_interleaved(_split(members, _source_of)) for members in classes)
-
-
-def _source_of(sample: Sample) -> Hashable:
-    return sample.group or sample.image.parent
-
-
-def _split(samples: Iterable[Sample], key: Callable[[Sample], Hashable]) -> list[list[Sample]]:
-    parts = defaultdict(list)
-    for sample in samples:
-        parts[key(sample)].append(sample)
-    return list(parts.values())
-
-
-def _interleaved(parts: Iterable[list[Sample]]) -> list[Sample]:
-    turns = [(turn, sample) for part in parts for turn, sample in enumerate(part)]
-    return [sample for _, sample in sorted(turns, key=lambda entry: entry[0])]

@@ -1,6 +1,5 @@
 """The numbers of one KPU layer."""
 
-import os
 from typing import NamedTuple
 
 import numpy as np
@@ -15,8 +14,8 @@ from k210_tools.compile.ops import Conv, Floats
 from k210_tools.compile.placement import gap_places
 from k210_tools.compile.rounding import WEIGHT_ZERO, Rounded, round_plainly, round_to_fit
 
-_DENSE_SAMPLES = int(os.environ.get("DS", 16384))
-_DEPTHWISE_SAMPLES = int(os.environ.get("WS", 4096))
+_DENSE_SAMPLES = 16384
+_DEPTHWISE_SAMPLES = 4096
 _MARKER_STEPS = 64
 _LARGEST_MUL = (1 << 21) - 1
 
@@ -53,7 +52,7 @@ def fit_conv(
     rounded = round_to_fit(weights, inputs - np.float32(source.border), sums.reshape(*weights.shape[:2], -1))
     spread = Spread.of(np.array([one.lowest for one in seen]), np.array([one.highest for one in seen]), sums)
     # Steps much finer than the noise of the inputs would gain nothing, and could overflow the batch-norm table.
-    least_room = float(os.environ.get("LR", 16)) * np.linalg.norm(weights, axis=-1).ravel()
+    least_room = 16 * np.linalg.norm(weights, axis=-1).ravel()
     target = choose_encoding(spread, conv.activation, one_scale, least_room)
     return _filled(conv, blank, rounded, source, target), target
 

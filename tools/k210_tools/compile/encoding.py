@@ -18,12 +18,6 @@ Every slope is an odd 15-bit number, so no value lands on a rounding tie. Ties a
 rules differ on, and nobody knows which rule the chip follows; our models give the same bytes under both.
 """
 
-import os
-
-_MARGIN = float(os.environ.get("MARGIN", 1.1))
-_SIGMAS = float(os.environ.get("SIGMAS", 3))
-_Q = float(os.environ.get("Q", 1))
-
 
 class Encoding(NamedTuple):
     """real = scale * (held - zero), with a scale for each channel."""
@@ -51,21 +45,21 @@ class Spread(NamedTuple):
     @classmethod
     def of(cls, lowest: Floats, highest: Floats, samples: Floats) -> "Spread":
         """`samples` is [channels, n]."""
-        mean, deviation = samples.mean(1).astype(np.float64), samples.std(1).astype(np.float64)
+        mean, deviation = samples.mean(1, dtype=np.float64), samples.std(1, dtype=np.float64)
         return cls(lowest.astype(np.float64), highest.astype(np.float64), mean, deviation)
 
 
 def choose_encoding(spread: Spread, activation: Activation, one_scale: bool, least_room: Floats) -> Encoding:
-    # A channel that the pictures barely woke still gets room, in proportion to how much its sums vary.
-    room = np.maximum(
-        spread.deviation * float(os.environ.get("ROOM", 1)), least_room + 1e-3 * np.abs(spread.mean) + 1e-12
-    )
-    high = np.maximum.reduce(
-        [_MARGIN * np.quantile(spread.highest, _Q, axis=0), spread.mean + _SIGMAS * spread.deviation, room]
-    )
-    low = np.minimum.reduce(
-        [_MARGIN * np.quantile(spread.lowest, 1 - _Q, axis=0), spread.mean - _SIGMAS * spread.deviation, -room]
-    )
+    """Clipping costs far more than a coarser step, so ranges are wider than what was seen; more so with few pictures.
+
+    One scale for all channels already spans the extremes of all of them, and needs less to spare.
+    """
+    margin = 1 + (1 if one_scale else 3.5) / math.sqrt(len(spread.highest))
+    reach = spread.deviation * (3 if one_scale else 6)
+    # A channel that the pictures never woke still gets room, in proportion to how much its sums vary.
+    room = np.maximum(2 * spread.deviation, least_room + 1e-3 * np.abs(spread.mean) + 1e-30)
+    high = np.maximum.reduce([margin * spread.highest.max(0), spread.mean + reach, room])
+    low = np.minimum.reduce([margin * spread.lowest.min(0), spread.mean - reach, -room])
     high, low = activation.apply(high), activation.apply(low)
     if one_scale:
         high, low = np.full_like(high, high.max()), np.full_like(low, low.min())

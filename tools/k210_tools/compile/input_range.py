@@ -13,12 +13,13 @@ from k210_host.onnx_file import OnnxSession
 from k210_host.vision.detect import detect_with
 from k210_host.vision.preprocess import normalise
 from k210_tools.compile.calibration import Calibration
-from k210_tools.compile.ops import Floats
+from k210_tools.compile.ops import Floats, Op, Picture
 
 _NEAR_CHANCE = 0.15
 """As a share of the way from chance to perfect."""
 _CLEAR_GAIN = 0.2
 _LEAST_PHOTOS = 6
+_NO_RANGE = 0.05
 
 
 class InputRange(NamedTuple):
@@ -35,14 +36,26 @@ class InputRange(NamedTuple):
         return f"{self.ends[0]:.4g} to {self.ends[1]:.4g} (--mean {mean} --std {std})"
 
 
+_RAW_PIXELS = InputRange((0.0,), (1 / 255,))
 _USUAL = (
     InputRange((0.0,), (1.0,)),
     InputRange((0.5,), (0.5,)),
     InputRange((0.485, 0.456, 0.406), (0.229, 0.224, 0.225)),
-    InputRange((0.0,), (1 / 255,)),
+    _RAW_PIXELS,
     InputRange((0.5,), (1 / 255,)),
     InputRange((0.5,), (1.0,)),
 )
+
+
+def refuse_scaling_twice(first: Op, given: InputRange) -> None:
+    """A graph that divides by 255 itself shows as a picture with almost no range left. This needs no labels."""
+    assert isinstance(first, Picture)
+    inner_width = 255 * np.abs(first.gain).max()
+    if inner_width < _NO_RANGE < given.ends[1] - given.ends[0]:
+        raise InputError(
+            f"the network scales its input down itself, so inputs of {given} would span only {inner_width:.2g} "
+            f"inside it; the range that would work is {_RAW_PIXELS}"
+        )
 
 
 def float_outputs(session: OnnxSession, pictures: Sequence[Bytes], input_range: InputRange) -> Floats:

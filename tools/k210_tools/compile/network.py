@@ -65,6 +65,8 @@ def _with_conversions(output: Op, largest_float_head: int) -> Op:
 def _vector_layer(op: ops.Affine, largest_float_head: int) -> Op:
     matrix = np.diag(op.weights.ravel()) if isinstance(op, ops.Scale) else op.weights.reshape(len(op.weights), -1)
     fits_kpu = op.sources[0].is_vector and max(matrix.shape) <= MAX_CHANNELS
+    if isinstance(op.sources[0], Dense):
+        largest_float_head = _LARGEST_FLOAT_HEAD
     if op.activation not in (LINEAR, RELU, RELU6) or (fits_kpu and matrix.size > largest_float_head):
         return Conv(op.name, op.sources, op.shape, matrix[:, :, None, None], op.bias, op.activation)
     return Dense(op.name, op.sources, op.shape, matrix, op.bias, op.activation)

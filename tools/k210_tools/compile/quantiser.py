@@ -20,7 +20,7 @@ from k210_host.kmodel.kpu import KpuConvolution
 from k210_host.kmodel.layout import Bytes
 from k210_host.kmodel.simulator import Simulator
 from k210_tools.compile import ops
-from k210_tools.compile.assembly import Assembly, assemble
+from k210_tools.compile.assembly import Assembly, assemble, dense_table
 from k210_tools.compile.conv_fitting import fit_conv, fit_copy, observe, with_gaps
 from k210_tools.compile.encoding import Encoding, Spread, choose_encoding, float_encoding
 from k210_tools.compile.ops import Conv, Floats, Op
@@ -113,13 +113,14 @@ def _on_cpu(op: Op, layer: layers.Layer, source: Signal) -> tuple[layers.Layer, 
         layer = replace(layer, scale=float(own.scale[0]), bias=float(-own.scale[0] * own.border))
         encoding = Encoding(encoding.scale * own.scale, own.zero)
     elif isinstance(op, ops.Dense):
-        layer = replace(layer, table=_dense_table(op, source))
+        layer = replace(layer, table=_corrected_table(op, source))
         encoding = float_encoding(np.ones(op.shape[0]))
     return layer, Signal(real, [compute(layer, [x.ravel()]).reshape(op.shape) for x in source.held], encoding)
 
 
-def _dense_table(op: ops.Dense, source: Signal) -> bytes:
+def _corrected_table(op: ops.Dense, source: Signal) -> bytes:
+    """The weights take in each channel's scale, and the bias takes out the mean error of its input."""
     scale = source.encoding.scale[:, None, None]
     mean_error = np.mean(source.held, axis=0, dtype=np.float64) * scale - np.mean(source.real, axis=0, dtype=np.float64)
     weights = op.weights * np.broadcast_to(scale, mean_error.shape).ravel()
-    return np.concatenate([weights.ravel(), op.bias - op.weights @ mean_error.ravel()]).astype("<f4").tobytes()
+    return dense_table(weights, op.bias - op.weights @ mean_error.ravel())

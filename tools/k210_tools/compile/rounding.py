@@ -3,7 +3,6 @@
 Arrays are [groups, rows, inputs]. A dense layer is one group; a depthwise layer has one group, of one row, a channel.
 """
 
-import os
 from typing import NamedTuple
 
 import numpy as np
@@ -13,8 +12,8 @@ from k210_tools.compile.ops import Floats
 WEIGHT_ZERO = 128
 _LIMIT = 127
 _BLOCK = 64
-_RIDGE = float(os.environ.get("RIDGE", 1))
-_DAMP = float(os.environ.get("DAMP", 0.01))
+_RIDGE = 6.0
+_DAMPING = 0.01
 
 
 class Rounded(NamedTuple):
@@ -43,7 +42,7 @@ def round_to_fit(weights: Floats, inputs: Floats, targets: Floats) -> Rounded:
     ridge = np.eye(count) * typical * _RIDGE * count / samples
     weights = weights + np.linalg.solve(covariance + ridge, centred @ errors.mT / samples).mT
 
-    covariance += np.eye(count) * typical * _DAMP
+    covariance += np.eye(count) * typical * _DAMPING
     scale = _scales(weights)
     if weights.shape[1] == 1:
         levels, scale = _best_of_many_scales(weights, scale, covariance)
@@ -53,7 +52,7 @@ def round_to_fit(weights: Floats, inputs: Floats, targets: Floats) -> Rounded:
 
 
 def _scales(weights: Floats) -> Floats:
-    return np.maximum(np.abs(weights).max(-1), 1e-30) / _LIMIT
+    return np.maximum(np.abs(weights).max(-1), 1e-100) / _LIMIT
 
 
 def _best_of_many_scales(weights: Floats, scale: Floats, covariance: Floats) -> tuple[Floats, Floats]:

@@ -13,11 +13,15 @@ from k210_host.home import cache_folder
 _PYTHON = "3.10"
 _PACKAGES = ("nncase==1.9.0.20230322", "numpy==2.2.6")
 _TIMEOUT_S = 3600
-_ADVICE = "leave --compiler out to use k210-host's own"
+
+
+class NncaseError(InputError):
+    def __init__(self, cause: str) -> None:
+        super().__init__(f"{cause}; leave --compiler out to use k210-host's own compiler")
 
 
 def run_worker(job: str, folder: Path) -> None:
-    """Isolated from the user's PYTHONPATH, and from this package, whose name would hide nncase's."""
+    # -I keeps out the user's PYTHONPATH, which is for another Python.
     _run(
         [_interpreter(), "-I", Path(__file__).with_name("worker.py"), job, folder], f"nncase failed to {job} the model"
     )
@@ -57,7 +61,7 @@ def _run(command: list[str | Path], failure: str) -> None:
             command, capture_output=True, encoding="utf-8", errors="replace", timeout=_TIMEOUT_S, check=False
         )
     except subprocess.TimeoutExpired as error:
-        raise InputError(f"{failure}: no answer in {_TIMEOUT_S} s; {_ADVICE}") from error
+        raise NncaseError(f"{failure}: no answer in {_TIMEOUT_S} s") from error
     if done.returncode:
         last_lines = " ".join((done.stderr or done.stdout).strip().splitlines()[-3:])
-        raise InputError(f"{failure} (status {done.returncode}): {last_lines}; {_ADVICE}")
+        raise NncaseError(f"{failure} (status {done.returncode}): {last_lines}")

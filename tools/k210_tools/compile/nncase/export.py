@@ -11,9 +11,9 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from k210_host.errors import InputError
 from k210_host.kmodel.layout import Pool
 from k210_tools.compile import ops
+from k210_tools.compile.nncase.environment import NncaseError
 from k210_tools.compile.ops import Conv, Floats, Op
 from k210_tools.compile.spatial import KPU_POOLS
 
@@ -43,20 +43,15 @@ def plain_onnx(order: list[Op]) -> bytes:
 
 
 def _steps(op: Op) -> Iterator[Step]:
-    if isinstance(op, Conv):
+    if isinstance(op, Conv) and len(op.sources) == 1:
         yield from _conv_steps(op)
     elif isinstance(op, ops.GlobalPool):
         yield "GlobalAveragePool", [], {}
     elif not isinstance(op, ops.Quantize | ops.Dequantize):
-        raise InputError(
-            f"{op.name}: nncase would run this on the CPU in a form that V3 cannot hold; "
-            "leave --compiler out to use k210-host's own"
-        )
+        raise NncaseError(f"{op.name}: nncase runs this on the CPU, in a form that is not repacked")
 
 
 def _conv_steps(op: Conv) -> Iterator[Step]:
-    if len(op.sources) > 1:
-        yield "Concat", [], {"axis": 1}
     weights, bias, source = op.weights, op.bias, op.sources[0]
     if isinstance(source, ops.Picture):
         weights = weights * (source.gain.reshape(-1, 1, 1, 1) if op.depthwise else source.gain[:, None, None])

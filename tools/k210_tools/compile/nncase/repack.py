@@ -4,17 +4,21 @@ import re
 import struct
 from collections.abc import Iterator
 
+import numpy as np
 from msgspec.structs import replace
 
-from k210_host.errors import InputError
 from k210_host.kmodel import layers
 from k210_host.kmodel.container import Model
 from k210_host.kmodel.convolution import Convolution
 from k210_host.kmodel.cursor import Cursor
 from k210_host.kmodel.registers import ARITHMETIC_FIELDS, unpack_registers
 from k210_host.kmodel.versions import require_version
+from k210_tools.compile.assembly import Assembly, dense_table
+from k210_tools.compile.nncase.environment import NncaseError
+from k210_tools.compile.ops import Dense
 
 _INSTRUCTION_BYTES = {0: 44, 1: 44, 2: 152, 3: 76}
+_DIFFERS = "nncase arranged this network with CPU steps that are not repacked"
 _CONVOLUTION = 2
 _DEQUANTIZE = 0x0B
 _CONVERSION = re.compile(rb"\x05(.{4})\x05(.{4})\x5e([\x0b\x14])\x00", re.DOTALL)
@@ -24,41 +28,35 @@ Sections = dict[tuple[bytes, bytes], bytes]
 """By the names of the module and the section."""
 
 
-def repack(v5: bytes, outline: Model) -> Model:
+def repack(v5: bytes, outline: Assembly) -> Model:
     sections = _sections(v5)
-    convolutions = list(_convolutions(sections))
+    convolutions = _convolutions(sections)
     # The first conversion is of the float input. The board's camera gives those bytes directly.
     conversions = list(_conversions(sections[b"stackvm", b".text"]))[1:]
+    op_of = {index: op for op, index in outline.layer_of.items()}
     filled = []
-    for blank in outline.layers:
+    for index, blank in enumerate(outline.model.layers):
         if isinstance(blank, Convolution):
-            filled.append(_fill_convolution(blank, convolutions))
+            filled.append(_fill_convolution(blank, next(convolutions, None)))
         elif isinstance(blank, layers.Dequantize | layers.Quantize):
             if not conversions or conversions[0][0] is not type(blank):
-                raise _differs()
+                raise NncaseError(_DIFFERS)
             _, scale, bias = conversions.pop(0)
             filled.append(replace(blank, scale=scale, bias=bias))
+        elif isinstance(op := op_of.get(index), Dense):
+            filled.append(replace(blank, table=dense_table(op.weights, op.bias)))
         else:
             filled.append(blank)
-    if convolutions or conversions:
-        raise _differs()
-    return replace(outline, layers=tuple(filled))
+    if next(convolutions, None) or conversions:
+        raise NncaseError(_DIFFERS)
+    return replace(outline.model, layers=tuple(filled))
 
 
-def _differs() -> InputError:
-    return InputError(
-        "nncase arranged this network with CPU steps that V3 cannot hold; leave --compiler out to use k210-host's own"
-    )
-
-
-def _fill_convolution(blank: Convolution, remaining: list[Convolution]) -> layers.Layer:
-    """nncase may run parallel branches in another order, so take its first layer of this geometry."""
-    for index, found in enumerate(remaining):
-        if all(getattr(found, name) == getattr(blank, name) for name in ("weight_shape", "pool", "depthwise")):
-            del remaining[index]
-            registers = {**blank.registers, **{name: found.registers[name] for name in ARITHMETIC_FIELDS}}
-            return replace(found, registers=registers, copy_to=blank.copy_to)
-    raise _differs()
+def _fill_convolution(blank: Convolution, found: Convolution | None) -> Convolution:
+    if found is None or any(getattr(found, name) != getattr(blank, name) for name in ("weight_shape", "pool")):
+        raise NncaseError(_DIFFERS)
+    registers = {**blank.registers, **{name: found.registers[name] for name in ARITHMETIC_FIELDS}}
+    return replace(found, registers=registers, copy_to=blank.copy_to)
 
 
 def _sections(v5: bytes) -> Sections:
@@ -97,4 +95,11 @@ def _convolutions(sections: Sections) -> Iterator[Convolution]:
 def _conversions(code: bytes) -> Iterator[tuple[type[layers.Layer], float, float]]:
     for first, second, operation in _CONVERSION.findall(code):
         a, b = struct.unpack("<2f", first + second)
-        yield (layers.Dequantize, a, b) if operation[0] == _DEQUANTIZE else (layers.Quantize, 1 / a, -b / a)
+        yield (layers.Dequantize, a, b) if operation[0] == _DEQUANTIZE else (layers.Quantize, _reciprocal(a), -b / a)
+
+
+def _reciprocal(value: float) -> float:
+    """The V3 runtime inverts this again in float32, so prefer the neighbour that gives `value` back exactly."""
+    nearest = np.float32(1 / value)
+    near = (nearest, np.nextafter(nearest, np.float32(0)), np.nextafter(nearest, np.float32(np.inf)))
+    return float(min(near, key=lambda scale: abs(float(np.float32(1) / scale) - value)))

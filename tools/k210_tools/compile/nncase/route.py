@@ -6,13 +6,12 @@ from pathlib import Path
 
 import numpy as np
 
-from k210_host.errors import InputError
 from k210_host.kmodel.container import write_model
 from k210_host.kmodel.layout import Bytes
 from k210_host.kmodel.simulator import Simulator
 from k210_tools.compile import ops
 from k210_tools.compile.assembly import assemble
-from k210_tools.compile.nncase.environment import run_worker
+from k210_tools.compile.nncase.environment import NncaseError, run_worker
 from k210_tools.compile.nncase.export import plain_onnx
 from k210_tools.compile.nncase.repack import repack
 from k210_tools.compile.ops import Floats, Op
@@ -27,8 +26,8 @@ def compile_with_nncase(order: list[Op], pictures: Sequence[Bytes]) -> bytes:
 
 def compile_in(folder: Path, order: list[Op], pictures: Sequence[Bytes]) -> bytes:
     """Leaves nncase's own files in `folder`."""
-    # Softmax has no numbers to choose, and nncase would spell it out in operations that V3 lacks.
-    body = order[:-1] if isinstance(order[-1], ops.Softmax) else order
+    # What follows the last dequantize is in float, and leaves nncase nothing to choose.
+    body = order[: max(index for index, op in enumerate(order) if isinstance(op, ops.Dequantize)) + 1]
     (folder / "model.onnx").write_bytes(plain_onnx(body))
     np.save(folder / "calibration.npy", _as_input(_spanning_all_bytes(pictures), order[0]))
     run_worker("compile", folder)
@@ -37,13 +36,10 @@ def compile_in(folder: Path, order: list[Op], pictures: Sequence[Bytes]) -> byte
     checked = np.array(pictures[:_CHECK_PICTURES])
     np.save(folder / "inputs.npy", _as_input(checked, order[0]))
     run_worker("simulate", folder)
-    simulator = Simulator(write_model(repack(v5, assemble(body).model)))
+    simulator = Simulator(write_model(repack(v5, assemble(body))))
     if not np.array_equal([simulator.run(picture)[0] for picture in checked], np.load(folder / "outputs.npy")):
-        raise InputError(
-            "repacked as V3, the model does not give the values of nncase's own simulator, so it was not saved; "
-            "leave --compiler out to use k210-host's own"
-        )
-    return write_model(repack(v5, assemble(order).model))
+        raise NncaseError("repacked as V3, the model does not give the values of nncase's own simulator")
+    return write_model(repack(v5, assemble(order)))
 
 
 def _spanning_all_bytes(pictures: Sequence[Bytes]) -> Bytes:

@@ -2,9 +2,10 @@
 
 compile:  model.onnx and calibration.npy give model.kmodel.
 simulate: model.kmodel and inputs.npy give outputs.npy.
-Each job leaves its wall and CPU time in seconds.npy.
+Each job leaves JOB.json, with the time that nncase itself took: to compile, or for its quickest frame.
 """
 
+import json
 import sys
 import time
 from pathlib import Path
@@ -13,8 +14,9 @@ import nncase
 import numpy as np
 
 
-def compile_model(folder: Path) -> None:
+def compile_model(folder: Path) -> float:
     calibration = np.load(folder / "calibration.npy")
+    started = time.perf_counter()
     options = nncase.CompileOptions()
     options.target = "k210"
     compiler = nncase.Compiler(options)
@@ -25,23 +27,26 @@ def compile_model(folder: Path) -> None:
     compiler.use_ptq(quantisation)
     compiler.compile()
     (folder / "model.kmodel").write_bytes(compiler.gencode_tobytes())
+    return time.perf_counter() - started
 
 
-def simulate(folder: Path) -> None:
+def simulate(folder: Path) -> float:
     # The simulator keeps only a pointer to these bytes.
     kmodel = (folder / "model.kmodel").read_bytes()
     simulator = nncase.Simulator()
     simulator.load_model(kmodel)
-    outputs = []
+    outputs, times_s = [], []
     for picture in np.load(folder / "inputs.npy"):
         simulator.set_input_tensor(0, nncase.RuntimeTensor.from_numpy(picture[None]))
+        started = time.perf_counter()
         simulator.run()
+        times_s.append(time.perf_counter() - started)
         outputs.append(simulator.get_output_tensor(0).to_numpy().flatten())
     np.save(folder / "outputs.npy", outputs)
+    return min(times_s)
 
 
 if __name__ == "__main__":
-    job, job_folder = {"compile": compile_model, "simulate": simulate}[sys.argv[1]], Path(sys.argv[2])
-    started = time.perf_counter(), time.process_time()
-    job(job_folder)
-    np.save(job_folder / "seconds.npy", [time.perf_counter() - started[0], time.process_time() - started[1]])
+    job, job_folder = sys.argv[1], Path(sys.argv[2])
+    wall_s = {"compile": compile_model, "simulate": simulate}[job](job_folder)
+    (job_folder / f"{job}.json").write_text(json.dumps({"wall_s": wall_s}))

@@ -1,0 +1,73 @@
+import struct
+
+import numpy as np
+import pytest
+from msgspec.structs import replace
+
+from k210_host.kmodel import layers
+from k210_host.kmodel.checker import check_structure, limit_faults
+from k210_host.kmodel.container import read_header, read_model, write_model
+from k210_host.kmodel.layout import Pool
+from k210_host.kmodel.simulator import Simulator
+from support.kmodels import after_picture
+from support.models import colour_detector
+
+
+def with_registers(index, **changes):
+    model = read_model(colour_detector())
+    changed = list(model.layers)
+    changed[index] = replace(changed[index], registers=changed[index].registers | changes)
+    return write_model(replace(model, layers=tuple(changed)))
+
+
+def test_every_vendor_model_passes(shared):
+    paths = [*shared.glob("models/**/*.kmodel"), *shared.glob("vectors/kpu/*.v3.kmodel")]
+    assert len(paths) > 20
+    assert {path.name: check_structure(path.read_bytes()) for path in paths} == {path.name: [] for path in paths}
+
+
+@pytest.mark.parametrize(
+    "field",
+    ["load_time", "para_size", "o_ch_num_coef", "channel_switch_addr", "wb_group", "dma_total_byte", "load_act"],
+)
+def test_a_field_that_only_the_chip_reads_is_checked(field):
+    kmodel = with_registers(1, **{field: int(field == "load_time")})
+    picture = np.random.default_rng(0).integers(0, 256, (3, 64, 64), np.uint8)
+    assert np.array_equal(Simulator(kmodel).run(picture), Simulator(colour_detector()).run(picture))
+    (fault,) = check_structure(kmodel)
+    assert fault.startswith(f"layer 1 (convolution): register field {field} is")
+
+
+def test_maps_that_overlap_or_were_never_written_are_found():
+    assert "layer 2 (convolution): its input and output overlap in KPU RAM" in check_structure(
+        with_registers(2, image_dst_addr=2)
+    )
+    assert (
+        "no earlier layer leaves a 3x16x16 map at line 99" in check_structure(with_registers(1, image_src_addr=99))[0]
+    )
+    assert "no earlier layer wrote" in check_structure(after_picture(layers.Softmax(512, 256, 4), output=(256, 16)))[0]
+    assert "never written" in check_structure(after_picture(output=(32, 256)))[0]
+
+
+def test_a_misaligned_table_is_found():
+    kmodel = bytearray(colour_detector())
+    weights_at = read_header(bytes(kmodel)).bodies[0].start + 12
+    struct.pack_into("<I", kmodel, weights_at, struct.unpack_from("<I", kmodel, weights_at)[0] + 8)
+    assert "its weights, 264, is not a multiple of 128" in check_structure(bytes(kmodel))[0]
+
+
+@pytest.mark.parametrize(
+    ("geometry", "message"),
+    [
+        (((8, 6, 6), 8, 3, False, Pool.MAX_2), "3x3 map is under"),
+        (((1, 300, 8), 1, 1, False, Pool.NONE), "300 high"),
+        (((1, 240, 320), 1, 1, False, Pool.NONE), "65,536 pixels"),
+        (((8, 8, 8), 8, 3, True, Pool.MAX_2), "cannot pool"),
+        (((512, 7, 7), 512, 3, False, Pool.NONE), "86 loads"),
+        (((32, 224, 224), 32, 1, False, Pool.NONE), "KPU RAM"),
+        (((8, 8, 8), 1280, 1, False, Pool.NONE), "1,280 channels"),
+    ],
+)
+def test_each_limit_of_the_kpu_is_named(geometry, message):
+    (fault,) = limit_faults(*geometry)
+    assert message in fault
