@@ -34,7 +34,7 @@ def measure(reference: Path, scratch: Path) -> Iterator[Row]:
     bundle, model = load_bundle(scratch / "compiled"), load_onnx(folder / "model.onnx")
     manifest = bundle.manifest
     calibration = pick_calibration(read_calibration_set(photos / "train", manifest.labels).samples, manifest)
-    theirs = compile_in(scratch, read_network(model, *SIGNED, float_head=False), calibration.pictures)
+    theirs = compile_in(scratch, read_network(model, *SIGNED, for_nncase=True), calibration.pictures)
     peer_s = json.loads((scratch / "compile.json").read_text())["wall_s"]
     yield Row("compile with 128 photos (our whole command, nncase's compile call alone)", ours_s, "s", peer_s, PEER)
 

@@ -36,6 +36,7 @@ def command(model: Path) -> None:
 
     Exits with 1 if a kmodel fails the structure check.
     """
+    result: dict[str, Any]
     if model.is_dir() or model.name == MANIFEST_NAME:
         bundle = load_bundle(model)
         result = _list_file(bundle.kmodel_path) | {"task": bundle.manifest.task, "labels": bundle.manifest.names}

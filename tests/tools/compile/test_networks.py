@@ -168,6 +168,16 @@ def test_dead_and_constant_channels_do_no_harm():
     assert_follows(graph.model(graph.conv(graph.unit(x, 5, 5, group=5), 5, 4)), IMAGENET, least_db=20)
 
 
+def test_dead_channels_lend_the_live_ones_a_ninth_bit():
+    graph = Graph()
+    x = graph.node("Conv", "x", graph.weights(4, 3, 1, 1) / 20, [0.5, 0.5, -9, -9])
+    x = graph.node("Add", graph.node("Relu", x), np.reshape([0.0, 0, 1, 2], (4, 1, 1)))
+    model = graph.model(graph.node("Conv", x, np.reshape([[1.0, 0, 1, 0], [0, 1, 0, -0.5]], (2, 4, 1, 1)), [-1.5, 0.5]))
+    twinned = snr_db(*both_outputs(model, compiled(model)))
+    plain = quantiser.quantise(read_network(model, *UNIT, for_nncase=True), pictures(24))
+    assert twinned > snr_db(*both_outputs(model, plain)) + 4
+
+
 def test_both_of_the_vendors_roundings_give_the_same_bytes():
     graph = Graph()
     kmodel = compiled(graph.model(leaky_detector(graph)))

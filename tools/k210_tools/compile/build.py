@@ -65,11 +65,11 @@ def compile_bundle(
     force: bool = False,
     **described: Any,
 ) -> Compiled:
-    """`count` of `samples`, whose class ids follow `labels`, calibrate the model. `described` goes to describe_model."""
+    """`count` of `samples`, whose class ids follow `labels`, calibrate it. `described` goes to describe_model."""
     refuse_existing_bundle(folder, force)
     model = load_onnx(source) if isinstance(source, Path) else onnx.load_from_string(source)
     input_range = _checked_range(InputRange(tuple(mean), tuple(std)), picture_shape(model)[0])
-    order = read_network(model, mean, std, float_head=compiler != "nncase")
+    order = read_network(model, mean, std, for_nncase=compiler == "nncase")
     refuse_scaling_twice(order[0], input_range)
     described |= {"mean": mean, "std": std, "origin": {**(origin or {}), "compiler": compiler}}
     # The outline has the real model's shapes, so wrong labels or anchors are refused before any long work.

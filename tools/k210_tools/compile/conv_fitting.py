@@ -83,7 +83,10 @@ def _filled(conv: Conv, blank: Convolution, rounded: Rounded, source: Encoding, 
     gain = rounded.scale.ravel() / target.scale * STEP
     shift = np.floor(np.log2(_LARGEST_MUL / np.maximum(np.abs(gain), 1))).clip(0, 15)
     mul = np.round(gain * 2**shift).clip(-_LARGEST_MUL, _LARGEST_MUL)
-    add = np.round(rounded.offset.ravel() / target.scale * STEP).clip(-(2**31), 2**31 - 1)
+    offset_steps = rounded.offset.ravel() / target.scale
+    if not isinstance(conv, ops.Copy):
+        offset_steps[list(conv.nudges)] += list(conv.nudges.values())
+    add = np.round(offset_steps * STEP).clip(-(2**31), 2**31 - 1)
     levels = with_gaps(conv, rounded.levels.reshape(conv.weights.shape), axis=1)
     return Convolution.build(
         blank.kpu_source,

@@ -54,7 +54,7 @@ def _regroup(picture: Picture, conv: Conv, block: int, centre: Floats) -> None:
     channels, height, width = picture.shape
     leftover = picture.gain * (picture.zero - picture.border)
     kernel = 1 if block == 1 else 3
-    moves = np.zeros((channels, block, block, channels, kernel, kernel))
+    moves: Floats = np.zeros((channels, block, block, channels, kernel, kernel))
     for channel, dy, dx in np.ndindex(channels, block, block):
         moves[channel, dy, dx, channel, kernel // 2 + dy, kernel // 2 + dx] = 1
     moves = moves.reshape(-1, channels, kernel, kernel)

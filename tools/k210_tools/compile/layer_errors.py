@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import TypedDict
+from typing import Any, TypedDict
 
 import numpy as np
 
@@ -19,10 +19,10 @@ from k210_tools.compile.probe import with_every_output
 PICTURES_USED = 12
 _PIXELS_A_MAP = 256
 _EXACT_DB = 120.0
-_VIEWS = (np.s_[:], np.s_[:, ::2, ::2], np.s_[:, 1::2, 1::2])
+_VIEWS: tuple[Any, ...] = (np.s_[:], np.s_[:, ::2, ::2], np.s_[:, 1::2, 1::2])
 """A strided depthwise layer runs at full size, and a later layer picks its pixels."""
 
-Samples = defaultdict[tuple[int, ...], defaultdict[object, list[Floats]]]
+Samples = defaultdict[tuple[int, ...], defaultdict[Any, list[Floats]]]
 """Some pixels from each picture, by a map's shape and then by its name."""
 
 

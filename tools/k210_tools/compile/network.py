@@ -14,6 +14,7 @@ from k210_tools.compile.lowering import Lowering
 from k210_tools.compile.ops import LINEAR, RELU, RELU6, Conv, Dense, Op
 from k210_tools.compile.placement import kpu_source
 from k210_tools.compile.probe import Probe, probe_graph
+from k210_tools.compile.twin_channels import make_twins
 
 _LARGEST_FLOAT_HEAD = 1 << 17
 """In weights. A float head costs eight bytes of heap for each, and one on the KPU costs one."""
@@ -21,16 +22,21 @@ _TOLERANCE = 1e-3
 
 
 def read_network(
-    model: onnx.ModelProto, mean: Sequence[float], std: Sequence[float], float_head: bool = True
+    model: onnx.ModelProto, mean: Sequence[float], std: Sequence[float], for_nncase: bool = False
 ) -> list[Op]:
-    """The ops in run order. The first is the picture, and the last gives the output in float."""
+    """The ops in run order. The first is the picture, and the last gives the output in float.
+
+    nncase gets the network as it would arrange it itself: with its head on the KPU, and without twin channels.
+    """
     probe = probe_graph(model, mean, std)
     lowering = Lowering(probe, mean, std)
     output = fusion.fuse(lowering.output, fusion.merge_backward)
     fix_first_layers(ops.in_run_order(output))
     output = fusion.fuse(fusion.fuse(output, fusion.merge_backward), fusion.merge_forward)
-    order = ops.in_run_order(_with_conversions(output, _LARGEST_FLOAT_HEAD if float_head else 0))
+    order = ops.in_run_order(_with_conversions(output, 0 if for_nncase else _LARGEST_FLOAT_HEAD))
     refuse([*lowering.problems, *_limit_problems(order)])
+    if not for_nncase:
+        make_twins(order)
     refuse(list(_differences(order, probe)))
     return order
 
@@ -101,5 +107,5 @@ def _differences(order: list[Op], probe: Probe) -> Iterator[str]:
             expected = probe.values[tensor].ravel()
             bound = _TOLERANCE * np.abs(expected).max() + 1e-6
             if expected.size != found.size or not np.abs(found.ravel() - expected).max() <= bound:
-                yield f"{op.name}: rewritten for the KPU, it does not give onnxruntime's values; simplify the graph here"
+                yield f"{op.name}: rewritten for the KPU, it does not give onnxruntime's values; simplify it"
                 return

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -95,6 +95,8 @@ class Conv(Affine, ByteOp):
 
     depthwise: bool = False
     pool: Pool = Pool.NONE
+    nudges: dict[int, float] = field(default_factory=dict)
+    """By channel, a fraction of an output step to add before rounding."""
 
     @property
     def kernel(self) -> int:

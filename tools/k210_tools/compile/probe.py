@@ -42,8 +42,8 @@ def probe_graph(model: onnx.ModelProto, mean: Sequence[float], std: Sequence[flo
     if math.prod(shape[1:]) > _LARGEST_PROBE_PIXELS:
         raise InputError(f"a {shape[2]}x{shape[1]} input is far over the KPU's 512x256; export it at 224x224")
     if len(model.graph.output) > 1:
-        names = ", ".join(output.name for output in model.graph.output)
-        raise InputError(f"the network has several outputs ({names}) and the firmware reads one; export only that")
+        listed = ", ".join(output.name for output in model.graph.output)
+        raise InputError(f"the network has several outputs ({listed}) and the firmware reads one; export only that")
     exposed, names = with_every_output(model)
     source, output = graph_inputs(model)[0].name, model.graph.output[0].name
     pixels = np.random.default_rng(0).integers(0, 256, shape, np.uint8)

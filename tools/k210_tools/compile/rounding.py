@@ -12,8 +12,8 @@ from k210_tools.compile.ops import Floats
 WEIGHT_ZERO = 128
 _LIMIT = 127
 _BLOCK = 64
-_RIDGE = 6.0
-_DAMPING = 0.01
+_RIDGE = 40.0
+_DAMPING = 0.03
 
 
 class Rounded(NamedTuple):

@@ -24,7 +24,8 @@ Step = tuple[str, list[Floats], dict[str, Any]]
 def plain_onnx(order: list[Op]) -> bytes:
     """Its input is the picture's bytes less the border value."""
     tensors = {order[0]: "picture"}
-    nodes, constants = [], []
+    nodes: list[onnx.NodeProto] = []
+    constants: list[onnx.TensorProto] = []
     for op in order[1:]:
         inputs = [tensors[source] for source in op.sources]
         for kind, values, attributes in _steps(op):

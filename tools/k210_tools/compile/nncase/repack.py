@@ -34,7 +34,7 @@ def repack(v5: bytes, outline: Assembly) -> Model:
     # The first conversion is of the float input. The board's camera gives those bytes directly.
     conversions = list(_conversions(sections[b"stackvm", b".text"]))[1:]
     op_of = {index: op for op, index in outline.layer_of.items()}
-    filled = []
+    filled: list[layers.Layer] = []
     for index, blank in enumerate(outline.model.layers):
         if isinstance(blank, Convolution):
             filled.append(_fill_convolution(blank, next(convolutions, None)))
