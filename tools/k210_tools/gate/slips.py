@@ -178,12 +178,12 @@ def _usual_orders(names: Sequence[str]) -> Iterator[tuple[str, Order]]:
 
 def _observed_order(answers: Sequence[int], wanted: Wanted) -> Order:
     pairs = [(answer, min(right)) for answer, right in zip(answers, wanted, strict=True) if len(right) == 1]
-    sizes, order = Counter(right for _, right in pairs), Order()
-    for (answer, right), count in Counter(pairs).most_common():
-        # One photo would fit any order, and so would a minority of a class.
-        if count > max(1, sizes[right] / 2) and min(answer, right) >= 0:
+    counts, sizes, order = Counter(pairs), Counter(right for _, right in pairs), Order()
+    for (answer, right), count in counts.most_common():
+        # One photo would fit any order. So would a minority of a class, or an output that also finds its own class.
+        if count > max(1, sizes[right] / 2, 3 * counts[answer, answer]) and min(answer, right) >= 0:
             order.setdefault(answer, right)
-    return {answer: right for answer, right in order.items() if answer != right}
+    return order
 
 
 def _cycles(order: Order) -> Order:
