@@ -44,7 +44,7 @@ def _reuse(chain: list[Conv], mixer: Conv, bounds: dict[Op, Bounds]) -> None:
         columns[:, [twin, original]] = columns[:, [original]] / 2
         for op in chain:
             op.weights[twin], op.bias[twin], op.tensor = op.weights[original], op.bias[original], ""
-            op.nudges |= {original: -0.25, twin: 0.25}
+            op.nudges |= {int(original): -0.25, int(twin): 0.25}
     mixer.weights = columns[:, :, None, None]
 
 
