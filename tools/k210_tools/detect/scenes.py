@@ -6,6 +6,8 @@ from itertools import pairwise, product
 import numpy as np
 from PIL import Image, ImageChops
 
+from k210_tools.detect.decoys import Colour, with_decoys
+
 TILES_A_SIDE = (1, 2, 3, 4)
 TILING_CHANCES = (0.55, 0.35, 0.07, 0.03)
 ZOOM_RANGE = (0.55, 1.25)
@@ -31,6 +33,7 @@ class SceneComposer:
         self._objects = objects
         self._backdrops = backdrops
         self._size_px = size_px
+        self._with_objects = [index for index, rows in enumerate(objects) if len(rows)]
 
     def compose(self, index: int, rng: np.random.Generator) -> tuple[Image.Image, np.ndarray]:
         """A scene that holds photo `index`, and the objects in it."""
@@ -45,7 +48,14 @@ class SceneComposer:
         photo = self._photo(self._backdrops[int(rng.integers(len(self._backdrops)))])
         size = rng.uniform(0.3, 1, 2) * photo.size
         corner = rng.random(2) * (photo.size - size)
-        return photo.resize(self._size_px, Image.Resampling.BILINEAR, box=(*corner, *(corner + size)))
+        room = photo.resize(self._size_px, Image.Resampling.BILINEAR, box=(*corner, *(corner + size)))
+        return with_decoys(room, self._object_colour, rng)
+
+    def _object_colour(self, rng: np.random.Generator) -> Colour:
+        index = self._with_objects[int(rng.integers(len(self._with_objects)))]
+        photo, box = self._photo(index), rng.choice(self._objects[index])
+        centre = ((box[:2] + box[2:4]) / 2).clip(0, 1) * np.subtract(photo.size, 1)
+        return tuple(np.ravel(photo.getpixel(centre.astype(int).tolist()) or 0))
 
     def _tiles(self, rng: np.random.Generator) -> list[np.ndarray]:
         """Left, top, right and bottom, in pixels, of each tile of an uneven grid."""
@@ -66,6 +76,8 @@ class SceneComposer:
         first, last = np.maximum(corner, tile[:2]), np.minimum(corner + size, tile[2:])
         window = (np.array([first, last]) - corner) / size * photo.size
         part = photo.resize((last - first).astype(int).tolist(), Image.Resampling.BILINEAR, box=(*window.flat,))
+        if not len(objects):
+            part = with_decoys(part, self._object_colour, rng)
         # Left on white, studio photos would teach that an object is whatever is not white.
         scene.paste(part, first.astype(int).tolist(), _not_white(part) if cut_out and _is_on_white(photo) else None)
 
