@@ -96,7 +96,7 @@ class StockIn(Struct, kw_only=True):
     class_id: int = field(name="class")
     label: str
     score: float
-    uptime_ms: int = field(name="ms")
+    uptime_ms: Annotated[int, Meta(ge=0, le=2**62)] = field(name="ms")
     at_start: bool = False
 
 

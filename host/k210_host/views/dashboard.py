@@ -146,7 +146,7 @@ class _Page:
         bar = Text.assemble(("█" * filled, style), ("░" * (cells - filled), "bright_black"))
         if self._settings is None:
             return bar
-        at = min(cells - 1, max(0, int(self._settings.threshold * cells)))
+        at = int(min(cells - 1, max(0, self._settings.threshold * cells)))
         return Text.assemble(bar[:at], ("┃", "bold red"), bar[at + 1 :])
 
     def _decision(self) -> Text:

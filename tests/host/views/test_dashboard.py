@@ -84,6 +84,11 @@ def test_bare_logits_are_not_passed_off_as_probabilities():
     assert ("(raw)" in text, "top-1" in text, "░" in text) == (True, True, False)
 
 
+def test_absurd_numbers_under_a_right_checksum_still_draw():
+    event = {"id": "r1-1", "seq": 0, "class": 0, "label": "a", "score": 1, "ms": 10**400}
+    assert "1 damaged" in drawn(Log(threshold=1e308).see("banana").say(k210_telemetry.stock_in(event)).bytes())
+
+
 def test_several_boards_fit_together():
     assert len(drawn(Log().see("banana", 9).bytes(), boards=7, scene="banana", wanted=30).splitlines()) == 21
 
