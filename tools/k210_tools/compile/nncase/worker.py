@@ -6,6 +6,7 @@ Each job leaves JOB.json, with the time that nncase itself took: to compile, or 
 """
 
 import json
+import os
 import sys
 import time
 from pathlib import Path
@@ -47,6 +48,7 @@ def simulate(folder: Path) -> float:
 
 
 if __name__ == "__main__":
-    job, job_folder = sys.argv[1], Path(sys.argv[2])
+    job, job_folder = sys.argv[1], Path(sys.argv[2]).resolve()
+    os.chdir(job_folder)  # nncase leaves a report in the current folder.
     wall_s = {"compile": compile_model, "simulate": simulate}[job](job_folder)
     (job_folder / f"{job}.json").write_text(json.dumps({"wall_s": wall_s}))
