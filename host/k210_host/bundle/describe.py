@@ -17,6 +17,7 @@ from k210_host.bundle.manifest import (
 from k210_host.errors import InputError
 from k210_host.kmodel.summary import Summary, summarise
 from k210_host.link.flash_map import check_model_range
+from k210_host.text import printable
 
 Shape = tuple[int, int, int]
 
@@ -60,7 +61,7 @@ def describe_model(
         output=OutputContract(shape, "probabilities" if summary.ends_in_softmax else "logits"),
         detection=detection,
         thresholds=Thresholds() if threshold is None else Thresholds(threshold),
-        origin=dict(origin or {}),
+        origin={key: printable(text) for key, text in (origin or {}).items()},
     )
     check_manifest(manifest)
     check_fit(manifest, summary)

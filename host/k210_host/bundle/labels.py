@@ -14,15 +14,19 @@ from k210_host.limits import MAX_CLASSES, MAX_LABEL_CHARS
 from k210_host.text import printable
 
 _SEPARATORS = ",;\t，；、"
-_ASSIGNMENT = re.compile(r"\A\w+\s*=\s*(?=[\[(])")
+_ASSIGNMENT = re.compile(r"\A\w+\s*[=:]\s*(?=[\[({])|\A\w+:(?=[\r\n])")
 _NUMBERED = re.compile(r"""["']?(\d{1,9})["']?(?:\s*[:,;，：)]\s*|\.\s+|\s+)(\S.*)""")
+_NUMBER_LAST = re.compile(r"(.+)[:,;\t，：] *(\d{1,9})")
 _CHINESE = re.compile("[\u3400-\u9fff]")
-_COLUMN_NAMES = {"id", "index", "class_id", "label", "labels", "name", "names", "class", "classes", "en", "zh"}
+_ID_COLUMNS = ("id", "index", "class_id", "编号", "序号")
+_NAME_COLUMNS = ("en", "english", "英文", "name", "names", "class_name", "label", "labels", "class", "classes", "名称")
+_ZH_COLUMNS = ("zh", "chinese", "中文")
+_COLUMNS = {*_ID_COLUMNS, *_NAME_COLUMNS, *_ZH_COLUMNS}
 _JSON_WRAPPERS = ("labels", "names", "classes", "id2label")
 
 
 def read_labels(path: Path) -> tuple[Label, ...]:
-    text = _ASSIGNMENT.sub("", read_text(path).strip())
+    text = _ASSIGNMENT.sub("", read_text(path).strip()).strip()
     try:
         is_json = text.startswith("{") or re.match(r'\[\s*["{]', text) or path.suffix.lower() == ".json"
         labels = _from_json(text) if is_json else _from_text(text)
@@ -33,8 +37,7 @@ def read_labels(path: Path) -> tuple[Label, ...]:
 
 
 def check_labels(labels: Sequence[Label]) -> None:
-    if not 1 <= len(labels) <= MAX_CLASSES:
-        raise InputError(f"there are {len(labels):,} labels; a model has 1 to {MAX_CLASSES:,}")
+    _check_count(len(labels))
     first_ids: dict[str, int] = {}
     for class_id, label in enumerate(labels):
         if not label.en.strip():
@@ -49,6 +52,11 @@ def check_labels(labels: Sequence[Label]) -> None:
             raise InputError(f"duplicate label {label.en!r}: classes {first_id} and {class_id}")
 
 
+def _check_count(count: int) -> None:
+    if not 1 <= count <= MAX_CLASSES:
+        raise InputError(f"there are {count:,} labels; a model has 1 to {MAX_CLASSES:,}")
+
+
 def _from_text(text: str) -> list[Label]:
     if text[:1] + text[-1:] in ("[]", "()"):
         text = " ".join(text[1:-1].splitlines())
@@ -58,18 +66,53 @@ def _from_text(text: str) -> list[Label]:
     lines = [line.rstrip(_SEPARATORS + " ") for line in lines]
     if len(lines) == 1:
         return [Label(cell) for cell in _cells(lines[0])]
-    if lines and {cell.casefold() for cell in _cells(lines[0])} <= _COLUMN_NAMES:
+    if not lines or len(lines) - 1 > MAX_CLASSES:
+        _check_count(len(lines))
+    header = [cell.casefold() for cell in _cells(lines[0])]
+    if len(_COLUMNS.intersection(header)) > 1:
+        return _from_table(header, [_cells(line, _separator(lines[0])) for line in lines[1:]])
+    if len(header) == 1 and header[0] in _COLUMNS:
         del lines[0]
-    numbered = [match for line in lines if (match := _NUMBERED.fullmatch(line))]
-    if lines and len(numbered) == len(lines):
-        # People number a typed list from 1.
-        first = min(1, *(int(match[1]) for match in numbered))
-        lines = _in_id_order([(int(match[1]) - first, match[2]) for match in numbered])
-    return [_from_line(line) for line in lines]
+    return [_from_line(line) for line in _unnumbered(lines)]
 
 
-def _cells(line: str) -> list[str]:
-    separator = next((mark for mark in _SEPARATORS if mark in line), ",")
+def _unnumbered(lines: list[str]) -> list[str]:
+    """If every line has a bullet or a class id, the lines without them, in id order."""
+    if all(line.startswith("- ") for line in lines):
+        return [line[2:] for line in lines]
+    for pattern, id_group, name_group in ((_NUMBERED, 1, 2), (_NUMBER_LAST, 2, 1)):
+        matches = [match for line in lines if (match := pattern.fullmatch(line))]
+        if len(matches) == len(lines):
+            return _in_typed_order([(int(match[id_group]), match[name_group]) for match in matches])
+    return lines
+
+
+def _from_table(header: list[str], rows: list[list[str]]) -> list[Label]:
+    """Columns go by their names, in any order. One such as "class" may hold either ids or names."""
+    if wide := next((row for row in rows if len(row) > len(header)), None):
+        raise InputError(f"the row of {wide[1][:40]!r} has more cells than the header; quote a label that has a comma")
+    columns = {name: [(row[at:] or [""])[0] for row in rows] for at, name in enumerate(header) if name in _COLUMNS}
+    numeric = [name for name in columns if name in _ID_COLUMNS or all(map(str.isdecimal, columns[name]))]
+    named = [columns[name] for name in (*_NAME_COLUMNS, *_ZH_COLUMNS) if name in columns and name not in numeric]
+    if not named:
+        raise InputError("the table has no column of names")
+    chinese = next((columns[name] for name in _ZH_COLUMNS if name in columns and len(named) > 1), [""] * len(rows))
+    labels = [Label(en, zh or None) for en, zh in zip(named[0], chinese, strict=True)]
+    return _in_typed_order(list(zip(map(_class_id, columns[numeric[0]]), labels, strict=True))) if numeric else labels
+
+
+def _in_typed_order(entries: list[tuple[int, Any]]) -> list[Any]:
+    """People number a typed list from 0 or from 1."""
+    first = min(1, *(class_id for class_id, _ in entries))
+    return _in_id_order([(class_id - first, entry) for class_id, entry in entries])
+
+
+def _separator(line: str) -> str:
+    return next((mark for mark in _SEPARATORS if mark in line), ",")
+
+
+def _cells(line: str, separator: str = "") -> list[str]:
+    separator = separator or _separator(line)
     line = line.replace("，", ",") if separator == "," else line
     quote = "'" if line.startswith("'") else '"'
     return [
@@ -78,8 +121,8 @@ def _cells(line: str) -> list[str]:
 
 
 def _from_line(line: str) -> Label:
-    """A comma belongs to the label ("pepper, red") unless a Chinese name follows it."""
-    cells = _cells(line)
+    """A comma belongs to the label ("pepper, red") unless it parts an English name from a Chinese one."""
+    cells = sorted(_cells(line), key=lambda cell: bool(_CHINESE.search(cell)))
     if len(cells) == 2 and _CHINESE.search(cells[1]) and not _CHINESE.search(cells[0]):
         return Label(*cells)
     return Label(cells[0] if len(cells) == 1 else line)

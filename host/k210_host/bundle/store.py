@@ -130,10 +130,11 @@ def _validated(fields: dict[str, Any]) -> Manifest:
 def _read_manifest(path: Path) -> Manifest:
     text = read_text(path)
     try:
-        fields = tomllib.loads("\n".join(text.splitlines()))
+        fields = tomllib.loads(text.replace("\r\n", "\n").replace("\r", "\n"))
         if fields.get("format") != FORMAT_VERSION:
             raise InputError(
-                f"its format is {fields.get('format', 'not given')}, and this k210-host reads format {FORMAT_VERSION}"
+                f"its format is {repr(fields['format']) if 'format' in fields else 'not given'}, "
+                f"and this k210-host reads format {FORMAT_VERSION}"
             )
         return _validated(fields)
     except (ValueError, RecursionError, InputError) as error:

@@ -33,6 +33,12 @@ def saved(tmp_path):
         "0 apple\n1 sweet potato\n2 柠檬",
         "1. apple\n2. sweet potato\n3. 柠檬",
         "id,name\n2,柠檬\n0,apple\n1,sweet potato",
+        "name,id\n柠檬,2\napple,0\nsweet potato,1",
+        "class;name;remarks\n1;apple;red, or green\n2;sweet potato;\n3;柠檬;",
+        "柠檬,2\napple,0\nsweet potato,1",
+        "names:\n  - apple\n  - sweet potato\n  - 柠檬",
+        "names:\n  0: apple\n  1: sweet potato\n  2: 柠檬",
+        "names: ['apple', 'sweet potato', '柠檬']",
         "labels = ['apple', 'sweet potato',\n  '柠檬']",
         'labels = ["apple", "sweet potato", "柠檬",]',
         '{"2": "柠檬", "0": "apple", "1": {"en": "sweet potato"}}',
@@ -45,7 +51,15 @@ def test_every_form_gives_the_same_labels(saved, text, encoding):
     assert read_labels(saved(text, encoding)) == (Label("apple"), Label("sweet potato"), Label("柠檬"))
 
 
-@pytest.mark.parametrize("text", ['[{"en": "apple", "zh": "苹果"}, "kiwi"]', "en,zh\napple,苹果\nkiwi,\n"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        '[{"en": "apple", "zh": "苹果"}, "kiwi"]',
+        "en,zh\napple,苹果\nkiwi,\n",
+        "中文,英文,编号\n,kiwi,1\n苹果,apple,0",
+        "苹果,apple\nkiwi",
+    ],
+)
 def test_chinese_names_are_kept(saved, text):
     assert read_labels(saved(text)) == (Label("apple", "苹果"), Label("kiwi"))
 
@@ -64,6 +78,8 @@ def test_a_comma_inside_a_line_belongs_to_the_label(saved):
         ('{"1": "apple", "2": "kiwi"}', "0 is missing"),
         ('{"0": "apple", "0": "kiwi"}', "duplicate key"),
         ('{"0": "apple", "00": "kiwi"}', "duplicate class id 0"),
+        ("id,name\n0,pepper, red\n1,kiwi", "'pepper' has more cells"),
+        ("id,name\n0,apple\n,kiwi", "'' is not a class id"),
         ('["apple", 3]', "class 1 should be a name"),
         ('["apple" "kiwi"]', "line 1 column 10"),
         ("apple\n\x1b[2Jkiwi", "class 1"),
