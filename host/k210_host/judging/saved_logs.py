@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from k210_firmware.k210_rule import ACCEPTED
 from k210_host.errors import InputError
-from k210_host.judging.scene import DEFAULT_FRAMES, EMPTY, folded
+from k210_host.judging.scene import DEFAULT_FRAMES, EMPTY, Outcome, Scene, folded, hits_needed
 from k210_host.telemetry.parser import read_log
 from k210_host.telemetry.records import UNDECIDED, Frame, Request, Start
 
@@ -42,6 +42,7 @@ def scene_hints(log: Path) -> Hints:
     request: Request | None = None
     labels = {EMPTY}
     accepted: Counter[str] = Counter()
+    empty_scene, rejected = Scene(EMPTY), 0
     for record in islice(read_log(log), _HEAD_RECORDS):
         if type(record) is Request:
             request = request or record
@@ -49,9 +50,13 @@ def scene_hints(log: Path) -> Hints:
             labels.update(record.settings.labels)
         elif type(record) is Frame:
             accepted[(record.decision in (ACCEPTED, UNDECIDED) and record.label) or EMPTY] += 1
+            rejected += empty_scene.outcome(record) is Outcome.REJECTED
     labels.update(accepted)
     named = _label_in(log.stem, labels) or _label_in(log.parent.name, labels)
     guessed = max(accepted, key=accepted.__getitem__, default=EMPTY)
+    # A bare line always has a top label. Where that wanders and its values are weak, nothing is in view.
+    if 2 * rejected > accepted.total() and accepted[guessed] < hits_needed(accepted.total()):
+        guessed = EMPTY
     return (
         Hints(request.scene, named, guessed, request.frames) if request else Hints(None, named, guessed, DEFAULT_FRAMES)
     )

@@ -151,6 +151,8 @@ def _broken_run(evidence: Evidence) -> Ruling | None:
     if frames < wanted:
         asked = start.frames if start else None
         hint = f" (it was recorded with --frames {asked})" if asked == frames else ""
+        if not frames and not start:
+            hint = "; no V3_FORWARD line or other frame could be read in it"
         return Ruling(NOT_JUDGED, "too_few_frames", f"the run has {frames} of {wanted} frames{hint}")
     return None
 

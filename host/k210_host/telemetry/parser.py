@@ -32,7 +32,7 @@ _CHECKED_START = re.compile(r"@[BRSEXTP] ")
 _CHECKED_END = re.compile(r" ([0-9a-f]{6})(?![0-9a-f,.])")
 _SECOND_LINE = re.compile(r"^@[0-9]|(?:^| )[ASMGNFDO][ICH][0-9a-zA-Z] [0-9a-f]{6}$")
 _SECOND_LINE_START = re.compile(r"@[0-9]")
-_BOX_FRAGMENT = re.compile(r"@B |[0-9],[01]\.[0-9]+,-?[0-9]+,.* [0-9a-f]{6}$")
+_BOX_FRAGMENT = re.compile(r"@B |[0-9],[01]\.[0-9]+,-?[0-9]+,.{0,200} [0-9a-f]{6}$")
 _CHECKED_FRAGMENT = re.compile(r"@[RSEXTP] |^@| [0-9a-f]{6}$")
 _FORWARD_FRAGMENT = re.compile(
     r"""V3_FOR|_FORWARD|elapsed_ms=[0-9]|top5=\[|['"], -?[0-9]+\.[0-9e+-]*+(?!, \()|[0-9]\.[0-9]+\), \(['"]"""
@@ -153,7 +153,9 @@ class Parser:
         elif self._in_traceback and not line.lstrip().startswith("File "):
             self._in_traceback = False
             records.append(Interrupt() if line.startswith("KeyboardInterrupt") else Crash(line.strip()))
-        elif _SECOND_LINE.search(line) and not line.startswith("@B"):
+        elif (second_line := _SECOND_LINE.search(line)) and not line.startswith("@B"):
+            # Behind a prefix that nobody knows, a rejected frame must not turn into a bare one, whose top-1 counts.
+            self._numbered |= second_line.start() > 0
             if not second_line_due:
                 records.append(Damage(line))
         elif damage := _damage(line, self._numbered):

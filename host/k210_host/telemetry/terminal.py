@@ -16,12 +16,18 @@ def _in_utf8_or_gbk(marker: str) -> str:
 _STAMP = r"\[[^\]\r\n]{0,24}?[0-9]{1,2}:[0-9]{2}:[0-9]{2}[^\]\r\n]{0,16}\]"
 _ANSI = re.compile(r"\x1b\[[0-9;?]{0,32}[A-Za-z]")
 _SSCOM_STAMP = re.compile(rf"\r?\n{_STAMP}{_in_utf8_or_gbk('收←◆')}")
-_XCOM_STAMP = re.compile(rf"(?:\r?\n)?{_STAMP} ?\r?\nRX(?::|{_in_utf8_or_gbk('：')})")
-_LINE_STAMP = re.compile(rf"\n(?:{_STAMP} ?|[0-9]{{2}}:[0-9]{{2}}:[0-9]{{2}}\.[0-9]{{3}} -?> ?)")
+_RX = f"RX(?::|{_in_utf8_or_gbk('：')})"
+_XCOM_STAMP = re.compile(rf"(?:\r?\n)?{_STAMP} ?\r?\n{_RX}")
+_DATE = r"(?:[0-9]{1,4}[-/.][0-9]{1,2}[-/.][0-9]{1,4}[ T]|[A-Z][a-z]{2} [ 0-9][0-9] )"
+_BARE_STAMP = rf"{_DATE}?[0-9]{{1,2}}:[0-9]{{2}}:[0-9]{{2}}[0-9.,:+Z]{{0,16}}(?: -?> ?|[ \t])"
+_SECONDS_STAMP = r"\[ *[0-9]{1,10}\.[0-9][0-9. ]{0,24}\] "
+_LINE_STAMP = re.compile(rf"\n(?![V@])(?:{_STAMP}(?:# RECV [^\n]*| ?)|{_BARE_STAMP}|{_SECONDS_STAMP}|{_RX})")
 _MAYBE_A_STAMP = re.compile(r"(?:\r|\r?\n(?:\[[^\r\n]{0,64}(?:\r|\r?\n(?:R(?:X\ufffd?)?)?)?)?)\Z")
 _OPEN_RECORD = re.compile(r"V3_FORWARD.*(?<!\)\])$|^@.*(?<! [0-9a-f]{6})$|^V[3_FORWAD]{0,8}$")
 _BLANK_LINES = re.compile(r"\n\n+")
+_SPLIT_MARKS = ("[MaixPy] init end", "Traceback (most recent call last):")
 _HEAD_BYTES = 32
+_UTF16_HEAD_BYTES = 256
 
 
 class Lines:
@@ -50,11 +56,12 @@ class Lines:
     def _decode(self, data: bytes, final: bool) -> str:
         if self._head is not None:
             self._head += data
-            if len(self._head) < _HEAD_BYTES and not final:
+            marked = self._head[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+            if len(self._head) < (_UTF16_HEAD_BYTES if marked else _HEAD_BYTES) and not final:
                 return ""
             data, self._head = self._head, None
-            # A line that floats at power-up sends FF and FE bytes too. Real UTF-16 of ASCII is half zeros.
-            if data[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) and data[:_HEAD_BYTES].count(0) < 10:
+            # A line that floats at power-up sends FF and FE bytes too. Real UTF-16 has a zero for each ASCII letter.
+            if marked and 5 * data.count(0, 0, _UTF16_HEAD_BYTES) < min(len(data), _UTF16_HEAD_BYTES):
                 data = b"\n" + data
         text: str = self._decoder.decode(data, final)
         return text
@@ -71,10 +78,14 @@ def _rejoin_packets(text: str) -> str:
     first, *packets = _XCOM_STAMP.split(text)
     parts, line = [first], first.rpartition("\n")[2]
     for packet in packets:
-        joint = "" if _OPEN_RECORD.search(line.rstrip("\r")[-4096:]) else "\n"
+        joint = "" if _is_unfinished(line.rstrip("\r")[-4096:]) else "\n"
         parts += joint, packet
         line = (line[-4096:] + joint + packet).rpartition("\n")[2]
     return "".join(parts)
+
+
+def _is_unfinished(line: str) -> bool:
+    return bool(_OPEN_RECORD.search(line)) or any(mark[:-1].startswith(line) for mark in _SPLIT_MARKS)
 
 
 def _plain_lines(text: str) -> str:

@@ -190,3 +190,10 @@ def test_real_photos_on_the_virtual_board(host, shared):
     labels[first], labels[second] = labels[second], labels[first]
     flash()
     assert {"label order", "verdict", "confusions"} <= worse(old, record("swapped.log"))
+
+
+def test_a_new_false_accept_is_caught_in_bare_logs_of_an_unnamed_empty_scene(host):
+    quiet = [bare_line(label, (1.2, 1.19, 1.18, 1.15, 1.1)) for label in ("kiwi", "plum", "lime") * 10]
+    Path("old.log").write_bytes(wire(quiet))
+    Path("new.log").write_bytes(wire([*quiet[:-1], bare_line("lime", (12.0, 1.19, 1.18, 1.15, 1.1))]))
+    assert "false accepts" in worse_checks(host("regress", "old.log", "new.log", "--json", status=1))

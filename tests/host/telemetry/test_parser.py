@@ -56,6 +56,11 @@ TERMINALS = {
     "tera term": each_line(b"[2026-03-09 10:15:02.064] "),
     "old tera term": each_line(b"[Mon Mar 09 10:15:02.064 2026] "),
     "arduino": each_line(b"10:15:02.064 -> "),
+    "vs code": each_line(b"10:15:02:064 -> "),
+    "coolterm": each_line(b"2026-03-09 10:15:02\t"),
+    "ts": each_line(b"Mar 09 10:15:02 "),
+    "grabserial": each_line(b"[12.345678 0.001234] "),
+    "uartassist": each_line(b"[2026-03-09 10:15:02.064]# RECV ASCII>\r\n"),
     "sscom gbk": each_packet("\r\n[10:15:02.064]收←◆".encode("gbk")),
     "sscom utf-8": each_packet("\r\n[10:15:02.064]收←◆".encode(), 5),
     "xcom lines": each_line("[2026-03-09 10:15:02.064]\r\nRX：".encode("gbk")),
@@ -250,3 +255,19 @@ def test_any_bytes_give_one_verdict_however_they_are_chunked(data, size, scene):
 def test_nonsense_under_a_right_checksum_is_no_frame(kind, body):
     line = k210_telemetry.sealed(f"@{kind} ?" + re.sub(r"[^ -~]|V3|@", "", body.decode("latin-1")))
     assert [type(record) for record in parse([wire([line])])] == [Damage]
+
+
+def test_utf16_that_starts_in_chinese_is_still_utf16():
+    data = ("串口已经打开，请把香蕉放在摄像头前面\r\n" + BARE.decode()).encode("utf-16")
+    assert of_kind(Frame, data) == of_kind(Frame, BARE) != []
+
+
+def test_a_start_up_that_xcom_cuts_in_two_is_still_a_reset():
+    data = wire([*[bare_line()] * 20, "[MaixPy] init end", *[bare_line()] * 20])
+    cut = data.replace(b"[MaixPy] in", "[MaixPy] in\r\n[2026-03-09 10:15:02.064]\r\nRX：".encode())
+    assert judge(parse([cut]), "banana").reason == "reset_mid_run"
+
+
+def test_an_unknown_prefix_does_not_turn_rejected_frames_into_bare_hits():
+    data = each_line(b"COM9 | ")(wire(Log().see("banana", 40, score=0.3).lines[1:]))
+    assert not judge(parse([data]), "banana").passed
