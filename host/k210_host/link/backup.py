@@ -6,13 +6,16 @@ from collections.abc import Mapping, Sequence
 from datetime import datetime
 from itertools import count
 from pathlib import Path
+from typing import Annotated
 
 import msgspec
 
 from k210_host.errors import InputError
 from k210_host.files import read_bytes, read_text, write_atomically
 from k210_host.limits import MAX_FIRMWARE_BYTES
+from k210_host.link.discovery import split_options
 from k210_host.link.regions import Region
+from k210_host.text import printable
 
 BACKUPS_FOLDER = Path("k210-backups")
 FORMAT_VERSION = 1
@@ -20,7 +23,7 @@ _INDEX_NAME = "backup.json"
 
 
 class Item(msgspec.Struct):
-    place: int | str
+    place: Annotated[int, msgspec.Meta(ge=0)] | str
     """An address in flash, or a file's path on the board."""
     file: str
     sha256: str
@@ -29,7 +32,7 @@ class Item(msgspec.Struct):
 class Index(msgspec.Struct):
     format: int
     port: str
-    saved: datetime
+    saved: Annotated[datetime, msgspec.Meta(tz=False)]
     after_interruption: bool
     """What an interrupted flash left behind is saved too, in case it is something else, but is seldom wanted back."""
     items: list[Item]
@@ -97,7 +100,7 @@ def read_backup(folder: Path) -> tuple[list[Region], dict[str, bytes]]:
 def _read_index(folder: Path) -> Index:
     try:
         index = msgspec.json.decode(read_text(folder / _INDEX_NAME), type=Index)
-    except msgspec.DecodeError as error:
+    except (msgspec.DecodeError, RecursionError) as error:
         raise InputError(f"{folder / _INDEX_NAME}: {error}") from error
     if index.format != FORMAT_VERSION:
         raise InputError(f"{folder} has format {index.format}, and this k210-host reads format {FORMAT_VERSION}")
@@ -105,7 +108,7 @@ def _read_index(folder: Path) -> Index:
 
 
 def _board_name(port_name: str) -> str:
-    return port_name.partition("?")[0].casefold()
+    return printable(split_options(port_name)[0].casefold())
 
 
 def _plain(name: str) -> str:

@@ -1,6 +1,7 @@
 """Which serial ports there are, and which of them to use."""
 
 import os
+import re
 from typing import NamedTuple
 
 from serial.tools import list_ports
@@ -31,6 +32,12 @@ def list_serial_ports() -> list[PortInfo]:
 
 def is_virtual(name: str) -> bool:
     return name.partition("?")[0].partition(":")[0] == "sim"
+
+
+def split_options(name: str) -> tuple[str, str]:
+    """A port's name, and what follows its `?`. One that is followed by a slash before any `=` is part of a path."""
+    match = re.fullmatch(r"(.*?)\?([^/\\=?]*(?:=.*)?)", name, re.DOTALL)
+    return (match[1], match[2]) if match else (name, "")
 
 
 def usb_id_of(name: str) -> str | None:

@@ -23,13 +23,13 @@ def wrap_firmware(program: bytes) -> bytes:
 
 
 def check_model_range(address: int, length: int, firmware_end: int = SMALLEST_FIRMWARE_BYTES) -> None:
-    if address % SECTOR_BYTES:
-        raise InputError(f"address {address:#x} is not on a 4 KiB boundary; try {address - address % SECTOR_BYTES:#x}")
     if address < firmware_end:
         raise InputError(
             f"a model at {address:#x} would overwrite MaixPy, which takes the flash up to {firmware_end:#x}; "
             "use address 0x400000"
         )
+    if address % SECTOR_BYTES:
+        raise InputError(f"address {address:#x} is not on a 4 KiB boundary; try {address - address % SECTOR_BYTES:#x}")
     if address + length > FILE_SYSTEM_START:
         highest = (FILE_SYSTEM_START - length) // BLOCK_BYTES * BLOCK_BYTES
         raise InputError(

@@ -113,7 +113,11 @@ def _install_maixpy(installer: Installer, image: Sequence[Region]) -> None:
 
 
 def _refuse_misfits(board: Session, plan: FlashPlan) -> None:
-    check_model_range(*plan.model.span, firmware_end=board.facts["firmware_length"] + FIRMWARE_WRAPPING_BYTES)
+    firmware_end = board.facts["firmware_length"] + FIRMWARE_WRAPPING_BYTES
+    check_model_range(*plan.model.span, firmware_end)
+    for region in plan.firmware:
+        if 0 < region.address < firmware_end:
+            raise InputError(f"{region} would overwrite MaixPy, which takes the flash up to {firmware_end:#x}")
     if plan.settings.kmodel_version == 4 and not board.call("takes_v4"):
         raise InputError(
             "this is a kmodel V4, and the board's MaixPy loads only V3 (load error:2002, ERR_KMODEL_VERSION). "

@@ -141,9 +141,11 @@ def _open(name: str, camera: str | None) -> Any:
         url = url_for(name, camera)
     elif camera:
         raise InputError(f"--camera is for a virtual board; {name} has a camera of its own")
+    # pyserial's RFC 2217 client refuses a write timeout; its socket has one of its own.
+    write_timeout_s = None if url.lower().startswith("rfc2217:") else _WRITE_TIMEOUT_S
     try:
         port = serial.serial_for_url(
-            url, BOOT_BAUD, timeout=_READ_TICK_S, write_timeout=_WRITE_TIMEOUT_S, exclusive=True, do_not_open=True
+            url, BOOT_BAUD, timeout=_READ_TICK_S, write_timeout=write_timeout_s, exclusive=True, do_not_open=True
         )
         # Set before open(): the board wires these lines to RESET and BOOT.
         port.dtr = port.rts = False

@@ -20,6 +20,7 @@ from k210_host.link.flash_map import BLOCK_BYTES, FILE_SYSTEM_START, FIRMWARE_WR
 from k210_host.link.transfer import Span
 
 _LISTING = "flash-list.json"
+_NOT_MAIXPY = "is not a MaixPy image; --firmware takes the .bin or .kfpkg that Sipeed publishes"
 
 
 class Region(NamedTuple):
@@ -56,6 +57,9 @@ def check_layout(regions: Sequence[Region]) -> None:
 def read_firmware(path: Path) -> list[Region]:
     data = read_bytes(path, MAX_FIRMWARE_BYTES)
     if not data.startswith(b"PK") and path.suffix.lower() != ".kfpkg":
+        # A program has no signature, so only its name can keep another file from being written over MaixPy.
+        if path.suffix.lower() != ".bin":
+            raise InputError(f"{path} {_NOT_MAIXPY}")
         return [Region(0, _as_firmware(data, str(path)), path.name)]
     try:
         with zipfile.ZipFile(io.BytesIO(data)) as package:
@@ -111,6 +115,6 @@ def _member(package: zipfile.ZipFile, name: str, limit_bytes: int) -> bytes:
 
 def _as_firmware(data: bytes, name: str) -> bytes:
     if not data or identify(data) or data.startswith((b"\x7fELF", b"<", b"7z", b"Rar!")):
-        raise InputError(f"{name} is not a MaixPy image; --firmware takes the .bin or .kfpkg that Sipeed publishes")
+        raise InputError(f"{name} {_NOT_MAIXPY}")
     is_wrapped = int.from_bytes(data[1:5], "little") + FIRMWARE_WRAPPING_BYTES == len(data)
     return data if is_wrapped else wrap_firmware(data)

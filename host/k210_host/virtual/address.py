@@ -6,6 +6,7 @@ from urllib.parse import parse_qsl, urlencode
 import serial
 
 from k210_host.home import data_folder
+from k210_host.link.discovery import split_options
 from k210_host.virtual.options import Options, parse_options
 
 _SCHEME = "sim://?"
@@ -29,10 +30,7 @@ def parse_url(url: str) -> tuple[Path, Options]:
 
 
 def _split_name(port: str) -> tuple[Path, list[tuple[str, str]]]:
-    name, mark, query = port.rpartition("?")
-    # A long Windows path starts with \\?\.
-    if not mark or query.startswith("\\"):
-        name, query = port, ""
+    name, query = split_options(port)
     given = name.removeprefix("sim").removeprefix(":")
     folder = Path(given).expanduser().absolute() if given else data_folder() / "board"
     return folder, [(key, value) for key, _, value in (word.partition("=") for word in query.split("&") if word)]

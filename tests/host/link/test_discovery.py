@@ -1,14 +1,18 @@
 import errno
+import socket
+from threading import Thread
+from types import SimpleNamespace
 
 import pytest
 import serial
+from serial import rfc2217
 from serial.tools import list_ports
 from serial.tools.list_ports_common import ListPortInfo
 
 from k210_host.errors import BoardError, InputError
 from k210_host.link.boards import profiles
-from k210_host.link.discovery import choose_port
-from k210_host.link.port import open_failure
+from k210_host.link.discovery import choose_port, split_options
+from k210_host.link.port import Port, open_failure
 from k210_host.link.reset import WIRINGS
 from support.bundles import make_bundle
 from support.virtual import open_port
@@ -79,3 +83,26 @@ def test_a_port_that_another_program_holds_is_busy(host, tmp_path):
 def test_every_board_names_known_wirings():
     assert set(profiles()) == {"dock", "bit", "go", "maixduino", "cube", "amigo", "m5stickv"}
     assert all(set(profile.wirings) <= set(WIRINGS) for profile in profiles().values())
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [("sim", "noise=2"), ("sim:why?/板 [1]#%41", ""), ("sim:why?/b", "camera=a/?.jpg"), (r"sim:\\?\C:\board", "")],
+)
+def test_a_question_mark_in_a_path_starts_no_options(name, options):
+    assert split_options(f"{name}?{options}" if options else name) == (name, options)
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning:serial")
+def test_a_port_served_by_rfc_2217_opens():
+    def echo():
+        with server.accept()[0] as link:
+            manager = rfc2217.PortManager(serial.serial_for_url("loop://"), SimpleNamespace(write=link.sendall))
+            while data := link.recv(1024):
+                link.sendall(b"".join(manager.filter(data)))
+
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        Thread(target=echo, daemon=True).start()
+        with Port(f"rfc2217://127.0.0.1:{server.getsockname()[1]}") as port:
+            port.write(b"hello!")
+            assert port.read_until(b"!", 10) == b"hello"

@@ -181,3 +181,9 @@ def test_a_kfpkg_places_its_data_and_is_not_written_twice(flash):
 def test_a_harmful_kfpkg_is_refused_before_the_port_is_opened(flash, entry, cause):
     assert cause in flash("--firmware", kfpkg(entry), status=2)["error"]
     assert not Path("board").exists()
+
+
+def test_neither_a_stray_file_nor_a_kfpkgs_data_is_written_over_maixpy(flash):
+    Path("labels.txt").write_text("apple")
+    assert "not a MaixPy image" in flash("--firmware", "labels.txt", status=2)["error"]
+    assert "would overwrite MaixPy" in flash("--firmware", kfpkg((0x10000, "font.bin", b"font")), status=2)["error"]
