@@ -41,6 +41,11 @@ def sha256_of(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
+def refuse_folder(path: Path, kind: str) -> None:
+    if path.is_dir():
+        raise InputError(f"{path} is a folder; name a file for {kind}")
+
+
 def refuse_overwrite(path: Path, force: bool) -> None:
     if path.exists() and not force:
         raise InputError(f"{path} already exists; choose another name, or pass --force to replace it")

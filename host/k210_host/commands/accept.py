@@ -10,7 +10,7 @@ from k210_host.commands.boards import Outcome, choose_ports, on_each_port
 from k210_host.commands.live_view import live_view
 from k210_host.commands.options import camera_option, force_option, junit_option, ports_option
 from k210_host.commands.output import finish, json_option
-from k210_host.files import refuse_overwrite
+from k210_host.files import refuse_folder, refuse_overwrite
 from k210_host.judging.scene_run import run_scene
 from k210_host.judging.verdict import KEYS_ON_FAULT, Verdict
 from k210_host.telemetry.recording import dated_log_path, file_safe
@@ -21,6 +21,7 @@ from k210_host.views.verdict_text import verdict_text
 
 def _log_of_each(ports: list[str], log: Path | None, scene: str, force: bool) -> dict[str, Path]:
     log = log or dated_log_path(scene)
+    refuse_folder(log, "the log")
     logs = {
         port: log if len(ports) == 1 else log.with_name(f"{log.stem}-{number}-{file_safe(port)}{log.suffix}")
         for number, port in enumerate(ports, 1)

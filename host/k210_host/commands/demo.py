@@ -16,7 +16,7 @@ from k210_host.judging.scene import DEFAULT_FRAMES
 from k210_host.judging.scene_run import run_scene
 from k210_host.judging.verdict import Verdict
 from k210_host.link.flashing import plan_flash
-from k210_host.views.junit import verdict_case, write_junit
+from k210_host.views.junit import junit_on_error, verdict_case, write_junit
 from k210_host.views.live_state import LiveState
 from k210_host.views.verdict_text import headline
 
@@ -43,7 +43,10 @@ def _accept(port: str, scene: str, bundle: Bundle, scratch: Path) -> Verdict:
 def command(junit: Path | None) -> None:
     """Flash the shipped model to a temporary virtual board, then accept a banana scene and an empty one."""
     bundle = load_bundle(BUNDLE_FOLDER)
-    with tempfile.TemporaryDirectory(prefix="k210-demo-", ignore_cleanup_errors=True) as name:
+    with (
+        junit_on_error(junit, "demo"),
+        tempfile.TemporaryDirectory(prefix="k210-demo-", ignore_cleanup_errors=True) as name,
+    ):
         scratch = Path(name)
         port = f"sim:{scratch / 'board'}"
         with progress_bars() as bars:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import click
 
-from k210_host.commands.output import fail
+from k210_host.commands.output import error_as_json, fail
 from k210_host.errors import HostError, InputError
 
 
@@ -68,12 +68,16 @@ class LazyGroup(click.Group):
             super().invoke(ctx)
         except HostError as error:
             fail(ctx, error)
+        except click.UsageError as error:
+            error_as_json(ctx, error.format_message())
+            raise
         except BrokenPipeError:
             raise
         except OSError as error:
             fail(ctx, InputError(f"{error.filename}: {error.strerror}" if error.filename else str(error)))
         except KeyboardInterrupt:
             click.echo("Interrupted.", err=True)
+            error_as_json(ctx, "interrupted")
             ctx.exit(130)
         except ModuleNotFoundError as error:
             if error.name not in EXTRA_OF_MODULE:

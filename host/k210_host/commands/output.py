@@ -41,6 +41,10 @@ def finish(result: Mapping[str, Any], text: str, status: int = 0) -> NoReturn:
 
 def fail(ctx: click.Context, error: HostError) -> NoReturn:
     note(f"Error: {error}")
-    if _KEYS_ON_FAULT in ctx.meta:
-        click.echo(json.dumps({**ctx.meta[_KEYS_ON_FAULT], "error": str(error)}))
+    error_as_json(ctx, str(error))
     ctx.exit(error.exit_status)
+
+
+def error_as_json(ctx: click.Context, message: str) -> None:
+    if _KEYS_ON_FAULT in ctx.meta:
+        click.echo(json.dumps({**ctx.meta[_KEYS_ON_FAULT], "error": message}))

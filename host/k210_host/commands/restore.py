@@ -23,7 +23,7 @@ def command(backup: Path | None, port: str | None) -> None:
     BACKUP is a dated folder under k210-backups; it defaults to the latest one made on this port.
     """
     port = choose_port(port)
-    folder = backup or latest_backup(port)
+    folder = backup.parent if backup and backup.is_file() else backup or latest_backup(port)
     regions, files = read_backup(folder)
     check_layout(regions)
     with progress_bars() as bars, installer_on(port, bars) as installer:

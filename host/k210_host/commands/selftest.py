@@ -22,7 +22,7 @@ from k210_host.commands.options import PATH, camera_option, force_option, port_o
 from k210_host.commands.output import finish, json_option, note
 from k210_host.demo import BUNDLE_FOLDER
 from k210_host.errors import BoardError
-from k210_host.files import refuse_overwrite, replacing
+from k210_host.files import refuse_folder, refuse_overwrite, replacing
 from k210_host.link.discovery import choose_port
 from k210_host.link.flashing import plan_flash
 from k210_host.selftest.probe import write_probe
@@ -98,6 +98,7 @@ def command(port: str | None, camera: str | None, output: Path | None, force: bo
     chosen = choose_port(port)
     flashes: list[Mapping[str, Any]] = []
     report_path = output or Path(f"k210-selftest-{datetime.now():%Y%m%d-%H%M%S}.zip")
+    refuse_folder(report_path, "the report")
     refuse_overwrite(report_path, force)
 
     def flash(bundle: Bundle) -> Mapping[str, Any]:

@@ -17,6 +17,7 @@ from k210_host.judging.summary import Summary, summarise
 from k210_host.judging.verdict import NOT_JUDGED, Verdict
 from k210_host.limits import MAX_ANNOTATION_BYTES
 from k210_host.telemetry.parser import read_log
+from k210_host.text import printable
 
 BASELINE_NAME = "baseline.json"
 FORMAT_VERSION = 1
@@ -64,7 +65,7 @@ def read_baseline(folder: Path) -> Baseline | None:
         if (version := msgspec.json.decode(text, type=_Versioned).format) > FORMAT_VERSION:
             raise InputError(f"{path} is format {version}, and this k210-host reads {FORMAT_VERSION}; upgrade it")
         return msgspec.json.decode(text, type=Baseline)
-    except msgspec.DecodeError as error:
+    except (msgspec.DecodeError, RecursionError) as error:
         raise InputError(f"{path} is not a baseline: {error}") from error
 
 
@@ -103,7 +104,10 @@ def update_baseline(folder: Path, scene: str | None, settings: BoardSettings | N
 
 
 def _logs_by_name(folder: Path) -> dict[str, Path]:
-    return {log.relative_to(folder).as_posix(): log for log in find_logs(folder)}
+    logs = {log.relative_to(folder).as_posix(): log for log in find_logs(folder)}
+    if unfit := [log for name, log in logs.items() if printable(name) != name]:
+        raise InputError(f"the name of {unfit[0]} is not plain UTF-8 text, which a baseline needs; rename it")
+    return logs
 
 
 def _check_log(folder: Path, name: str, old: Summary | None, settings: BoardSettings | None) -> Comparison:

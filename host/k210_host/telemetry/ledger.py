@@ -13,7 +13,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from k210_host.errors import InputError
-from k210_host.files import read_text, write_atomically
+from k210_host.files import read_text, refuse_folder, write_atomically
 from k210_host.limits import MAX_ANNOTATION_BYTES
 from k210_host.telemetry.records import Record, Start, StockIn
 from k210_host.text import printable
@@ -108,6 +108,7 @@ class Ledger:
     """
 
     def __init__(self, path: Path, log: Path | None = None) -> None:
+        refuse_folder(path, "the ledger")
         self.added = 0
         self.missed = 0
         """Events that the numbers of later ones show were lost on the link."""

@@ -3,13 +3,13 @@
 from pathlib import Path
 
 from k210_host.errors import InputError
+from k210_host.files import refuse_folder
 
 _HEAD_BYTES = 512
 
 
 def refuse_other_kind(path: Path, marker: bytes, kind: str) -> None:
-    if path.is_dir():
-        raise InputError(f"{path} is a folder; name a file for {kind}")
+    refuse_folder(path, kind)
     if path.is_file():
         with path.open("rb") as file:
             head = file.read(_HEAD_BYTES)
