@@ -6,6 +6,8 @@ MAX_LINE_BYTES = 256 * 1024
 MAX_IMAGE_PIXELS = 120_000_000
 MAX_CLASSES = 1024
 MAX_LABEL_CHARS = 200
+# The firmware needs the text, a copy of it and the labels at once; on a 512 KiB heap, 44 KB can be too much.
+MAX_BOARD_SETTINGS_BYTES = 40 * 1024
 MAX_KMODEL_BYTES = 9 * MIB
 MAX_FIRMWARE_BYTES = 16 * MIB
 MAX_SETTINGS_BYTES = 4 * MIB

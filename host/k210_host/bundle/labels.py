@@ -39,6 +39,7 @@ def read_labels(path: Path) -> tuple[Label, ...]:
 def check_labels(labels: Sequence[Label]) -> None:
     _check_count(len(labels))
     first_ids: dict[str, int] = {}
+    repeats = []
     for class_id, label in enumerate(labels):
         if not label.en.strip():
             raise InputError(f"class {class_id} has no name; a gap would shift every label after it")
@@ -49,7 +50,9 @@ def check_labels(labels: Sequence[Label]) -> None:
                 )
         first_id = first_ids.setdefault(label.en.casefold(), class_id)
         if first_id != class_id:
-            raise InputError(f"duplicate label {label.en!r}: classes {first_id} and {class_id}")
+            repeats.append(f"{label.en!r}: classes {first_id} and {class_id}")
+    if repeats:
+        raise InputError(f"duplicate label {'; '.join(repeats[:10])}. Scenes go by name, so give each class its own")
 
 
 def _check_count(count: int) -> None:

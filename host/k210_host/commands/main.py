@@ -75,7 +75,7 @@ class LazyGroup(click.Group):
             raise
         except OSError as error:
             fail(ctx, InputError(f"{error.filename}: {error.strerror}" if error.filename else str(error)))
-        except KeyboardInterrupt:
+        except (KeyboardInterrupt, click.Abort):
             click.echo("Interrupted.", err=True)
             error_as_json(ctx, "interrupted")
             ctx.exit(130)

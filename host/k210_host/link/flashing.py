@@ -21,7 +21,7 @@ from k210_host.bundle.store import Bundle
 from k210_host.errors import BoardError, InputError
 from k210_host.kmodel.checker import check_structure
 from k210_host.kmodel.summary import summarise
-from k210_host.limits import MIB
+from k210_host.limits import MAX_BOARD_SETTINGS_BYTES, MIB
 from k210_host.link import repl
 from k210_host.link.boards import Profile
 from k210_host.link.flash_map import FIRMWARE_WRAPPING_BYTES, check_model_range
@@ -66,6 +66,11 @@ def plan_flash(
     model = Region(bundle.manifest.address, kmodel, "the model")
     check_layout([*firmware, model])
     settings = replace(board_settings(bundle), research_only=not release)
+    if (size := len(settings.to_json())) > MAX_BOARD_SETTINGS_BYTES:
+        raise InputError(
+            f"the labels of {bundle.folder} make {size:,} bytes of settings, and the board's memory has room for "
+            f"{MAX_BOARD_SETTINGS_BYTES:,}; shorten them, or leave out the Chinese names, at 6 bytes a character"
+        )
     return FlashPlan(settings, model, summary.heap_bytes, firmware, keep_main)
 
 

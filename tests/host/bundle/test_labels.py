@@ -73,7 +73,7 @@ def test_a_comma_inside_a_line_belongs_to_the_label(saved):
     [
         ("", "0 labels"),
         ("apple,,kiwi", "class 1 has no name"),
-        ("apple\nkiwi\nApple", "duplicate label 'Apple': classes 0 and 2"),
+        ("apple\nkiwi\nApple\nkiwi", "duplicate label 'Apple': classes 0 and 2; 'kiwi': classes 1 and 3"),
         ('{"0": "apple", "2": "kiwi"}', "1 is missing"),
         ('{"1": "apple", "2": "kiwi"}', "0 is missing"),
         ('{"0": "apple", "0": "kiwi"}', "duplicate key"),

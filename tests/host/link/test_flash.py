@@ -187,3 +187,9 @@ def test_neither_a_stray_file_nor_a_kfpkgs_data_is_written_over_maixpy(flash):
     Path("labels.txt").write_text("apple")
     assert "not a MaixPy image" in flash("--firmware", "labels.txt", status=2)["error"]
     assert "would overwrite MaixPy" in flash("--firmware", kfpkg((0x10000, "font.bin", b"font")), status=2)["error"]
+
+
+def test_labels_too_long_for_the_boards_memory_are_refused_before_the_port_is_opened(flash):
+    labels = [f"{number:0200}" for number in range(300)]
+    assert "shorten them" in flash(kmodel=colour_classifier(classes=300), labels=labels, status=2)["error"]
+    assert not Path("board").exists()
