@@ -12,6 +12,10 @@ HERE = Path(__file__).resolve().parent
 TOPICS = [module.name for module in pkgutil.iter_modules([str(HERE)]) if module.name not in {"__main__", "harness"}]
 
 
+def rounded(figure: float) -> str:
+    return f"{figure:,.0f}" if abs(figure) >= 100 else f"{figure:.3g}"
+
+
 def main() -> None:
     reference = Path(os.environ.get("K210_REFERENCE_DATA", HERE.parent.parent / "shared")).resolve()
     if unknown := set(sys.argv[1:]) - set(TOPICS):
@@ -24,8 +28,8 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
             os.environ["K210_HOME"] = scratch
             for row in measure(reference, Path(scratch)):
-                peer = "" if row.peer is None else f"{row.peer:,.4g} {row.unit} ({row.peer_name})"
-                print(f"| {row.case} | {row.ours:,.4g} {row.unit} | {peer} |", flush=True)
+                peer = "" if row.peer is None else f"{rounded(row.peer)} {row.unit} ({row.peer_name})"
+                print(f"| {row.case} | {rounded(row.ours)} {row.unit} | {peer} |", flush=True)
 
 
 if __name__ == "__main__":

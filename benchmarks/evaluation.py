@@ -2,14 +2,13 @@
 
 import json
 from collections.abc import Iterator
-from functools import partial
 from pathlib import Path
 
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from benchmarks.harness import Row, best_time_s, run_host
+from benchmarks.harness import Row, run_host, timed
 
 NORMALISED = ("--mean", 0.5, "--std", 0.5)
 
@@ -84,6 +83,5 @@ def measure(reference: Path, scratch: Path) -> Iterator[Row]:
         "host eval, 22 photos": ("eval", bundle, data / "grocery/dev/banana"),
         "host eval, 852 photos": ("eval", bundle, data / "grocery/dev"),
     }
-    for case, words in commands.items():
-        yield Row(case, best_time_s(partial(run_host, *words), 2), "s")
+    yield from timed(commands, repeats=2)
     yield from _gate_rows(reference, scratch)

@@ -3,7 +3,8 @@
 import subprocess
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import NamedTuple
 
 
@@ -31,3 +32,8 @@ def run_host(*words: object) -> str:
     if done.returncode > 1 or "Traceback" in done.stderr:
         raise RuntimeError(f"host {words[0]} ended with status {done.returncode}: {done.stderr}")
     return done.stdout
+
+
+def timed(cases: Mapping[str, Sequence[object]], repeats: int = 3) -> Iterator[Row]:
+    for case, words in cases.items():
+        yield Row(case, best_time_s(partial(run_host, *words), repeats), "s")
