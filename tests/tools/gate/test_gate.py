@@ -119,6 +119,15 @@ def test_the_boards_outputs_are_held_to_the_tolerance(make, board, status, slip)
     assert (stage.status, stage.slips[0].name if stage.slips else None) == (status, slip)
 
 
+def test_each_slip_planted_in_the_board_is_named(host, make):
+    for colour, centre in [("red", "blue"), ("green", "red"), ("blue", "green")]:
+        photo(f"d/{colour}/0.png", colour, patches=[(centre, (14, 14, 34, 34))])
+    host("flash", bundle := make(), "--port", "sim:board")
+    for fault in ("bgr", "range", "layout", "crop"):
+        result = gate(host, bundle, "--board-photos", 12, status=1, port=f"sim:board?fault={fault}")
+        assert (result["stage"], result["slip"]) == ("board", fault)
+
+
 def test_a_board_with_other_settings_is_a_board_fault(host, make):
     host("flash", make("--threshold", 0.9), "--port", "sim:board")
     result = gate(host, make(), status=3)

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from k210_host.bundle.manifest import InputContract
 from k210_host.cores import map_on_cores
 from k210_host.vision.images import open_rgb
-from k210_host.vision.preprocess import Fit, normalise, preprocess
+from k210_host.vision.preprocess import Fit, Pixels, normalise, preprocess
 from k210_tools.data.dataset import some_of
 from k210_tools.evaluate.running import through_camera
 from k210_tools.gate.photos import Photo
@@ -97,7 +97,7 @@ class Search:
     def _right_with(self, change: Change, was_right: bool) -> int:
         def attempt(row: int) -> bool:
             pixels = change.apply(self.trial.photos[row])
-            pixels = np.rint(pixels).clip(0, 255).astype(np.uint8) if self.bytes_only else pixels
+            pixels = as_bytes(pixels) if self.bytes_only else pixels
             return self.trial.answer_to(self.trial.network.run(pixels)) in self.wanted[row]
 
         return sum(map_on_cores(attempt, [row for row, right in enumerate(self._before) if right == was_right]))
@@ -118,7 +118,12 @@ def best_slips(*searches: Search) -> list[Slip]:
     return []
 
 
-def _changes(contract: InputContract) -> Iterator[Change]:
+def as_bytes(pixels: NDArray[Any]) -> Pixels:
+    return np.rint(pixels).clip(0, 255).astype(np.uint8)
+
+
+def changes_to_pixels(contract: InputContract) -> Iterator[Change]:
+    """Those that do not go back to the photo."""
     shape = channels, height, width = contract.channels, contract.height, contract.width
     if channels == 3:
         yield Change("bgr", "red and blue swapped (BGR)", lambda photo: photo.pixels[::-1])
@@ -138,6 +143,10 @@ def _changes(contract: InputContract) -> Iterator[Change]:
                 f"--{key} {','.join(f'{v:g}' for v in values)}" for key, values in (("mean", mean), ("std", std))
             )
             yield Change("range", f"an input range of {text} ({options})", partial(_ranged, contract, mean, std))
+
+
+def _changes(contract: InputContract) -> Iterator[Change]:
+    yield from changes_to_pixels(contract)
     for ratio in _CROP_RATIOS:
         if ratio != contract.crop_ratio:
             text = f"a centre crop of {ratio:g} (--crop-ratio {ratio:g})"

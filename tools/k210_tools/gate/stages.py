@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from k210_tools.gate.board_slips import board_slips
 from k210_tools.gate.slips import Search, Slip, best_slips
 from k210_tools.gate.trial import Trial
 
@@ -72,9 +73,8 @@ def board_stage(board: Trial, simulations: dict[str, Trial], floors: Floors) -> 
     nearest, distance = simulations[rounding], distances[rounding]
     agreement = nearest.matches(board.as_wanted)
     failing = distance > floors.tolerance or agreement < floors.agreement
-    lead = "the board answers as the simulator does with"
-    slips = best_slips(Search(nearest, board.as_wanted, floors.agreement, lead, bytes_only=True)) if failing else []
     finite = bool(np.isfinite(distance))
+    slips = board_slips(board, nearest) if failing and finite else []
     closeness = "bit for bit" if distance == 0 else f"distance {distance:.1%} (at most {floors.tolerance:.0%})"
     text = (
         f"agreement with the simulator {agreement:.1%} (floor {floors.agreement:.0%}) on {len(board.photos)} photos, "
