@@ -9,7 +9,7 @@ import onnx
 import onnxruntime
 from numpy.typing import NDArray
 from onnx import numpy_helper
-from onnx.external_data_helper import load_external_data_for_model
+from onnx.external_data_helper import ExternalDataInfo, load_external_data_for_model, uses_external_data
 
 from k210_host.errors import InputError
 from k210_host.files import read_bytes
@@ -28,18 +28,41 @@ def _refusing(cause: str) -> Iterator[None]:
 
 
 def load_onnx(path: Path) -> onnx.ModelProto:
-    """The whole model, with weights from any external file brought inside and a fixed batch cut to one."""
+    """The whole model, with external weights brought inside, a fixed batch cut to one, and no final logarithm."""
     with _refusing(f"{path} is not an ONNX file"):
         model = onnx.load_from_string(read_bytes(path, MAX_ONNX_BYTES))
     if not (model.graph.node and model.graph.output and graph_inputs(model)):
         raise InputError(f"{path} is not an ONNX file with a network in it")
+    # Protobuf gives bytes for text that is not UTF-8.
+    if not all(isinstance(name, str) for node in model.graph.node for name in (node.name, *node.output)):
+        raise InputError(f"{path} is damaged: a name in it is not text; export it again")
     with _refusing(f"{path} keeps its weights in another file, which must lie beside it"):
+        _refuse_large_weights(model, path)
         load_external_data_for_model(model, str(path.parent))
     batch = graph_inputs(model)[0].type.tensor_type.shape.dim[:1]
     if batch and batch[0].dim_value > 1:
         with _refusing(f"{path} has a fixed batch that cannot be cut to one"):
             _cut_batch(model, batch[0].dim_value)
+    _drop_final_log(model.graph)
     return model
+
+
+def _refuse_large_weights(model: onnx.ModelProto, path: Path) -> None:
+    names = {ExternalDataInfo(tensor).location for tensor in model.graph.initializer if uses_external_data(tensor)}
+    if sum((path.parent / name).stat().st_size for name in names) > MAX_ONNX_BYTES:
+        raise InputError(f"the weights of {path} are over the limit of {MAX_ONNX_BYTES:,} bytes for an ONNX file")
+
+
+def _drop_final_log(graph: onnx.GraphProto) -> None:
+    """A network trained with NLLLoss gives the log of its probabilities, and the board has no logarithm."""
+    kinds = {name: node.op_type for node in graph.node for name in node.output}
+    for node in graph.node:
+        if graph.output[0].name not in node.output:
+            continue
+        if node.op_type == "LogSoftmax":
+            node.op_type = "Softmax"
+        elif node.op_type == "Log" and [kinds.get(name) for name in node.input] == ["Softmax"]:
+            node.op_type = "Identity"
 
 
 def _cut_batch(model: onnx.ModelProto, batch: int) -> None:
@@ -92,7 +115,10 @@ class OnnxSession:
             options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         self._input_name = graph_inputs(model)[0].name
         with _refusing("onnxruntime cannot load the network"):
-            self._session = onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
+            # Its fallback would print to standard output, and try the same provider again.
+            self._session = onnxruntime.InferenceSession(
+                model.SerializeToString(), options, ["CPUExecutionProvider"], enable_fallback=False
+            )
 
     def run(self, picture: NDArray[Any]) -> list[NDArray[Any]]:
         """float32 [C,H,W] to each output, with its batch axis."""

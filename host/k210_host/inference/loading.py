@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from k210_host.inference.onnx_network import OnnxNetwork
 
 YOLO_THRESHOLD, YOLO_NMS, YOLO_SIZE, YOLO_STRIDE = 0.25, 0.7, 640, 32
-USUAL_SIZE = 224
+USUAL_SIZE, LARGEST_SIZE = 224, 4096
 
 
 @dataclass(frozen=True)
@@ -107,7 +107,7 @@ def _onnx_model(path: Path, given: Given) -> Model:
     labels = given.labels or _labels_in(onnx)
     if len(shape) == 2 and min(shape) > 1:
         return _yolo_export(onnx, contract, shape, labels, given)
-    if len(shape) > 3:
+    if not 1 <= len(shape) <= 3 or not min(shape):
         raise InputError(f"{path} gives {list(shape)}, which is neither class scores nor a map of boxes")
     channels, rows, columns = shape if len(shape) == 3 and np.prod(shape) > max(shape) else (max(shape), 1, 1)
     detector = bool(given.anchors or given.decoder)
@@ -154,6 +154,8 @@ def _yolo_export(
 
 def _input_size(onnx: "OnnxNetwork") -> tuple[int, int]:
     """Height and width. Where the graph leaves them free, those that it was exported with."""
+    if max(onnx.height, onnx.width) > LARGEST_SIZE:
+        raise InputError(f"{onnx.path} takes {onnx.width}x{onnx.height}, over the limit of {LARGEST_SIZE:,} a side")
     stated = onnx.metadata("imgsz")
     height, width = map(_whole, stated if isinstance(stated, list | tuple) and len(stated) == 2 else [stated] * 2)
     usual = YOLO_SIZE if onnx.metadata("task") == "detect" else USUAL_SIZE
@@ -161,7 +163,7 @@ def _input_size(onnx: "OnnxNetwork") -> tuple[int, int]:
 
 
 def _whole(value: Any) -> int | None:
-    return value if isinstance(value, int) and 0 < value <= 4096 else None
+    return value if isinstance(value, int) and 0 < value <= LARGEST_SIZE else None
 
 
 def _labels_in(onnx: "OnnxNetwork") -> tuple[Label, ...] | None:

@@ -22,7 +22,7 @@ class OnnxNetwork:
         self.path = path
         model = load_onnx(path)
         tensor = graph_inputs(model)[0].type.tensor_type
-        sides = [dim.dim_value for dim in tensor.shape.dim[1:]]
+        sides = [max(dim.dim_value, 0) for dim in tensor.shape.dim[1:]]
         self._type = np.float16 if tensor.elem_type == TensorProto.FLOAT16 else np.float32
         self._metadata = {entry.key: entry.value for entry in model.metadata_props}
         try:

@@ -8,6 +8,7 @@ import pytest
 from msgspec.structs import replace
 from PIL import Image
 
+from k210_host import onnx_file
 from k210_host.bundle.store import load_bundle, write_bundle
 from k210_host.files import sha256_of
 from k210_host.kmodel.container import read_model, write_model
@@ -67,6 +68,46 @@ def test_a_wrong_range_stops_the_build_and_names_the_right_one(compile_):
 def test_labels_in_the_wrong_order_stop_the_build(compile_):
     Path("labels.txt").write_text("green\nblue\nred\n")
     assert "near chance" in compile_("--std", 0.001, status=2).stderr
+
+
+def test_an_untrained_network_is_refused_with_a_way_to_go_on(compile_):
+    graph = Graph()
+    onnx.save(graph.model(graph.node("Add", graph.head(graph.unit("x", 3, 4), 4), [1e4, 0, 0])), "net.onnx")
+    assert "near chance" in (refusal := compile_(status=2).stderr)
+    assert "--skip-range-check" in refusal
+    assert "not checked" in compile_("--skip-range-check").stdout
+
+
+def test_a_network_of_many_classes_is_not_near_chance_on_photos_of_few(compile_):
+    """Half right, where the other half goes to a class with no photos, is far above guessing."""
+    shutil.rmtree("photos")
+    for index in range(8):
+        name = ["red", "green"][index % 2]
+        photo(f"photos/{name}/{index}.png", name if index < 4 else "blue")
+    assert "gets 50% of them right" in compile_(*SIGNED).stdout
+
+
+@pytest.mark.parametrize("ending", [["LogSoftmax"], ["Softmax", "Log"]])
+def test_log_probabilities_are_compiled_as_probabilities(compile_, ending):
+    model = colour_network()
+    for kind in ending:
+        model.graph.node.append(onnx.helper.make_node(kind, [model.graph.output[0].name], [kind]))
+        model.graph.output[0].name = kind
+    onnx.save(model, "net.onnx")
+    assert "probabilities" in compile_(*SIGNED).stdout
+    assert top_classes() == [0, 1, 2]
+
+
+def test_an_onnx_file_that_is_damaged_or_past_a_limit_is_refused(host, monkeypatch):
+    photo("a.png")
+    Path("name.onnx").write_bytes(colour_network().SerializeToString().replace(b"Relu1", b"Relu\xff"))
+    assert "damaged" in host("inspect", "name.onnx", status=2).stderr
+    onnx.save(colour_network(size=60_000), "wide.onnx")
+    assert "limit of 4,096" in host("infer", "wide.onnx", "a.png", status=2).stderr
+    onnx.save(colour_network(), "heavy.onnx", save_as_external_data=True, location="weights", size_threshold=0)
+    monkeypatch.setattr(onnx_file, "MAX_ONNX_BYTES", 10_000)
+    os.truncate("weights", 10_001)
+    assert "weights of heavy.onnx are over the limit" in host("inspect", "heavy.onnx", status=2).stderr
 
 
 def test_dividing_by_255_twice_is_caught_without_labels(compile_):

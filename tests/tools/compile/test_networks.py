@@ -281,3 +281,24 @@ def test_hugging_faces_mobilenet_v1(tmp_path):
     with warnings.catch_warnings(action="ignore"):
         torch.onnx.export(network.eval(), (torch.zeros(1, 3, 128, 128),), tmp_path / "m.onnx", dynamo=False)
     assert_follows(load_onnx(tmp_path / "m.onnx"), InputRange((0.5,), (0.5,)), least_db=15)
+
+
+def test_a_constant_cast_like_the_picture_and_an_idle_pool_are_no_obstacle():
+    """The first is how torch's new exporter writes ReLU6 without optimising, and the second is in VGG."""
+    g = Graph(opset=18)
+    x = g.conv("x", 3, 8, stride=2)
+    x = g.node("Clip", x, g.node("CastLike", 0, x), g.node("CastLike", 6, x))
+    assert_follows(g.model(g.head(g.node("AveragePool", x, kernel_shape=[1, 1]), 8)))
+
+
+@pytest.mark.parametrize(
+    ("spoil", "cause"),
+    [
+        (lambda g: g.node("Concat", "x", "x", axis=0), "along their channels"),
+        (lambda g: g.node("Mul", "x", np.nan), "Mul"),
+    ],
+)
+def test_a_senseless_graph_is_refused(spoil, cause):
+    g = Graph()
+    with pytest.raises(InputError, match=f"(?s)cannot run on a K210.*{cause}"):
+        check_fits(g.model(g.unit(spoil(g), 3, 4)))

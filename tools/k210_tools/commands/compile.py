@@ -20,6 +20,7 @@ from k210_tools.compile.input_range import InputRange
 @click.option("--calibration", type=EXISTING, required=True, help="Photos like the camera's, in any data format.")
 @click.option("--count", type=click.IntRange(1, MAX_COUNT), default=DEFAULT_COUNT, help="How many of them to use.")
 @click.option("--compiler", type=click.Choice(get_args(Compiler)), default="k210-host", show_default=True)
+@click.option("--skip-range-check", "check_range", flag_value=False, default=True, help="Even if it only guesses.")
 @remap_option
 @click.option("--output", "-o", type=PATH, required=True, help="The bundle's folder.")
 @force_option
@@ -32,7 +33,7 @@ def command(onnx: Path, calibration: Path, remap: list[tuple[str, Path]], output
     lines = [
         *report["notes"],
         f"Input range: {InputRange(options['mean'], options['std'])}",
-        *_calibration_lines(report["calibration"]),
+        *_calibration_lines(report["calibration"], options["check_range"]),
         f"kmodel V3 by {report['compiler']}: {report['kmodel_bytes']:,} bytes, {report['heap_bytes']:,} bytes of heap, "
         f"output SNR {report['snr_db']} dB on calibration photos",
         bundle_summary(bundle),
@@ -40,7 +41,7 @@ def command(onnx: Path, calibration: Path, remap: list[tuple[str, Path]], output
     finish({"bundle": output, **report}, "\n".join(lines))
 
 
-def _calibration_lines(found: dict[str, Any]) -> list[str]:
+def _calibration_lines(found: dict[str, Any], range_checked: bool) -> list[str]:
     lines = [
         f"Calibration: {found['images']} images from {found['source_groups']} source groups; "
         f"{found['classes_covered']} of {found['classes']} classes covered, "
@@ -48,6 +49,8 @@ def _calibration_lines(found: dict[str, Any]) -> list[str]:
         f"  exposure (mean brightness): {_spread(found['exposure'])}",
         f"  object size (share of the side): {_spread(found['object_size'])}",
     ]
+    if not range_checked:
+        return [*lines, "  the input range was not checked"]
     if found["fp32_accuracy"] is None:
         return [*lines, "  too few of them have labels to check the input range by"]
     return [*lines, f"  the float network gets {found['fp32_accuracy']:.0%} of them right"]

@@ -53,7 +53,7 @@ def merge_backward(first: Op, second: Op) -> Op | None:
 def _merge_scale(first: Op, scale: Scale) -> Op | None:
     gain, linear = scale.weights.ravel(), scale.activation == LINEAR
     if isinstance(first, ops.Picture):
-        if not linear or not gain.all():
+        if not linear or not gain.all() or not np.isfinite([gain, scale.bias]).all():
             return None
         first.gain = first.gain * gain
         first.zero = first.zero - scale.bias / first.gain

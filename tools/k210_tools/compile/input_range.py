@@ -20,6 +20,7 @@ _NEAR_CHANCE = 0.15
 _CLEAR_GAIN = 0.2
 _LEAST_PHOTOS = 6
 _NO_RANGE = 0.05
+_WAY_ON = "; --skip-range-check compiles it as it is, such as an untrained network for a trial of speed"
 
 
 class InputRange(NamedTuple):
@@ -69,28 +70,39 @@ def checked_accuracy(session: OnnxSession, calibration: Calibration, manifest: M
         return None
     pictures, truths = zip(*labelled, strict=True)
 
-    def accuracy_with(input_range: InputRange) -> float:
-        answers = [_top_class(output, manifest) for output in float_outputs(session, pictures, input_range)]
+    def answers_with(input_range: InputRange) -> list[int | None]:
+        return [_top_class(output, manifest) for output in float_outputs(session, pictures, input_range)]
+
+    def share_right(answers: list[int | None]) -> float:
         return float(np.mean([answer in truth for answer, truth in zip(answers, truths, strict=True)]))
 
     given = InputRange(manifest.input.mean, manifest.input.std)
-    accuracy = accuracy_with(given)
+    answers = answers_with(given)
+    accuracy = share_right(answers)
     if accuracy > 1 - _CLEAR_GAIN:
         return accuracy
-    others = {other: accuracy_with(other) for other in _USUAL if len(other.mean) <= manifest.input.channels}
+    others = {other: share_right(answers_with(other)) for other in _USUAL if len(other.mean) <= manifest.input.channels}
     best = max(others, key=others.__getitem__)
     seen = f"with inputs of {given}, the float network gets {accuracy:.0%} of {len(truths)} calibration photos right"
     if others[best] - accuracy >= max(_CLEAR_GAIN, len(truths) ** -0.5):
-        raise InputError(f"{seen}; with {best} it gets {others[best]:.0%}, so compile with those")
-    # Always giving one answer scores 1 / covered, unless the photos show only one class.
-    covered = len({class_id for truth in truths for class_id in truth})
-    chance = 1 / (covered if covered > 1 else max(2, len(manifest.labels)))
+        raise InputError(f"{seen}; with {best} it gets {others[best]:.0%}, so compile with those{_WAY_ON}")
+    chance = _chance(answers, truths, len(manifest.labels))
     if accuracy <= chance + _NEAR_CHANCE * (1 - chance):
         raise InputError(
             f"{seen}, which is near chance, and no usual range does much better; check --mean, --std and the order "
-            "of the labels, or calibrate on a folder without labels to compile it as it is"
+            f"of the labels{_WAY_ON}"
         )
     return accuracy
+
+
+def _chance(answers: list[int | None], truths: Sequence[list[int]], classes: int) -> float:
+    """What a network scores without looking."""
+    # Always giving one answer scores 1 / covered, unless the photos show only one class.
+    covered = len({class_id for truth in truths for class_id in truth})
+    one_answer = 1 / (covered if covered > 1 else max(2, classes))
+    # A network of many classes, on photos of a few, spreads its guesses over classes that are never right.
+    shuffled = float(np.mean([answer in truth for answer in answers for truth in truths]))
+    return min(one_answer, shuffled)
 
 
 def _top_class(output: Floats, manifest: Manifest) -> int | None:

@@ -1,4 +1,4 @@
-"""ONNX nodes to our ops, one node at a time. rewrites.py then fuses the result into KPU layers."""
+"""ONNX nodes to our ops, one node at a time. fusion.py then fuses the result into KPU layers."""
 
 import math
 from collections import Counter
@@ -26,7 +26,7 @@ _ADVICE = {
     **dict.fromkeys(["InstanceNormalization", "LayerNormalization", "GroupNormalization"], "use BatchNorm"),
     **dict.fromkeys(["QuantizeLinear", "DequantizeLinear", "QLinearConv"], "export the float model"),
     "LogSoftmax": "export the logits",
-    "GlobalMaxPool": "use global average pooling",
+    **dict.fromkeys(["GlobalMaxPool", "ReduceMax", "ReduceSum"], "use global average pooling"),
 }
 
 
@@ -186,7 +186,7 @@ class Lowering:
     def _concat(self, node: Node) -> Op:
         sources = [self._source(node, index) for index in range(len(node.inputs))]
         shape = self._shape(node.output)
-        if any(source.shape[1:] != shape[1:] or source.is_vector for source in sources):
+        if sum(source.shape[0] for source in sources) != shape[0] or any(source.is_vector for source in sources):
             raise UnsupportedError("only maps of one size can be joined, along their channels")
         return ops.Conv(node.name, sources, shape, ops.identity(shape[0]), np.zeros(shape[0]))
 
@@ -214,7 +214,11 @@ class Lowering:
         bias = self._constant(node, 2, np.zeros(len(weights)))
         return spatial.lower_conv(node, *self._padded_source(node), self._shape(node.output), weights, bias)
 
-    def _pool(self, node: Node) -> Op:
+    def _pool(self, node: Node) -> Op | Pending:
+        # An adaptive pool to the size that the map has already, as in VGG.
+        is_idle = self._shape(node.inputs[0]) == self._shape(node.output) and max(node.attributes["kernel_shape"]) == 1
+        if is_idle and node.type == "AveragePool":
+            return self._same_values(node)
         return spatial.lower_pool(node, self._source(node), self._shape(node.output))
 
     def _mean(self, node: Node) -> Op | Pending:

@@ -85,5 +85,7 @@ def _plain(node: onnx.NodeProto) -> Node:
     # A branch reads tensors from outside without listing them as the node's inputs.
     branches = [value for value in attributes.values() if isinstance(value, onnx.GraphProto)]
     inputs = [*node.input, *(name for branch in branches for inner in branch.node for name in _plain(inner).inputs)]
+    if node.op_type == "CastLike":
+        del inputs[1:]  # It takes only a type from its second input.
     kind = node.op_type if node.domain in ("", "ai.onnx") else f"{node.domain}.{node.op_type}"
     return Node(node.name or node.output[0], kind, inputs, node.output[0], list(node.output[1:]), attributes)
