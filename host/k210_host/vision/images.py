@@ -76,6 +76,8 @@ def _opened(path: Path) -> Iterator[Image.Image]:
         raise too_large from error
     except UnidentifiedImageError as error:
         raise InputError(f"{path} is not a photo in a format that can be read; save it as JPEG or PNG") from error
+    except MemoryError as error:
+        raise InputError(f"cannot read the photo {path}: it needs more memory than there is") from error
     except (OSError, SyntaxError, ValueError, TypeError, EOFError, struct.error) as error:
         raise InputError(f"cannot read the photo {path}: {getattr(error, 'strerror', None) or error}") from error
 

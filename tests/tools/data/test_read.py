@@ -276,3 +276,40 @@ def test_real_voc_and_yolo_sets_have_their_published_counts(shared):
     yolo = read_dataset(shared / "data/fridge_yolo")
     assert (len(yolo.labels), census(yolo).total()) == (30, 179)
     assert Counter(sample.split for sample in yolo.samples) == {"train": 4, "dev": 5, "board_acceptance": 5}
+
+
+@pytest.mark.parametrize("layout", ["fruit/{0}", "a/b/{0}", "{0}/{0}", "fruit_{0}", "{0}_data"])
+def test_the_folders_that_an_archive_adds_are_not_classes(layout):
+    for split in ("train", "val"):
+        class_folders(f"d/{layout.format(split)}", 1, ["red", "blue"])
+    assert set(census(read_dataset(Path("d")))) == {(s, name) for s in ("train", "dev") for name in ("red", "blue")}
+
+
+def test_one_folder_around_the_rest_is_a_class_unless_the_labels_say_otherwise():
+    class_folders("d/fruit", 1, ["red", "blue"])
+    alone = read_dataset(Path("d"))
+    assert (alone.names, "fruit is the only class" in alone.notes[0]) == (["fruit"], True)
+    assert census(read_dataset(Path("d"), labels("red", "blue"))) == {(None, "red"): 1, (None, "blue"): 1}
+    assert census(read_dataset(Path("d"), labels("fruit", "red"))) == {(None, "fruit"): 2}
+
+
+def test_files_in_a_class_folder_that_are_not_read_are_named():
+    class_folders("d", 1)
+    for name in ("red/clip.mp4", "red/Thumbs.db", "red/desktop.ini", "README.md"):
+        write(f"d/{name}", "x")
+    assert read_dataset(Path("d")).notes == (
+        f"left out, for having no photo's suffix: {Path.cwd() / 'd/red/clip.mp4'}",
+    )
+
+
+def test_a_folder_named_on_macos_matches_its_label():
+    photo("d/jalapen\u0303o/a.png")
+    assert read_dataset(Path("d"), labels("red", "jalape\xf1o")).samples[0].class_id == 1
+
+
+def test_a_mask_of_text_is_not_all_ones_and_an_impossible_name_is_only_missing():
+    photo("a.png")
+    row = {"image": "a.png", "target_id": 0, "label": " red ", "teacher_valid": True, "teacher_class_mask": ["1", "0"]}
+    dataset = read_dataset(manifest("m.jsonl", row, row | {"image": "a" * 300}))
+    assert (dataset.names, [sample.teacher_valid for sample in dataset.samples]) == (["red"], [False])
+    assert "missing" in dataset.notes[0]

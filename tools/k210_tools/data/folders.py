@@ -1,16 +1,26 @@
 """One folder for each class, above or below the folders of the splits."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from k210_host.bundle.manifest import Label
-from k210_tools.data.dataset import Dataset, Sample
-from k210_tools.data.layout import group_in, name_key, place_of, split_named
+from k210_host.vision.images import is_photo
+from k210_tools.data.dataset import Dataset, Sample, some_of
+from k210_tools.data.layout import Place, group_in, is_called, means_negative, name_key, place_of, split_named
+
+_SYSTEM_FILES = frozenset({"thumbs.db", "ehthumbs.db", "desktop.ini", "picasa.ini"})
 
 
-def read_class_folders(root: Path, photos: Sequence[Path]) -> Dataset:
+def read_class_folders(root: Path, photos: Sequence[Path], known: Sequence[Label] = ()) -> Dataset:
     """Folders inside a class's folder are source groups. A folder with no class folders is itself one class."""
     places = {folder: place_of(folder, root) for folder in dict.fromkeys(photo.parent for photo in photos)}
+    only, notes = _only_top_folder(places.values()), []
+    if only and (root / only).is_dir() and not means_negative(only) and not _is_among(only, known):
+        # Unpacking an archive often leaves one folder around all the classes.
+        has_splits = not split_named(root.name) and any(place.split for place in places.values())
+        if has_splits or any(_is_among(name, known) for place in places.values() for name in place.folders[1:]):
+            return read_class_folders(root / only, photos, known)
+        notes.append(f"{only} is the only class; if the folders in it are the classes, give {root / only} as the data")
     spellings = {name_key(place.folders[0]): place.folders[0] for place in places.values() if place.folders}
     own_name = "" if spellings else (root.parent if split_named(root.name) else root).name
     names = sorted(spellings.values()) or [own_name]
@@ -26,4 +36,20 @@ def read_class_folders(root: Path, photos: Sequence[Path]) -> Dataset:
         return Sample(photo, class_ids[name_key(name)] if name else None, split=place.split, group=group)
 
     ids_only = numbered and [int(name) for name in names] == list(range(len(names)))
-    return Dataset(tuple(map(Label, names)), tuple(map(sample, photos)), named=not ids_only)
+    return Dataset(tuple(map(Label, names)), tuple(map(sample, photos)), tuple(notes), named=not ids_only)
+
+
+def _only_top_folder(places: Iterable[Place]) -> str | None:
+    """If there is just one, and its photos all lie in further folders."""
+    paths = [place.folders for place in places if place.folders]
+    return paths[0][0] if len({path[0] for path in paths}) == 1 and min(map(len, paths)) > 1 else None
+
+
+def _is_among(name: str, labels: Sequence[Label]) -> bool:
+    return any(is_called(label, name) for label in labels)
+
+
+def passed_over(root: Path, files: Iterable[Path]) -> list[str]:
+    """A video, a raw file or a download with no suffix was put in its class's folder to be used."""
+    others = [f for f in files if f.parent != root and not is_photo(f) and f.name.lower() not in _SYSTEM_FILES]
+    return [f"left out, for having no photo's suffix: {some_of(others)}"] if others else []

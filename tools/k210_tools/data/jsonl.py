@@ -12,7 +12,17 @@ from k210_host.errors import InputError
 from k210_host.inference.labels import numbered_labels
 from k210_tools.data.annotations import box_around, class_number
 from k210_tools.data.dataset import Dataset, Sample, Split
-from k210_tools.data.layout import Remap, group_in, labels_beside, lines_of, locate, name_key, split_in, split_named
+from k210_tools.data.layout import (
+    Remap,
+    group_in,
+    is_called,
+    labels_beside,
+    lines_of,
+    locate,
+    name_key,
+    split_in,
+    split_named,
+)
 
 FORMAT_VERSION = 1
 NEGATIVE_ID = -1
@@ -61,7 +71,7 @@ def read_jsonl(files: Sequence[Path], remap: Remap = ()) -> Dataset:
             samples.append(_sample(row, split, bases, remap, where))
     count = max((class_id + 1 for sample in samples for class_id in _ids_in(sample)), default=0)
     listed = labels_beside(files[0].parent)
-    if listed and count <= len(listed) and all(_is_called(listed[i], name) for i, name in names.items()):
+    if listed and count <= len(listed) and all(is_called(listed[i], name) for i, name in names.items()):
         return Dataset(listed, tuple(samples))
     labels = tuple(Label(names.get(i, label.en)) for i, label in enumerate(numbered_labels(count)))
     return Dataset(labels, tuple(samples), named=bool(names))
@@ -69,10 +79,6 @@ def read_jsonl(files: Sequence[Path], remap: Remap = ()) -> Dataset:
 
 def _ids_in(sample: Sample) -> list[int]:
     return [*sample.class_ids, sample.class_id or 0] if sample.boxes else sample.class_ids
-
-
-def _is_called(label: Label, name: str) -> bool:
-    return name_key(name) in (name_key(label.en), name_key(label.zh or ""))
 
 
 def _decode(line: str, where: str) -> _Row:
@@ -90,9 +96,9 @@ def _collect_names(row: _Row, names: dict[int, str], where: str) -> None:
     if row.target_id is None and row.boxes is None and row.label is not None:
         raise InputError(f"{where}: it has a label but no target_id")
     for class_id, name in [(row.target_id, row.label), *((box.class_id, box.label) for box in row.boxes or [])]:
-        if class_id is None or class_id < 0 or not isinstance(name, str) or not name:
+        if class_id is None or class_id < 0 or not isinstance(name, str) or not name.strip():
             continue
-        if name_key(names.setdefault(class_id, name)) != name_key(name):
+        if name_key(names.setdefault(class_id, name.strip())) != name_key(name):
             raise InputError(f"{where}: class {class_id} is {name!r} here, but {names[class_id]!r} in an earlier row")
 
 
@@ -106,6 +112,7 @@ def _sample(row: _Row, file_split: Split | None, bases: list[Path], remap: Remap
     )
     photo = locate(row.image, bases, remap)
     logits, mask = row.teacher_logits_file or row.teacher_logits_path, row.teacher_class_mask
+    is_mask = isinstance(mask, list) and all(value in (0, 1) for value in mask)
     group = row.source_group if row.group is None else row.group
     return Sample(
         photo,
@@ -117,9 +124,9 @@ def _sample(row: _Row, file_split: Split | None, bases: list[Path], remap: Remap
         sha256=row.sha256,
         id=row.id,
         model_labelled=row.model_labelled or any(box.model_labelled for box in row.boxes or []),
-        teacher_valid=row.teacher_valid is True and isinstance(mask, list | None),
+        teacher_valid=row.teacher_valid is True and (is_mask or mask is None),
         teacher_logits_file=locate(logits, bases, remap) if logits and isinstance(logits, str) else None,
-        teacher_class_mask=tuple(map(bool, mask)) if isinstance(mask, list) else None,
+        teacher_class_mask=tuple(map(bool, mask)) if is_mask else None,
     )
 
 

@@ -2,6 +2,7 @@
 
 import os
 import re
+import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
@@ -40,11 +41,16 @@ _LABEL_FILES = ("labels.json", "labels.txt", "classes.txt", "obj.names", "classe
 
 def name_key(name: str) -> str:
     """Spellings of a name that differ in case, spaces, hyphens or underscores have one key."""
-    return re.sub(r"[\s_-]+", "", name).casefold()
+    # macOS keeps the accent of a folder's name as a character of its own.
+    return re.sub(r"[\s_-]+", "", unicodedata.normalize("NFC", name)).casefold()
+
+
+def is_called(label: Label, name: str) -> bool:
+    return name_key(name) in (name_key(label.en), name_key(label.zh or ""))
 
 
 def split_named(name: str) -> Split | None:
-    return _SPLIT_OF_WORD.get(re.sub(r"(set|20\d\d)$", "", name_key(name)))
+    return _SPLIT_OF_WORD.get(re.sub(r"(set|data|dataset|images|20\d\d)$", "", name_key(name)))
 
 
 def split_in(file: Path) -> Split | None:
@@ -71,9 +77,17 @@ def place_of(folder: Path, root: Path) -> Place:
     parts = list(folder.relative_to(root).parts) if folder.is_relative_to(root) else []
     # Only the first is a split: `train` is also a class in some data sets.
     marker = next((part for part in parts if split_named(part)), None)
+    # A name such as `fruit_train` is a split only above other folders: `bullet_train` holds photos.
+    marker = marker or next((part for part in parts[:-1] if _split_ending(part)), None)
     if marker:
-        parts.remove(marker)
-    return Place(split_named(marker or root.name), tuple(p for p in parts if name_key(p) not in _PLAIN_FOLDERS))
+        # An archive may unpack to `train/train/banana`.
+        parts = [part for part in parts[:-1] if part != marker] + parts[-1:] if marker in parts[:-1] else parts[:-1]
+    split = split_named(marker) or _split_ending(marker) if marker else split_named(root.name)
+    return Place(split, tuple(part for part in parts if name_key(part) not in _PLAIN_FOLDERS))
+
+
+def _split_ending(name: str) -> Split | None:
+    return split_named(re.split(r"[\s_-]", name)[-1])
 
 
 def group_in(photo: Path) -> str:
@@ -90,7 +104,8 @@ def unannotated(photos: Iterable[Path], root: Path) -> tuple[list[Sample], list[
 
 
 def labels_beside(*folders: Path) -> tuple[Label, ...] | None:
-    files = (folder / name for folder in folders for name in _LABEL_FILES)
+    names = [spelling for name in _LABEL_FILES for spelling in (name, name.replace(".txt", ".TXT"))]
+    files = (folder / name for folder in folders for name in names)
     return next((read_labels(file) for file in files if file.is_file()), None)
 
 

@@ -106,7 +106,8 @@ def _trainable(dataset: Dataset, group_by: re.Pattern[str] | None) -> Dataset:
         else:
             kept.append(sample)
     if not any(sample.class_ids for sample in kept):
-        raise InputError("no photo has a class; put them in one folder for each class, or annotate them")
+        causes = f" ({some_of(dataset.notes, 2)})" if dataset.notes else ""
+        raise InputError(f"no photo has a class{causes}; put them in one folder for each class, or annotate them")
     return dataset.having(kept, notes)
 
 

@@ -1,5 +1,6 @@
 """Reading a data set in whichever format it has."""
 
+import os
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -12,7 +13,7 @@ from k210_host.limits import MAX_ANNOTATION_BYTES
 from k210_host.vision.images import files_under, find_images, is_photo
 from k210_tools.data.coco import read_coco
 from k210_tools.data.dataset import Dataset, Sample, some_of
-from k210_tools.data.folders import read_class_folders
+from k210_tools.data.folders import passed_over, read_class_folders
 from k210_tools.data.frozen import INDEX_NAME, is_frozen, load_frozen
 from k210_tools.data.jsonl import read_jsonl
 from k210_tools.data.layout import Remap, means_negative, place_of, plain_path, unannotated
@@ -89,11 +90,12 @@ def _read_folder(root: Path, remap: Remap, labels: Sequence[Label] | None) -> Da
         raise InputError(f"{labelme} is a LabelMe file, which is not read; export the set as VOC, YOLO or COCO")
     if empty := [file for file in having(".xml", ".json", ".jsonl", word=b"") if not file.stat().st_size]:
         raise InputError(f"{empty[0]} is empty; export the annotations again, or remove it")
-    return _read_by_folder_names(root, photos, labels)
+    dataset = _read_by_folder_names(root, photos, labels)
+    return dataset.having(dataset.samples, passed_over(root, (f for f in files if f.parent not in frozen)))
 
 
 def _read_by_folder_names(root: Path, photos: list[Path], labels: Sequence[Label] | None) -> Dataset:
-    dataset = read_class_folders(root, photos)
+    dataset = read_class_folders(root, photos, labels or ())
     if labels is None:
         classes = [label for label in dataset.labels if not means_negative(label.en)]
         return replace(relabel(dataset, classes), named=dataset.named)
@@ -113,7 +115,8 @@ def _with_unlisted(dataset: Dataset, photos: list[Path], root: Path) -> Dataset:
 
 def _read_manifests(files: list[Path], remap: Remap) -> Dataset:
     dataset = read_jsonl(files, remap)
-    present = {sample.image for sample in dataset.samples if sample.image.is_file()}
+    # Path.is_file raises on an overlong name.
+    present = {sample.image for sample in dataset.samples if os.path.isfile(sample.image)}  # noqa: PTH113
     if dataset.samples and not present:
         first = dataset.samples[0].image
         raise InputError(f"no photo in {files[0]} exists, such as {first}; point its root here with --remap OLD=NEW")
