@@ -16,6 +16,7 @@ from k210_host.kmodel.kpu import KpuConvolution, Rounding
 from k210_host.kmodel.layers import Span
 from k210_host.kmodel.layout import LINE_BYTES, RAM_LINES, Bytes, FeatureMap, shape_text
 from k210_host.limits import MAX_KMODEL_BYTES
+from k210_host.vision.arrays import as_numbers
 
 
 class _Ram:
@@ -45,6 +46,8 @@ class Simulator:
     def __init__(self, kmodel: str | os.PathLike[str] | bytes, rounding: Rounding = "R") -> None:
         if rounding not in ("R", "R01"):
             raise InputError(f"rounding is R or R01, not {rounding!r}")
+        if not isinstance(kmodel, str | os.PathLike | bytes | bytearray | memoryview):
+            raise InputError(f"a kmodel is given as its path or its bytes, not as {type(kmodel).__name__}")
         self.model = _read_file(Path(kmodel)) if isinstance(kmodel, str | os.PathLike) else read_model(bytes(kmodel))
         self._convolutions = {
             index: (layer.kpu_source, KpuConvolution(layer, rounding))
@@ -57,17 +60,17 @@ class Simulator:
     def run(self, x: ArrayLike) -> list[Values]:
         """uint8 [C,H,W], or a vector for a model that takes floats, to one flat array for each output."""
         main = np.zeros(self.model.main_bytes, np.uint8)
-        for _ in self._execute(np.asarray(x), main):
+        for _ in self._execute(x, main):
             pass
         return [_view(main, span, value_bytes).copy() for span, value_bytes in self._outputs]
 
     def trace(self, x: ArrayLike) -> list[Values]:
         """The result of every layer."""
-        return [result.copy() for result in self._execute(np.asarray(x), np.zeros(self.model.main_bytes, np.uint8))]
+        return [result.copy() for result in self._execute(x, np.zeros(self.model.main_bytes, np.uint8))]
 
-    def _execute(self, x: Values, main: Bytes) -> Iterator[Values]:
+    def _execute(self, x: ArrayLike, main: Bytes) -> Iterator[Values]:
         ram = _LatestMap() if self._is_chain else _Ram()
-        self._load_input(x, main, ram)
+        self._load_input(as_numbers(x, "the input"), main, ram)
         for index, layer in enumerate(self.model.layers):
             if index in self._convolutions:
                 source, convolution = self._convolutions[index]
@@ -86,14 +89,19 @@ class Simulator:
         given = f"{x.dtype} {shape_text(x.shape)}"
         if isinstance(first, Convolution):
             shape = first.kpu_source.shape
-            if x.dtype != np.uint8 or x.shape not in (shape, (1, *shape)):
+            if not _holds_bytes(x) or x.shape not in (shape, (1, *shape)):
                 raise InputError(f"the model takes uint8 {shape_text(shape)} (channels, rows, columns), not {given}")
-            ram.store(first.kpu_source, x.reshape(shape))
+            ram.store(first.kpu_source, x.reshape(shape).astype(np.uint8, copy=False))
         else:
             vector = _view(main, first.reads[0], 4)
-            if x.size != vector.size or x.dtype.kind not in "fiu":
+            if x.size != vector.size:
                 raise InputError(f"the model takes {vector.size} numbers, not {given}")
             vector[:] = x.ravel()
+
+
+def _holds_bytes(x: Values) -> bool:
+    """Nested lists arrive as wider integers. Floats are refused, since they are usually normalised already."""
+    return x.dtype == np.uint8 or (x.dtype.kind in "iu" and bool(((x >= 0) & (x <= 255)).all()))
 
 
 def _is_chain(model: Model) -> bool:

@@ -4,11 +4,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from k210_host.errors import InputError
+from k210_host.vision.arrays import as_numbers
 from k210_host.vision.boxes import Box, Detections, corners_of
 from k210_host.vision.nms import suppress
 from k210_host.vision.scores import Floats, sigmoid, softmax
 
 BOX_FIELDS = 5
+_STRIDES = (8, 16, 32)
 
 
 def decode_yolo2(
@@ -22,11 +24,34 @@ def decode_yolo2(
 ) -> list[Box]:
     """Boxes in the board's order: by anchor, row and column.
 
-    `tensor` is the raw output, [anchors x (5 + classes), rows, columns]. `anchors` are widths and heights in
-    cells, flat or in pairs. `size` is the input's width and height. Classes go through softmax, as on the board,
-    unless `class_sigmoid` is set for a model that was trained that way.
+    `tensor` is the raw output, [anchors x (5 + classes), rows, columns], or flat if only one grid fits it.
+    `anchors` are widths and heights in cells, flat or in pairs. `size` is the input's width and height. Classes go
+    through softmax, as on the board, unless `class_sigmoid` is set for a model that was trained that way.
     """
-    return detect_yolo2(tensor, anchors, threshold, nms, size, class_sigmoid=class_sigmoid).boxes()
+    values, sides, size_px = as_numbers(tensor, "tensor"), as_numbers(anchors, "anchors"), as_numbers(size, "size")
+    for name, fraction in (("threshold", threshold), ("nms", nms)):
+        if as_numbers(fraction, name).size != 1 or not 0 <= fraction <= 1:
+            raise InputError(f"{name} is a fraction from 0 to 1, not {fraction!r}")
+    if size_px.shape != (2,) or not size_px.min() >= 1:
+        raise InputError(f"size is the input's width and height, such as (224, 224), not {size!r}")
+    if sides.size < 2 or sides.shape[1:] not in ((), (2,), (sides.size,)) or not sides.min() > 0:
+        raise InputError(f"anchors are pairs of width and height above zero, not {sides.tolist()}")
+    if values.shape in ((values.size,), (1, values.size)):
+        values = _unflattened(values, sides.size // 2, size)
+    return detect_yolo2(values, sides, threshold, nms, size, class_sigmoid=class_sigmoid).boxes()
+
+
+def _unflattened(values: Floats, anchor_count: int, size: tuple[int, int]) -> Floats:
+    """A kmodel does not say what its grid is, but nearly always only one stride leaves whole channels."""
+    grids = [(int(size[1] // stride), int(size[0] // stride)) for stride in _STRIDES if stride <= min(size)]
+    shares = {grid: divmod(values.size, anchor_count * grid[0] * grid[1]) for grid in grids}
+    fitting = [grid for grid, (fields, rest) in shares.items() if fields > BOX_FIELDS and not rest]
+    if len(fitting) != 1:
+        raise InputError(
+            f"{values.size:,} values fit {'several grids' if fitting else 'no grid'} of {anchor_count} anchors at "
+            f"{size[0]}x{size[1]}; reshape them to [channels, rows, columns]"
+        )
+    return values.reshape(-1, *fitting[0])
 
 
 def detect_yolo2(
@@ -56,7 +81,7 @@ def detect_yolo2(
 def _by_anchor(tensor: Floats, anchors: Floats) -> tuple[Floats, Floats]:
     if tensor.ndim == 4 and len(tensor) == 1:
         tensor = tensor[0]
-    if tensor.ndim != 3:
+    if tensor.ndim != 3 or not tensor.size:
         raise InputError(f"a YOLOv2 output is [channels, rows, columns], but this one has shape {list(tensor.shape)}")
     if anchors.size == 0 or anchors.size % 2:
         raise InputError(f"anchors are pairs of width and height, but there are {anchors.size} numbers")

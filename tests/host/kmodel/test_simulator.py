@@ -83,10 +83,17 @@ def test_threads_can_share_a_simulator():
         assert np.array_equal(list(pool.map(simulator.run, pictures)), list(map(simulator.run, pictures)))
 
 
-@pytest.mark.parametrize("x", [np.zeros((32, 32, 3), np.uint8), np.zeros((3, 32, 32), np.float32)])
+@pytest.mark.parametrize(
+    "x", [np.zeros((32, 32, 3), np.uint8), np.zeros((3, 32, 32), np.float32), np.full((3, 32, 32), 256)]
+)
 def test_a_picture_of_another_layout_or_type_is_refused(x):
     with pytest.raises(InputError, match="takes uint8 3x32x32"):
         Simulator(colour_classifier()).run(x)
+
+
+def test_nested_lists_of_bytes_run_as_the_array_does():
+    simulator, x = Simulator(colour_classifier()), np.random.default_rng(0).integers(0, 256, (3, 32, 32), np.uint8)
+    assert np.array_equal(simulator.run(x.tolist()), simulator.run(x))
 
 
 def test_a_file_that_cannot_be_simulated_is_named_and_explained(tmp_path):

@@ -65,8 +65,35 @@ def test_wild_values_neither_raise_nor_warn(value):
 
 @pytest.mark.parametrize(
     ("shape", "anchors", "message"),
-    [((40, 7, 7), [1] * 6, "40 output channels"), ((40, 7, 7), [1] * 9, "9 numbers"), ((1960,), ANCHORS, "shape")],
+    [((40, 7, 7), [1] * 6, "40 output channels"), ((40, 7, 7), [1] * 9, "9 numbers"), ((7, 7), ANCHORS, "shape")],
 )
 def test_a_tensor_that_does_not_fit_its_anchors_is_refused(shape, anchors, message):
     with pytest.raises(InputError, match=message):
         decode_yolo2(np.zeros(shape), anchors, 0.5, 0.3)
+
+
+def test_the_simulators_flat_output_is_decoded_where_only_one_grid_fits():
+    tensor = np.random.default_rng(0).normal(0, 2, (40, 7, 10))
+    boxes = decode_yolo2(tensor, ANCHORS, 0.5, 0.3, (320, 240))
+    assert boxes
+    assert decode_yolo2([tensor.ravel()], np.reshape(ANCHORS, (5, 2)).tolist(), 0.5, 0.3, (320, 240)) == boxes
+    # 19 classes on 7x7, or one on 14x14.
+    with pytest.raises(InputError, match="several grids"):
+        decode_yolo2(flat(quiet(19)).ravel(), ANCHORS, 0.5, 0.3)
+
+
+@pytest.mark.parametrize(
+    "bad",
+    [
+        {"threshold": 50},
+        {"nms": None},
+        {"size": 224},
+        {"anchors": "1,2"},
+        {"anchors": [[1, 2], [3]]},
+        {"anchors": np.ones((2, 5))},
+        {"anchors": [-1] * 10},
+    ],
+)
+def test_a_bad_argument_is_named(bad):
+    with pytest.raises(InputError, match=next(iter(bad))):
+        decode_yolo2(flat(quiet(3)), **{"anchors": ANCHORS, "threshold": 0.5, "nms": 0.3} | bad)
