@@ -1,18 +1,21 @@
 """Training scenes composed from labelled photos: zoomed, turned, tiled into mosaics and put before other backdrops."""
 
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from itertools import pairwise, product
 
 import numpy as np
 from PIL import Image, ImageChops
 
-from k210_tools.detect.decoys import Colour, with_decoys
+from k210_tools.detect.decoys import Decoys, object_colours
 
 TILES_A_SIDE = (1, 2, 3, 4)
 TILING_CHANCES = (0.55, 0.35, 0.07, 0.03)
 ZOOM_RANGE = (0.55, 1.25)
 TURN_CHANCE = 0.3
 BACKDROP_CHANCE = 0.4
+FOREIGN_COLOUR_CHANCE = 0.12
+MOST_PHOTOS_FOR_COLOURS = 1000
 LEAST_VISIBLE_FRACTION = 0.3
 LEAST_SIDE_PX = 4
 WHITE_LEVEL = 240
@@ -33,7 +36,12 @@ class SceneComposer:
         self._objects = objects
         self._backdrops = backdrops
         self._size_px = size_px
-        self._with_objects = [index for index, rows in enumerate(objects) if len(rows)]
+
+    @cached_property
+    def _decoys(self) -> Decoys:
+        labelled = [index for index, rows in enumerate(self._objects) if len(rows)]
+        chosen = np.random.default_rng(0).permutation(labelled)[:MOST_PHOTOS_FOR_COLOURS]
+        return Decoys([object_colours(self._photo(index), self._objects[index]) for index in chosen])
 
     def compose(self, index: int, rng: np.random.Generator) -> tuple[Image.Image, np.ndarray]:
         """A scene that holds photo `index`, and the objects in it."""
@@ -49,13 +57,7 @@ class SceneComposer:
         size = rng.uniform(0.3, 1, 2) * photo.size
         corner = rng.random(2) * (photo.size - size)
         room = photo.resize(self._size_px, Image.Resampling.BILINEAR, box=(*corner, *(corner + size)))
-        return with_decoys(room, self._object_colour, rng)
-
-    def _object_colour(self, rng: np.random.Generator) -> Colour:
-        index = self._with_objects[int(rng.integers(len(self._with_objects)))]
-        photo, box = self._photo(index), rng.choice(self._objects[index])
-        centre = ((box[:2] + box[2:4]) / 2).clip(0, 1) * np.subtract(photo.size, 1)
-        return tuple(np.ravel(photo.getpixel(centre.astype(int).tolist()) or 0))
+        return self._decoys.added_to(room, rng)
 
     def _tiles(self, rng: np.random.Generator) -> list[np.ndarray]:
         """Left, top, right and bottom, in pixels, of each tile of an uneven grid."""
@@ -72,12 +74,15 @@ class SceneComposer:
         photo, objects = self._photo(index), self._objects[index]
         room = tile[2:] - tile[:2]
         size = _drawn_size(room, photo.size, rng, has_objects=len(objects) > 0)
+        may_recolour = self._backdrops and len(objects) and rng.random() < FOREIGN_COLOUR_CHANCE
+        if may_recolour and (decoy := self._decoys.in_foreign_colours(photo, objects, rng)):
+            photo, objects = decoy, objects[:0]
         corner = np.rint(tile[:2] + rng.random(2) * (room - size))
         first, last = np.maximum(corner, tile[:2]), np.minimum(corner + size, tile[2:])
         window = (np.array([first, last]) - corner) / size * photo.size
         part = photo.resize((last - first).astype(int).tolist(), Image.Resampling.BILINEAR, box=(*window.flat,))
-        if not len(objects):
-            part = with_decoys(part, self._object_colour, rng)
+        if index in self._backdrops:
+            part = self._decoys.added_to(part, rng)
         # Left on white, studio photos would teach that an object is whatever is not white.
         scene.paste(part, first.astype(int).tolist(), _not_white(part) if cut_out and _is_on_white(photo) else None)
 

@@ -1,20 +1,21 @@
 """The score below which a detector shows no box."""
 
+import math
 from collections.abc import Mapping, Sequence
 
-# Dev's empty scenes are few, and the next one may score higher than any of them.
-EMPTY_SCENE_MARGIN = 0.1
-LOWEST_THRESHOLD = 0.25
+# Dev's empty scenes are few, and the next one may score higher than any of them. Above HIGHEST_UNFORCED, though,
+# a margin would cost too many real objects.
+WANTED_MARGIN, LEAST_MARGIN = 0.1, 0.02
+LOWEST, HIGHEST_UNFORCED = 0.25, 0.6
 
 Point = Mapping[str, float]
 
 
-def choose_threshold(curve: Sequence[Point]) -> float:
-    """From an evaluation's threshold curve: the best F1 that stays a margin above every box on an empty scene."""
-    first_clean = min((point["threshold"] for point in curve if not point["unknown_accepted"]), default=1.0)
-    lowest = max(LOWEST_THRESHOLD, round(first_clean + EMPTY_SCENE_MARGIN, 6))
-    allowed = [point for point in curve if point["threshold"] >= lowest] or curve[-1:]
-    return max(allowed, key=_f1)["threshold"]
+def choose_threshold(curve: Sequence[Point], empty_scene_score: float) -> float:
+    """The best F1 on an evaluation's threshold curve, raised until it is clear of the best box on an empty scene."""
+    best = max((point for point in curve if point["threshold"] >= LOWEST), key=_f1)["threshold"]
+    clear = max(empty_scene_score + LEAST_MARGIN, min(empty_scene_score + WANTED_MARGIN, HIGHEST_UNFORCED))
+    return min(1.0, max(best, math.ceil(round(clear * 100, 6)) / 100))
 
 
 def _f1(point: Point) -> float:

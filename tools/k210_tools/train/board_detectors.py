@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from dataclasses import asdict
 from functools import cached_property
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 import torch
@@ -13,9 +13,10 @@ from torch import Tensor
 from k210_host.bundle.manifest import Thresholds
 from k210_host.bundle.store import Bundle
 from k210_host.inference.loading import bundle_model
+from k210_host.vision import rgb565
 from k210_host.vision.boxes import Detections
-from k210_host.vision.detect import detect
-from k210_host.vision.preprocess import preprocess
+from k210_host.vision.detect import detect, detect_with
+from k210_host.vision.preprocess import Fit, preprocess
 from k210_tools.data.dataset import Dataset
 from k210_tools.detect import yolo2
 from k210_tools.detect.anchors import ANCHOR_COUNT, audit_assignment, cluster_anchors, sizes_in_cells
@@ -39,7 +40,7 @@ CLASS_EMPHASIS = 3.0
 
 
 class BoardDetectorTask(DetectorTask):
-    least_steps = 2000
+    least_steps = 1300
     learning_rate = 1e-3
 
     def __init__(self, recipe: Recipe, data: TrainingData) -> None:
@@ -65,9 +66,14 @@ class BoardDetectorTask(DetectorTask):
         return detect(settings["decoder"], output, anchors, SCORE_FLOOR, NMS_IOU, self.size, len(self.labels))
 
     def tune(self, bundle: Bundle) -> Thresholds:
-        dev = Dataset(self.labels, tuple(self.data.dev))
-        curve = evaluate_model(bundle_model(bundle, ["int8"]), dev, as_camera=True)["threshold_curve"]
-        return Thresholds(choose_threshold(curve), tuned=True)
+        model = bundle_model(bundle, ["int8"])
+        curve = evaluate_model(model, Dataset(self.labels, tuple(self.data.dev)), as_camera=True)["threshold_curve"]
+        # Evaluation stretches a photo and the camera crops it, and an empty scene must stay empty both ways.
+        empty_scenes = (sample.image for sample in self.data.dev if sample.negative)
+        pictures = (preprocess(image, *self.size, fit=fit) for image in empty_scenes for fit in get_args(Fit))
+        outputs = (model.networks["int8"].run(rgb565.reduce(picture)) for picture in pictures)
+        scores = (detect_with(bundle.manifest, output, SCORE_FLOOR).scores.max(initial=0) for output in outputs)
+        return Thresholds(choose_threshold(curve, float(max(scores, default=0))), tuned=True)
 
     def facts(self) -> dict[str, Any]:
         return {"width": self.start.width, "weights": self.start.source}
