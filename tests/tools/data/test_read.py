@@ -313,3 +313,21 @@ def test_a_mask_of_text_is_not_all_ones_and_an_impossible_name_is_only_missing()
     dataset = read_dataset(manifest("m.jsonl", row, row | {"image": "a" * 300}))
     assert (dataset.names, [sample.teacher_valid for sample in dataset.samples]) == (["red"], [False])
     assert "missing" in dataset.notes[0]
+
+
+def test_a_yolo_export_in_a_further_folder_keeps_its_names_and_reports_lone_labels():
+    photo("d/export/train/images/a.png")
+    for stem in ("a", "gone"):
+        write(f"d/export/train/labels/{stem}.txt", "1 0.5 0.5 0.2 0.2")
+    write("d/export/dataset.yaml", "train: train/images\nnames: [pear, plum]")
+    for folder in ("d", "d/export/train"):
+        dataset = read_dataset(Path(folder))
+        assert (census(dataset), "gone.txt" in dataset.notes[0]) == ({("train", "plum"): 1}, True)
+
+
+def test_a_voc_file_claims_one_photo_and_not_all_of_its_name():
+    voc_photo("d/shelf/1.png", [("red", (8, 8, 30, 30))])
+    photo("d/negatives/1.png")
+    photo("d/later/1.png")
+    dataset = read_dataset(Path("d"))
+    assert (census(dataset), "later" in dataset.notes[0]) == ({(None, "red"): 1, (None, True): 1}, True)

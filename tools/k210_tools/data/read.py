@@ -75,9 +75,12 @@ def _read_folder(root: Path, remap: Remap, labels: Sequence[Label] | None) -> Da
         named = (file for file in files if file.suffix.lower() in suffixes and file.parent not in frozen)
         return (file for file in named if _mentions(file, word))
 
+    def is_above_all(folder: Path) -> bool:
+        return folder == root or all(folder in photo.parents for photo in photos)
+
     if manifests := [file for file in having(".jsonl", word=b'"image"') if root in file.parents[:2]]:
         return _with_unlisted(_read_manifests(manifests, remap), photos, root)
-    if settings := [file for file in having(*SETTINGS_SUFFIXES, word=b"names") if file.parent == root]:
+    if settings := [file for file in having(*SETTINGS_SUFFIXES, word=b"names") if is_above_all(file.parent)]:
         return read_yolo_settings(min(settings, key=lambda file: file.stem != "data"), remap)
     if any(having(".xml", word=b"<annotation")):
         return read_voc(root, photos, [file for file in files if file.suffix.lower() == ".xml"])

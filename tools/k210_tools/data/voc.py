@@ -26,8 +26,8 @@ def read_voc(root: Path, photos: Sequence[Path], annotations: Sequence[Path]) ->
     names: dict[str, str] = {}
     samples, notes, claimed = [], [], set()
     for annotation in annotations:
+        namesakes = by_stem[annotation.stem.casefold()]
         try:
-            claimed.update(namesakes := by_stem[annotation.stem.casefold()])
             tree = _parse(annotation)
             written = PureWindowsPath(tree.findtext("filename", "").strip())
             spare = [] if written.stem.casefold() in annotated else by_stem[written.stem.casefold()]
@@ -36,6 +36,7 @@ def read_voc(root: Path, photos: Sequence[Path], annotations: Sequence[Path]) ->
             boxes = _boxes(tree, annotation, photo, names)
         except InputError as error:
             notes.append(f"left out {error}")
+            claimed.update([_photo_of(annotation, "", namesakes)] if namesakes else [])
             continue
         split = listed.get((annotation.parent.parent, annotation.stem)) or place_of(photo.parent, root).split
         samples.append(Sample(photo, boxes=boxes, negative=not boxes, split=split, group=group_in(photo)))

@@ -58,7 +58,7 @@ def read_yolo(root: Path, photos: Sequence[Path], remap: Remap) -> Dataset:
     for listing in sorted(root.glob("*.txt")):
         if split := split_named(listing.stem):
             splits |= {photo: split for photo in _listed_photos(listing, [root], remap) if photo in splits}
-    above = (folder / "data.yaml" for folder in [root, *root.parents[:2]])
+    above = (folder / name for folder in [root, *root.parents[:2]] for name in ("data.yaml", "dataset.yaml"))
     if settings_file := next(filter(Path.is_file, above), None):
         return _read(splits, _names(_settings(settings_file), settings_file))
     label_folders = dict.fromkeys(file.parent for file in map(label_file, photos) if file)
@@ -67,8 +67,8 @@ def read_yolo(root: Path, photos: Sequence[Path], remap: Remap) -> Dataset:
 
 def _read(splits: dict[Path, Split | None], labels: tuple[Label, ...] | None) -> Dataset:
     samples, notes, bare = [], [], []
-    for photo, split in splits.items():
-        file = label_file(photo)
+    files = {photo: label_file(photo) for photo in splits}
+    for photo, file in files.items():
         try:
             rows = list(_rows(file, labels)) if file else []
         except InputError as error:
@@ -77,11 +77,19 @@ def _read(splits: dict[Path, Split | None], labels: tuple[Label, ...] | None) ->
         if not file:
             bare.append(photo)
         boxes, predicted = tuple(box for box, _ in rows), any(scored for _, scored in rows)
-        samples.append(Sample(photo, None, boxes, not boxes, split, group_in(photo), model_labelled=predicted))
+        samples.append(Sample(photo, None, boxes, not boxes, splits[photo], group_in(photo), model_labelled=predicted))
     if bare:
         notes.append(f"photos with no label file count as negatives, as is usual in YOLO: {some_of(bare)}")
+    if orphans := _orphans(set(filter(None, files.values()))):
+        notes.append(f"left out, since their photos are missing or not listed: {some_of(orphans)}")
     count = max((class_id + 1 for sample in samples for class_id in sample.class_ids), default=0)
     return Dataset(labels or numbered_labels(count), tuple(samples), tuple(notes), named=labels is not None)
+
+
+def _orphans(used: set[Path]) -> list[Path]:
+    folders = {file.parent for file in used if "labels" in map(str.lower, file.parts[-3:-1])}
+    files = (file for folder in sorted(folders) for file in files_under(folder) if file.parent == folder)
+    return [file for file in files if file.suffix == ".txt" and file not in used and file.stem != "classes"]
 
 
 def _rows(file: Path, labels: tuple[Label, ...] | None) -> Iterator[tuple[LabelledBox, bool]]:
