@@ -302,3 +302,9 @@ def test_a_senseless_graph_is_refused(spoil, cause):
     g = Graph()
     with pytest.raises(InputError, match=f"(?s)cannot run on a K210.*{cause}"):
         check_fits(g.model(g.unit(spoil(g), 3, 4)))
+
+
+def test_a_map_pooled_to_nothing_is_refused():
+    g = Graph(size=4)
+    with pytest.raises(InputError, match="its result is empty"):
+        check_fits(g.model(g.node("Min", g.node("MaxPool", g.unit("x", 3, 4), kernel_shape=[5, 5]), 6.0)))

@@ -57,6 +57,8 @@ class Lowering:
         try:
             if any(self._uses[name] for name in node.other_outputs if name):
                 raise UnsupportedError("a node with several outputs cannot run on the board; remove it")
+            if 0 in self._shape(node.output):
+                raise UnsupportedError("its result is empty; use a larger input")
             result = self._handler(node)(node)
         except UnsupportedError as error:
             for name in filter(None, (node.output, *node.other_outputs)):
