@@ -32,7 +32,7 @@ def write_scenes(
 
 
 def draw_scene(label: str, rng: np.random.Generator, rooms: Sequence[Image.Image] = ()) -> Image.Image:
-    scene = _part_of(rooms[rng.integers(len(rooms))], rng) if rooms and rng.random() < 0.5 else _table(rng)
+    scene = _part_of(rooms[int(rng.integers(len(rooms)))], rng) if rooms and rng.random() < 0.5 else _table(rng)
     for _ in range(rng.integers(5 if label == EMPTY else 3)):
         _add_clutter(scene, rng)
     scene = scene.filter(ImageFilter.BoxBlur(rng.uniform(0.3, 1.2)))

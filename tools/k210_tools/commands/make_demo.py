@@ -12,6 +12,7 @@ from k210_host.commands.options import EXISTING, PATH
 from k210_host.demo.produce import KINDS
 from k210_host.demo.scenes import EMPTY, write_scenes
 from k210_host.vision.images import find_images, open_rgb
+from k210_tools.train.record import RECORD_NAME, read_record
 
 CHINESE = {
     "apple": "苹果",
@@ -28,22 +29,30 @@ CHINESE = {
 GROCERY_FOLDER = {"carrot": "carrots"}
 DRAWN_ITEMS = {"train": 140, "dev": 15}
 DRAWN_EMPTY = {"train": 450, "dev": 60}
-RECIPE = ("--weights", "random", "--width", "0.25")
+FIRST_ROUND = ("--weights", "random", "--width", "0.25")
+# Starting from a bundle freezes the early layers, so these epochs are cheaper than more of the first kind.
+SECOND_ROUND = ("--epochs", "60", "--learning-rate", "0.003", "--seed", "1")
 
 
 @click.command()
 @click.argument("photos", type=EXISTING)
 @click.argument("work", type=PATH)
 def command(photos: Path, work: Path) -> None:
-    """PHOTOS holds grocery/ and empty_scenes/. The bundle to ship is left in WORK/bundle."""
-    data, run, labels = work / "data", work / "run", work / "labels.txt"
+    """PHOTOS holds grocery/ and empty_scenes/. The bundle to ship is left in WORK/bundle. It resumes if stopped."""
+    data, labels, first, second = (work / name for name in ("data", "labels.txt", "first", "demo"))
     _gather(photos, data)
     labels.write_text("".join(f"{name}\t{CHINESE[name]}\n" for name in KINDS), encoding="utf-8")
-    negatives = [word for folder in ("grocery/unknown", "empty_scenes") for word in ("--negatives", photos / folder)]
-    words = ["train", data, *negatives, "--labels", labels, *RECIPE, "-o", run]
-    if status := cli.main(list(map(str, words)), standalone_mode=False):
+    negatives = ("--negatives", photos / "grocery" / "unknown", "--negatives", photos / "empty_scenes")
+    _train(first, data, *negatives, "--labels", labels, *FIRST_ROUND)
+    _train(second, data, *negatives, "--labels", labels, "--weights", first, *SECOND_ROUND)
+    _copy_bundle(second, work / "bundle")
+
+
+def _train(run: Path, *words: object) -> None:
+    if (run / RECORD_NAME).exists() and read_record(run).finished:
+        return
+    if status := cli.main(["train", *map(str, words), "-o", str(run)], standalone_mode=False):
         raise SystemExit(status)
-    _copy_bundle(run, work / "bundle")
 
 
 def _gather(photos: Path, data: Path) -> None:
@@ -57,11 +66,11 @@ def _gather(photos: Path, data: Path) -> None:
 
 
 def _copy_bundle(run: Path, folder: Path) -> None:
-    """Without the run's other files, or the place where its photos were kept."""
+    """Without the run's other files, or the places where its photos and its first round were kept."""
     bundle = load_bundle(run)
     origin = {key: value for key, value in bundle.manifest.origin.items() if key != "data"}
-    onnx = bundle.onnx_path and bundle.onnx_path.read_bytes()
-    manifest = replace(bundle.manifest, origin=origin)
+    onnx = bundle.onnx_path.read_bytes() if bundle.onnx_path else None
+    manifest = replace(bundle.manifest, origin=origin | {"weights": "random"})
     write_bundle(folder, manifest, bundle.kmodel_path.read_bytes(), onnx, bundle.known_images())
 
 

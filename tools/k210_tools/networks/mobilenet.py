@@ -1,7 +1,7 @@
 """MobileNetV1 (Howard et al., 2017) as the KPU can run it: ReLU6, and the same padding on every side."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import torch
 from torch import Tensor, nn
@@ -49,8 +49,8 @@ class ConvUnit(nn.Module):
 
     def folded(self) -> Folded:
         state = self.norm.state_dict(keep_vars=True)
-        statistics = (state[name] for name in ("weight", "bias", "running_mean", "running_var"))
-        return fold(self.conv.weight, *statistics, self.norm.eps)
+        gamma, beta, mean, variance = (state[name] for name in ("weight", "bias", "running_mean", "running_var"))
+        return fold(self.conv.weight, gamma, beta, mean, variance, self.norm.eps)
 
     @torch.no_grad()
     def unfold(self, layer: Folded, x: Tensor) -> None:
@@ -94,6 +94,9 @@ class MobileNet(nn.Module):
             return self.units[self.frozen_units :](torch.cat([early(part) for part in x.split(4)]))
         return self.units(x)
 
+    def conv_units(self) -> list[ConvUnit]:
+        return cast(list[ConvUnit], list(self.units))
+
     def freeze(self, units: int) -> None:
         """Keep the first units as they are. They cost the most to train and have the least to learn."""
         self.frozen_units = units
@@ -108,7 +111,7 @@ class MobileNet(nn.Module):
     def start_from(self, layers: Sequence[Folded], pictures: Tensor) -> None:
         """Take pretrained layers. `pictures` is a normalised batch like those that training will see."""
         x = pictures
-        for unit, layer in zip(self.units, layers, strict=False):
+        for unit, layer in zip(self.conv_units(), layers, strict=False):
             unit.unfold(layer, x)
             x = functional.relu6(unit.convolve(x, layer))
 

@@ -136,7 +136,7 @@ def _check(layers: tuple[Folded, ...], source: str) -> None:
     if len(layers) < UNITS or len(layers[0].bias) % (STEM_CHANNELS // 4):
         raise InputError(f"{source} does not hold the {UNITS} layers of a MobileNetV1")
     with torch.device("meta"):
-        units = MobileNet(Pretrained(layers).width).units
+        units = MobileNet(Pretrained(layers).width).conv_units()
     for number, (unit, layer) in enumerate(zip(units, layers, strict=True)):
         found, wanted = list(layer.weight.shape), list(unit.conv.weight.shape)
         if found != wanted:
