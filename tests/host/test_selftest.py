@@ -5,6 +5,7 @@ import os
 import zipfile
 
 import pytest
+
 from support.bundles import make_bundle
 
 HARDWARE_PORT = os.environ.get("K210_PORT", "")
