@@ -56,12 +56,19 @@ def find_images(path_or_glob: str | Path) -> list[Path]:
     path = Path(path_or_glob).expanduser()
     if path.is_file():
         return [path]
-    matches = [path] if path.is_dir() else map(Path, sorted(glob.glob(str(path), recursive=True)))  # noqa: PTH207
+    # A folder that exists is taken as it is named, brackets and all.
+    folder = next(folder for folder in (path, *path.parents, Path()) if folder.is_dir())
+    matches = [folder] if folder == path else _matches(folder, path)
     files = (file for match in matches for file in (files_under(match) if match.is_dir() else [match]))
     photos = list(dict.fromkeys(filter(is_photo, files)))
     if not photos:
         raise InputError(f"{path} holds no photos" if path.is_dir() else f"no photo matches {path}")
     return photos
+
+
+def _matches(folder: Path, pattern: Path) -> list[Path]:
+    inside = pattern.relative_to(folder) if pattern.is_relative_to(folder) else pattern
+    return [folder / name for name in sorted(glob.glob(str(inside), root_dir=folder, recursive=True))]  # noqa: PTH207
 
 
 @contextmanager

@@ -86,3 +86,10 @@ def test_rgb565_is_high_byte_first_and_rounds_as_the_board_does():
 def test_every_rgb565_word_survives_a_round_trip():
     words = np.arange(1 << 16, dtype=">u2").tobytes()
     assert rgb565.pack(rgb565.unpack(words, 256, 256)) == words
+
+
+def test_a_glob_works_inside_a_folder_with_brackets(tmp_path):
+    (folder := tmp_path / "photos [1]").mkdir()
+    for name in ("a.png", "b.jpg"):
+        (folder / name).touch()
+    assert find_images(folder / "*.png") == [folder / "a.png"]
