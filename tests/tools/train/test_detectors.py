@@ -35,7 +35,7 @@ def patches(tmp_path_factory):
 
 @pytest.mark.parametrize(
     ("options", "decoder", "channels"),
-    [((), "dfl", 4 * 5 + 44), (("--network", "yolo2", "--loss", "old"), "softmax", 5 * (5 + 44))],
+    [(("--network", "anchor-free"), "dfl", 4 * 5 + 44), (("--loss", "old"), "softmax", 5 * (5 + 44))],
 )
 def test_44_classes_train_compile_flash_and_run(host, patches, options, decoder, channels):
     data = (patches / "voc", "--negatives", patches / "empty", "--labels", patches / "labels.txt")

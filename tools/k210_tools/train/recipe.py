@@ -14,7 +14,7 @@ TASK_OF_NETWORK = {
     "yolo2": "board_detectors:Yolo2Task",
     **{f"yolo{version}{scale}": "pc_detectors:YoloTask" for version in (11, 12) for scale in "nsmlx"},
 }
-DEFAULT_NETWORK = {"classifier": "classifier", "detector": "anchor-free"}
+DEFAULT_NETWORK = {"classifier": "classifier", "detector": "yolo2"}
 
 
 class Recipe(Struct, frozen=True, kw_only=True):
