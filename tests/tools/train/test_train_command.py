@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 import torch
 
+from k210_host.bundle.release import gate_pass
 from k210_host.bundle.store import load_bundle, update_manifest
 from k210_host.files import sha256_of
 from k210_tools.networks.mobilenet_weights import load_pretrained
@@ -69,7 +70,7 @@ def test_the_record_and_curves_describe_the_run(finished, host, photos):
     assert record["train_manifest_sha256"] == splits["train"]["sha256"]
     assert record["dev_manifest_sha256"] == splits["dev"]["sha256"]
     assert record["input_contract"] == "RGB NCHW centre-crop 128x128, (pixel/255 - 0.5)/0.5"
-    assert (record["finished"], record["research_only"], record["loss"]) == (True, False, "cross-entropy")
+    assert (record["finished"], record["research_only"], record["loss"]) == (True, True, "cross-entropy")
     assert record["thresholds"]["score"] == load_bundle(folder).manifest.thresholds.score
     rows = list(csv.DictReader((folder / "curves.csv").read_text().splitlines()))
     assert [int(row["epoch"]) for row in rows] == list(range(1, 13))
@@ -156,6 +157,13 @@ def test_runs_are_listed_and_those_of_another_test_are_flagged(finished, stopped
     assert "run-v1 is not comparable" in host(*words).stdout
 
 
+def test_a_run_is_research_only_until_it_passes_the_gate_on_hardware(finished, host):
+    bundle = load_bundle(shutil.copytree(finished[0], Path("run")))
+    for source, state in (("virtual", "research only"), ("hardware", "released")):
+        update_manifest(bundle, gate=gate_pass(bundle, source, "ab"))
+        assert state in host("runs").stdout
+
+
 def test_runs_refuses_a_newer_record_and_an_empty_folder(host, tmp_path):
     assert "there is no run" in host("runs", status=2).stderr
     (tmp_path / "experiment.json").write_text('{"format": 2}')
@@ -167,7 +175,7 @@ def test_a_hundred_classes_train_compile_flash_and_run(host, finished):
         photo(f"many/train/food{number:02}/0.png", ("red", "green", "blue")[number % 3])
     photo("many/dev/food00/0.png", "red")
     words = ("--weights", finished[0], "--size", 128, "--epochs", 1, "--json")
-    assert host("train", "many", "-o", "run", *words).json["research_only"]
+    assert host("train", "many", "-o", "run", *words).json["finished"]
     assert host("flash", "run", "--port", "sim:board", "--json").json["verified"]
     words = ("--port", "sim:board", "--camera", "many/dev", "--frames", 2, "--log", "run.log", "--json")
     assert host("accept", "--scene", "food00", *words, status=None).json["frames"] == 2

@@ -31,7 +31,7 @@ DRAWN_ITEMS = {"train": 140, "dev": 15}
 DRAWN_EMPTY = {"train": 450, "dev": 60}
 FIRST_ROUND = ("--weights", "random", "--width", "0.25")
 # Starting from a bundle freezes the early layers, so these epochs are cheaper than more of the first kind.
-SECOND_ROUND = ("--epochs", "60", "--learning-rate", "0.003", "--seed", "1")
+SECOND_ROUND = ("--epochs", "45", "--learning-rate", "0.003", "--seed", "1")
 
 
 @click.command()

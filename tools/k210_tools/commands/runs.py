@@ -46,7 +46,7 @@ def _row(folder: Path, record: Record, flagged: bool) -> list[object]:
         folder,
         record.recipe.network,
         record.loss,
-        ("research only" if record.research_only else "finished") if record.finished else "unfinished",
+        ("research only" if record.research_only else "released") if record.finished else "unfinished",
         f"{record.epochs_done}/{record.schedule.get('epochs', 0):g}",
         f"{record.training_s / 60:.1f}",
         record.metric,

@@ -168,5 +168,5 @@ def _report(record: Record, folder: Path) -> None:
     elif record.thresholds and not record.results["unknown"]:
         lines.append("Dev has no negatives, so nothing shows that it rejects unknown things; add --negatives DIR.")
     made = "bundle" if record.thresholds else "ONNX file"
-    lines.append(f"The {made}{' (research only)' * record.research_only}, curves and record are in {folder}.")
+    lines.append(f"The {made}, curves and record are in {folder}.")
     finish(result, "\n".join(lines), 0 if result.get("passed", True) else 1)

@@ -73,4 +73,3 @@ def _deliver_bundle(task: Task, model: bytes, record: Record, folder: Path, sour
     record.thresholds = bundle.manifest.thresholds
     record.results = {key: result[key] for key in RECORDED_KEYS if result.get(key) is not None}
     record.results |= {key: report[key] for key in ("kmodel_bytes", "heap_bytes")}
-    record.research_only = bool(record.recipe.overfit) or not (result["unknown"] and record.thresholds.tuned)

@@ -6,6 +6,8 @@ from typing import Any
 from msgspec import Struct, field
 
 from k210_host.bundle.manifest import Thresholds
+from k210_host.bundle.release import why_research_only
+from k210_host.bundle.store import MANIFEST_NAME, load_bundle
 from k210_host.errors import InputError
 from k210_tools.stored import read_versioned
 from k210_tools.train.recipe import Recipe
@@ -31,7 +33,7 @@ class Record(Struct, kw_only=True):
     started: str
     finished: bool = False
     research_only: bool = True
-    """False only for a finished bundle, tuned and measured on held-out photos with negatives among them."""
+    """Until the run's bundle has passed `host gate` on hardware, which `find_runs` looks up."""
     recipe: Recipe
     taxonomy_id: str
     labels: list[str]
@@ -70,7 +72,11 @@ def find_runs(paths: list[Path]) -> dict[Path, Record]:
         if not found:
             raise InputError(f"there is no run in or under {path}: `host train -o DIR` writes DIR/{RECORD_NAME}")
         folders += found
-    return {folder: read_record(folder) for folder in folders}
+    runs = {folder: read_record(folder) for folder in folders}
+    for folder, record in runs.items():
+        if record.finished and (folder / MANIFEST_NAME).exists():
+            record.research_only = why_research_only(load_bundle(folder)) is not None
+    return runs
 
 
 def differences(record: Record, reference: Record) -> list[str]:
