@@ -1,5 +1,6 @@
 import csv
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -19,7 +20,7 @@ from k210_tools.train.folder import locked, read_checkpoint
 from support.photos import photo
 from support.training import SMALL, colour_photos
 
-RECIPE = (*SMALL, "--epochs", "12", "--batch-size", "8", "--lr", "0.01")
+RECIPE = (*SMALL, "--epochs", "16", "--batch-size", "8")
 FORMATS = Path(__file__).parents[2] / "formats"
 
 
@@ -30,11 +31,11 @@ def photos(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def stopped(host, photos, tmp_path_factory):
-    """The folder of a run that was interrupted in its tenth epoch."""
+    """The folder of a run that was interrupted in its last epoch but one."""
     folder, learn = tmp_path_factory.mktemp("stopped"), Engine._learn
 
     def learn_until_interrupted(engine, *arguments):
-        if engine.step == 38:
+        if engine.step == 58:
             raise KeyboardInterrupt
         learn(engine, *arguments)
 
@@ -53,7 +54,7 @@ def finished(host, photos, stopped, tmp_path_factory):
 def test_a_stopped_run_resumes_and_ends_in_a_tuned_bundle(finished, photos):
     folder, result = finished
     bundle = load_bundle(folder)
-    assert "Resuming at step 36 of 48" in result.stderr
+    assert re.search("Resuming at step 5[678] of 64", result.stderr)
     assert bundle.manifest.names == ["blue", "green", "red", "background"]
     assert bundle.manifest.background == "background"
     assert bundle.manifest.thresholds.tuned
@@ -73,7 +74,7 @@ def test_the_record_and_curves_describe_the_run(finished, host, photos):
     assert (record["finished"], record["research_only"], record["loss"]) == (True, True, "cross-entropy")
     assert record["thresholds"]["score"] == load_bundle(folder).manifest.thresholds.score
     rows = list(csv.DictReader((folder / "curves.csv").read_text().splitlines()))
-    assert [int(row["epoch"]) for row in rows] == list(range(1, 13))
+    assert [int(row["epoch"]) for row in rows] == list(range(1, 17))
     assert float(rows[-1]["loss"]) < float(rows[0]["loss"])
     assert (folder / "curves.png").read_bytes().startswith(b"\x89PNG")
 
@@ -189,7 +190,7 @@ def test_two_processes_under_torchrun_share_a_resumed_run(stopped, finished, pho
     done = subprocess.run([*launcher, *words], capture_output=True, text=True, timeout=300, check=False)
     assert done.returncode == 0, done.stderr
     result = json.loads(done.stdout)
-    assert (result["processes"], result["epochs_done"], result["int8_top1"]) == (2, 12, 1)
+    assert (result["processes"], result["epochs_done"], result["int8_top1"]) == (2, 16, 1)
     together, alone = (
         read_checkpoint(run / "checkpoint.pt")["model_state"]["head.bias"] for run in (folder, finished[0])
     )

@@ -53,6 +53,7 @@ class Engine:
         self.network = task.network.to(team.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.average: nn.Module = copy.deepcopy(self.network).eval().requires_grad_(False)
         """A running average of the weights, which is what gets measured and exported."""
+        self._momenta = {m: m.momentum for m in self.network.modules() if isinstance(m, nn.BatchNorm2d)}
         self.optimizer = _optimizer(self.network, self.schedule)
         self.scheduler = torch.optim.lr_scheduler.LambdaLR(self.optimizer, lambda step: rate_share(step, self.steps))
         self.scaler = torch.amp.GradScaler(team.device.type, enabled=team.device.type == "cuda")
@@ -115,6 +116,7 @@ class Engine:
     def _learn(self, model: nn.Module, batch: Batch) -> None:
         device = self.team.device
         torch.manual_seed(int(self._rng(self.step).integers(1 << 32)))
+        self._warm_up_statistics()
         with torch.autocast(device.type, enabled=self.scaler.is_enabled()):
             output = model(self.task.inputs(batch.pictures, device))
         terms = self.task.loss(_as_float32(output), {name: value.to(device) for name, value in batch.targets.items()})
@@ -131,6 +133,11 @@ class Engine:
         self.scheduler.step()
         for name, value in [("loss", sum(values)), *zip((f"{name}_loss" for name in terms), values, strict=True)]:
             self._loss_sums[name] = self._loss_sums.get(name, 0.0) + value
+
+    def _warm_up_statistics(self) -> None:
+        """A new batch norm starts from a variance of 1, which a short run would never forget."""
+        for norm, momentum in self._momenta.items():
+            norm.momentum = max(momentum or 0.0, 1 / (self.step + 1))
 
     @torch.no_grad()
     def _update_average(self) -> None:
