@@ -59,7 +59,12 @@ def _detector(reference: Path) -> Iterator[Row]:
         repeats=2,
     )
     yield from timed({"crosscheck, 300 frames": ["crosscheck", *board, "--frames", 300]}, repeats=1)
-    yield from timed({"restore": ["restore", "--port", "sim"]}, repeats=1)
+    flash = ["flash", "--port", "sim:theirs"]
+    run_host(*flash, "fruit")
+    # Without its journal, the board's model and scripts count as somebody else's.
+    Path("theirs/flash/k210_journal.json").unlink()
+    cases = {"flash, saving 1.9 MB first": [*flash, BUNDLE_FOLDER], "restore": ["restore", "--port", "sim:theirs"]}
+    yield from timed(cases, repeats=1)
 
 
 def _training(reference: Path) -> Iterator[Row]:
