@@ -11,6 +11,9 @@ from k210_host.commands.main import cli
 
 ROOT = Path(__file__).parent.parent
 
+# Tests run a process on each core already, where the maths libraries' own threads would only spin.
+os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
 
