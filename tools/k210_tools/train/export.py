@@ -1,5 +1,6 @@
 """From PyTorch to one ONNX file that gives the same numbers."""
 
+import copy
 import io
 import warnings
 
@@ -16,6 +17,7 @@ OPSET = 17
 TOLERANCE = 1e-4
 # Outputs such as boxes in pixels are too large for float32 to hold to the tolerance, so there it is relative.
 LARGEST_PLAIN_OUTPUT = 32.0
+ROUNDING_MARGIN = 10
 
 
 def export_onnx(task: Task, network: nn.Module) -> onnx.ModelProto:
@@ -40,6 +42,19 @@ def checked_difference(task: Task, network: nn.Module, model: onnx.ModelProto, p
     inputs = task.inputs(np.stack(pictures).transpose(0, 2, 3, 1)).contiguous().numpy()
     found = np.concatenate([session.run(one)[0] for one in inputs])
     difference = float(np.abs(found - expected).max())
-    if not difference <= TOLERANCE * max(1.0, np.abs(expected).max() / LARGEST_PLAIN_OUTPUT):
-        raise HostError(f"the ONNX export differs from PyTorch by {difference:.2g}, more than {TOLERANCE:g}")
+    allowed = TOLERANCE * max(1.0, np.abs(expected).max() / LARGEST_PLAIN_OUTPUT)
+    if difference > allowed and not task.for_board:
+        allowed = ROUNDING_MARGIN * _own_rounding_error(task.exported(network), inputs, expected)
+    if not difference <= allowed:
+        raise HostError(f"the ONNX export differs from PyTorch by {difference:.2g}, more than {allowed:.2g}")
     return difference
+
+
+def _own_rounding_error(network: nn.Module, inputs: np.ndarray, outputs: np.ndarray) -> float:
+    """How far PyTorch's float32 is from its float64. A deep, barely trained network magnifies rounding a lot."""
+    exact = copy.deepcopy(network).cpu().double().eval()
+    with torch.no_grad():
+        return max(
+            float(np.abs(exact(torch.from_numpy(one[None]).double())[0].numpy() - output).max())
+            for one, output in zip(inputs, outputs, strict=True)
+        )
