@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 from k210_firmware.k210_rule import NOT_FINITE
 from k210_host.bundle.manifest import DEFAULT_ADDRESS
-from k210_host.bundle.settings import BoardSettings, digest_of, firmware_files, mismatch
+from k210_host.bundle.settings import BoardSettings, mismatch
 from k210_host.bundle.store import Bundle
 from k210_host.errors import BoardError
 from k210_host.judging.remedies import remedy_for
@@ -13,7 +13,7 @@ from k210_host.kmodel.summary import identify
 from k210_host.link.camera import Camera, CameraFault
 from k210_host.link.discovery import choose_port, list_serial_ports
 from k210_host.link.flash_map import FIRMWARE_WRAPPING_BYTES
-from k210_host.link.flashing import BOOT_SCRIPTS, CAMERA_BUFFER_BYTES, flashed_settings
+from k210_host.link.flashing import BOOT_SCRIPTS, CAMERA_BUFFER_BYTES, flashed_settings, holds_script, stale_modules
 from k210_host.link.journal import model_at
 from k210_host.link.run import start_run
 from k210_host.link.session import HIGHEST_REPL_BAUD, Session, attach
@@ -153,18 +153,13 @@ def _no_model(board: Session, address: int, head: bytes, expected: bool) -> Find
 
 
 def _scripts(board: Session) -> Iterator[Finding]:
-    def is_ours(path: str, source: bytes) -> bool:
-        return file_facts(board, path) == (len(source), digest_of(source))
-
-    modules = firmware_files()
-    main = modules.pop("main.py")
-    if differing := [name for name, source in modules.items() if not is_ours(f"/flash/{name}", source)]:
+    if differing := stale_modules(board):
         yield Finding("scripts", "problem", f"missing, or of another version: {', '.join(differing)}", _FLASH_AGAIN)
     else:
         yield Finding("scripts", "ok", "up to date")
     volume = "/sd" if board.facts["has_sd"] else "/flash"
     others = [f"{volume}/{name}" for name in BOOT_SCRIPTS if file_facts(board, f"{volume}/{name}")]
-    if not is_ours(f"{volume}/main.py", main):
+    if not holds_script(board, f"{volume}/main.py"):
         others.append(f"{volume}/main.py")
     if others:
         remedy = "If the recogniser should start by itself, run host flash, which first saves what it replaces."

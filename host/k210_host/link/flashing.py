@@ -32,7 +32,7 @@ from k210_host.link.regions import Region, blocks_of, check_layout
 from k210_host.link.repl import NoMaixPy
 from k210_host.link.run import follow, start_run
 from k210_host.link.session import Session
-from k210_host.link.transfer import flash_digests, read_file
+from k210_host.link.transfer import file_facts, flash_digests, read_file
 from k210_host.telemetry.parser import parse
 from k210_host.telemetry.records import Crash, Fault, Frame, Start
 
@@ -146,6 +146,17 @@ def flashed_settings(board: Session) -> BoardSettings | None:
         return msgspec.json.decode(read_file(board, SETTINGS_PATH) or b"", type=BoardSettings)
     except (msgspec.DecodeError, UnicodeDecodeError):
         return None
+
+
+def holds_script(board: Session, path: str) -> bool:
+    """Whether a file on the board equals this release's script of that name."""
+    source = firmware_files()[path.rpartition("/")[2]]
+    return file_facts(board, path) == (len(source), digest_of(source))
+
+
+def stale_modules(board: Session) -> list[str]:
+    """main.py is left out, since it is the user's own after `host flash --keep-main`."""
+    return [name for name in firmware_files() if name != "main.py" and not holds_script(board, f"/flash/{name}")]
 
 
 def _scripts(board: Session, settings: BoardSettings, keep_main: bool) -> Files:

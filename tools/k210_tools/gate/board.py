@@ -5,12 +5,12 @@ from typing import Literal
 
 import numpy as np
 
-from k210_host.bundle.settings import digest_of, firmware_files, mismatch
+from k210_host.bundle.settings import mismatch
 from k210_host.bundle.store import Bundle
 from k210_host.errors import BoardError
-from k210_host.link.flashing import flashed_settings
+from k210_host.link.flashing import flashed_settings, stale_modules
 from k210_host.link.session import Session, attach
-from k210_host.link.transfer import Span, file_facts, flash_digests, forward, open_model
+from k210_host.link.transfer import Span, flash_digests, forward, open_model
 from k210_host.vision import rgb565
 from k210_host.vision.scores import Floats
 from k210_tools.evaluate.running import Progress
@@ -48,11 +48,5 @@ def _difference(board: Session, bundle: Bundle) -> str | None:
         return difference
     if flash_digests(board, [Span(settings.address, settings.model_bytes)]) != [settings.model_digest]:
         return "the model in its flash has changed"
-    # main.py is the user's own after `host flash --keep-main`.
-    scripts = {name: source for name, source in firmware_files().items() if name != "main.py"}
-    stale = [
-        name
-        for name, source in scripts.items()
-        if file_facts(board, f"/flash/{name}") != (len(source), digest_of(source))
-    ]
+    stale = stale_modules(board)
     return f"these scripts differ: {', '.join(stale)}" if stale else None
