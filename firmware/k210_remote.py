@@ -56,10 +56,6 @@ def read_flash(address: int, length: int) -> str:
     return binascii.b2a_base64(utils.flash_read(address, length)).decode()
 
 
-def list_files(folder: str) -> list:
-    return os.listdir(folder)
-
-
 def file_facts(path: str) -> "list | None":
     """[length, digest], or None where there is no such file."""
     try:

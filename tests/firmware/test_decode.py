@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from k210_firmware import k210_decode
-from k210_host.vision.detect import decode
+from k210_host.vision.detect import detect
 
 SIZE = (224, 224)
 ANCHORS = [0.9, 1.1, 1.71, 2.205, 3.0, 2.5, 4.2, 4.6, 6.1, 5.8]
@@ -38,7 +38,7 @@ class Fmap:
 def decoder_call(name, tensor, classes, threshold, nms, size):
     """The class name and arguments of the firmware's decoder, and the host's boxes."""
     anchors = [] if name == "dfl" else ANCHORS[: 2 * len(tensor) // (5 + classes)]
-    expected = decode(name, tensor, anchors, threshold, nms, size, classes)
+    expected = detect(name, tensor, anchors, threshold, nms, size, classes).boxes()
     if name == "dfl":
         return "DflDecoder", (tensor.shape, size, classes, threshold, nms), expected
     return "Yolo2Decoder", (tensor.shape, size, anchors, threshold, nms, name == "softmax"), expected

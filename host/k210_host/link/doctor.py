@@ -12,7 +12,6 @@ from k210_host.judging.remedies import remedy_for
 from k210_host.kmodel.summary import identify
 from k210_host.link.camera import Camera, CameraFault
 from k210_host.link.discovery import choose_port, list_serial_ports
-from k210_host.link.flash_map import FIRMWARE_WRAPPING_BYTES
 from k210_host.link.flashing import BOOT_SCRIPTS, CAMERA_BUFFER_BYTES, flashed_settings, holds_script, stale_modules
 from k210_host.link.journal import model_at
 from k210_host.link.run import start_run
@@ -49,7 +48,7 @@ def _examine_board(board: Session, bundle: Bundle | None) -> Iterator[Finding]:
     takes_v4 = board.call("takes_v4")
     yield Finding("board", "ok", f"{board.system['machine']} on {board.port.name}, source {board.source}")
     yield _link(board)
-    firmware_end = board.facts["firmware_length"] + FIRMWARE_WRAPPING_BYTES
+    firmware_end = board.firmware_end
     versions = "V3 and V4" if takes_v4 else "V3 only"
     yield Finding(
         "MaixPy", "ok", f"{board.system['maixpy']}, in flash up to {firmware_end:#x}; loads kmodel {versions}"

@@ -24,7 +24,7 @@ from k210_host.kmodel.summary import summarise
 from k210_host.limits import MAX_BOARD_SETTINGS_BYTES, MIB
 from k210_host.link import repl
 from k210_host.link.boards import Profile
-from k210_host.link.flash_map import FIRMWARE_WRAPPING_BYTES, check_model_range
+from k210_host.link.flash_map import check_model_range
 from k210_host.link.installer import Files, Installer
 from k210_host.link.journal import model_at
 from k210_host.link.port import LinkError
@@ -118,7 +118,7 @@ def _install_maixpy(installer: Installer, image: Sequence[Region]) -> None:
 
 
 def _refuse_misfits(board: Session, plan: FlashPlan) -> None:
-    firmware_end = board.facts["firmware_length"] + FIRMWARE_WRAPPING_BYTES
+    firmware_end = board.firmware_end
     check_model_range(*plan.model.span, firmware_end)
     for region in plan.firmware:
         if 0 < region.address < firmware_end:

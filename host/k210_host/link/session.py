@@ -12,6 +12,7 @@ from typing import Any, Literal
 from k210_host.bundle.settings import firmware_source
 from k210_host.errors import BoardError
 from k210_host.link import repl
+from k210_host.link.flash_map import FIRMWARE_WRAPPING_BYTES
 from k210_host.link.port import BAUD_LADDER, BOOT_BAUD, LinkError, Port
 from k210_host.link.repl import NoMaixPy
 
@@ -64,6 +65,11 @@ class Session:
     @property
     def source(self) -> Literal["hardware", "virtual"]:
         return "virtual" if "virtual" in self.system["machine"] else "hardware"
+
+    @property
+    def firmware_end(self) -> int:
+        """The first address in flash after MaixPy."""
+        return self.facts["firmware_length"] + FIRMWARE_WRAPPING_BYTES
 
     def call(self, function: str, *arguments: object, timeout_s: float = _CALL_TIMEOUT_S) -> Any:
         return self._execute(function, f"reply({call_text(function, *arguments)})", timeout_s)

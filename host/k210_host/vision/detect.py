@@ -5,7 +5,7 @@ from numpy.typing import ArrayLike
 
 from k210_host.bundle.manifest import Manifest
 from k210_host.errors import InputError
-from k210_host.vision.boxes import Box, Detections
+from k210_host.vision.boxes import Detections
 from k210_host.vision.dfl import decode_maps, detect_in_prediction
 from k210_host.vision.yolo2 import detect_yolo2
 
@@ -25,19 +25,6 @@ def detect(
     if classes is None:
         raise InputError("the dfl decoder needs the number of classes")
     return detect_in_prediction(decode_maps([np.asarray(tensor, np.float64)], classes, size), threshold, nms)
-
-
-def decode(
-    decoder: str,
-    tensor: ArrayLike,
-    anchors: ArrayLike,
-    threshold: float,
-    nms: float,
-    size: tuple[int, int],
-    classes: int | None = None,
-) -> list[Box]:
-    """The same boxes in whole pixels, as the board reports them."""
-    return detect(decoder, tensor, anchors, threshold, nms, size, classes).boxes()
 
 
 def detect_with(manifest: Manifest, output: ArrayLike, threshold: float) -> Detections:

@@ -17,18 +17,9 @@ from support.virtual import MODEL_ADDRESS, prepare
 SAME_IN_REPLAY = ("passed", "reason", "frames", "hits", "accepted", "source")
 
 
-@pytest.fixture(scope="module")
-def template(host, tmp_path_factory):
-    root = tmp_path_factory.mktemp("template")
-    with pytest.MonkeyPatch.context() as patch:
-        patch.chdir(root)
-        host("flash", make_bundle(root / "bundle"), "--port", "sim:board")
-    return root
-
-
 @pytest.fixture(autouse=True)
-def board(template, private_home):
-    shutil.copytree(template / "board", "board")
+def board(flashed_template, private_home):
+    shutil.copytree(flashed_template / "board", "board")
     for scene in ("lime", "apple", "empty"):
         picture(Path(f"{scene}.png"), scene)
 
@@ -82,8 +73,8 @@ def test_a_model_changed_in_flash_stops_the_run(accept):
     assert (result["reason"], result["frames"]) == ("model_fault", 0)
 
 
-def test_a_bundle_at_hand_that_differs_stops_the_run(host, accept, template):
-    accept("lime", "--bundle", template / "bundle")
+def test_a_bundle_at_hand_that_differs_stops_the_run(host, accept, flashed_template):
+    accept("lime", "--bundle", flashed_template / "bundle")
     make_bundle(Path(), threshold=0.6)
     assert "threshold" in accept("lime", status=3)["explanation"]
     assert "threshold" in host("watch", "--port", "sim:board", "--frames", 5, status=3).stdout

@@ -14,18 +14,9 @@ from support.models import colour_classifier, colour_detector
 from support.virtual import MODEL_ADDRESS, Terminal, drain, open_port, prepare
 
 
-@pytest.fixture(scope="module")
-def template(host, tmp_path_factory):
-    root = tmp_path_factory.mktemp("template")
-    with pytest.MonkeyPatch.context() as patch:
-        patch.chdir(root)
-        host("flash", make_bundle(root / "b"), "--port", "sim:board")
-    return root / "board"
-
-
 @pytest.fixture
-def board(template):
-    return Path(shutil.copytree(template, "board"))
+def board(flashed_template):
+    return Path(shutil.copytree(flashed_template / "board", "board"))
 
 
 def records(options="", camera=None, frames=8, **run):

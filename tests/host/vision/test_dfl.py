@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from k210_host.errors import InputError
-from k210_host.vision.detect import decode
+from k210_host.vision.detect import detect
 from k210_host.vision.dfl import candidates_of, decode_maps
 from k210_host.vision.nms import suppress
 
@@ -30,7 +30,7 @@ def test_one_map_gives_boxes_best_first():
     for row, column, sides, class_id, logit in [(1, 2, (1, 0, 2, 1), 0, 1), (2, 6, (0, 1, 1, 1), 1, 2)]:
         raw[np.arange(4) * bins + sides, row, column] = 50
         raw[4 * bins + class_id, row, column] = logit
-    boxes = decode("dfl", raw, (), 0.5, 0.5, (128, 32), classes)
+    boxes = detect("dfl", raw, (), 0.5, 0.5, (128, 32), classes).boxes()
     assert boxes == [
         (104, 12, 16, 16, 1, pytest.approx(0.8808, abs=1e-4)),
         (24, 12, 48, 8, 0, pytest.approx(0.7311, abs=1e-4)),
@@ -39,4 +39,4 @@ def test_one_map_gives_boxes_best_first():
 
 def test_channels_that_do_not_fit_the_classes_are_refused():
     with pytest.raises(InputError, match="19 output channels"):
-        decode("dfl", np.zeros((19, 2, 2)), (), 0.5, 0.5, (64, 64), 2)
+        detect("dfl", np.zeros((19, 2, 2)), (), 0.5, 0.5, (64, 64), 2).boxes()

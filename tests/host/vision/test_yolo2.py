@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from k210_host.errors import InputError
-from k210_host.vision.detect import decode
+from k210_host.vision.detect import detect
 from k210_host.vision.yolo2 import decode_yolo2
 
 ANCHORS = [0.5, 0.5, 1.71, 2.205, 3, 3, 4, 4, 5, 5]
@@ -36,8 +36,10 @@ def test_softmax_finds_the_box_that_a_class_sigmoid_misses():
     fields[1, 5 + 7, 3, 0] = -1
     [box] = decode_yolo2(flat(fields), ANCHORS, 0.25, 0.3)
     assert box == (0, 76, 43, 71, 7, pytest.approx(0.682930, abs=1e-6))
-    assert decode("sigmoid", flat(fields), ANCHORS, 0.25, 0.3, (224, 224)) == []
-    assert decode("sigmoid", flat(fields), ANCHORS, 0.2, 0.3, (224, 224))[0].score == pytest.approx(0.236883, abs=1e-6)
+    assert detect("sigmoid", flat(fields), ANCHORS, 0.25, 0.3, (224, 224)).boxes() == []
+    assert detect("sigmoid", flat(fields), ANCHORS, 0.2, 0.3, (224, 224)).boxes()[0].score == pytest.approx(
+        0.236883, abs=1e-6
+    )
 
 
 def test_a_box_suppressed_in_one_class_returns_under_another():
