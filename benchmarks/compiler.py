@@ -8,11 +8,11 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.harness import Row, run_host
+from k210_host.base.cores import map_on_cores
 from k210_host.bundle.store import load_bundle
-from k210_host.cores import map_on_cores
+from k210_host.inference.model import model_input
+from k210_host.inference.onnx_file import OnnxSession, load_onnx
 from k210_host.kmodel.simulator import Simulator
-from k210_host.onnx_file import OnnxSession, load_onnx
-from k210_host.vision.preprocess import model_input
 from k210_tools.compile.calibration import pick_calibration, read_calibration_set
 from k210_tools.compile.input_range import InputRange, float_outputs
 from k210_tools.compile.layer_errors import snr_db

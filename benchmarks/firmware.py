@@ -13,8 +13,8 @@ from pathlib import Path
 import k210_firmware
 from benchmarks.harness import Row, run_host
 from k210_host.link.port import BOOT_BAUD
-from k210_host.link.run import start_run
 from k210_host.link.session import attach
+from k210_host.operations.run import start_run
 
 FRAMES = 100
 

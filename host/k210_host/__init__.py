@@ -4,14 +4,14 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from k210_host.errors import HostError
+    from k210_host.base.errors import HostError
     from k210_host.kmodel.simulator import Simulator
     from k210_host.vision.yolo2 import decode_yolo2
 
 __all__ = ["HostError", "Simulator", "decode_yolo2"]
 
 # Loaded on first use, so that commands which need no numpy start quickly.
-_MODULES = {"HostError": "errors", "Simulator": "kmodel.simulator", "decode_yolo2": "vision.yolo2"}
+_MODULES = {"HostError": "base.errors", "Simulator": "kmodel.simulator", "decode_yolo2": "vision.yolo2"}
 
 
 def __getattr__(name: str) -> Any:

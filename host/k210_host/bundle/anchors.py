@@ -4,8 +4,8 @@ import math
 import re
 from pathlib import Path
 
-from k210_host.errors import InputError
-from k210_host.files import read_text
+from k210_host.base.errors import InputError
+from k210_host.base.files import read_text
 
 _NAME_OR_HEADER = re.compile(r"""["']?anchor\w{0,24}["']?\s*[=:]|\A\W*w(idth)?\W+h(eight)?\W*$|#.*""", re.IGNORECASE)
 _WORD = re.compile(r"""[^\s,;，；()\[\]{}（）"']+""")

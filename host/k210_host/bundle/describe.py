@@ -3,25 +3,16 @@
 import math
 from collections.abc import Mapping, Sequence
 
-from k210_host.bundle.consistency import BOX_VALUES, check_manifest
-from k210_host.bundle.manifest import (
-    DEFAULT_ADDRESS,
-    Decoder,
-    Detection,
-    InputContract,
-    Label,
-    Manifest,
-    OutputContract,
-    Thresholds,
-)
-from k210_host.errors import InputError
+from k210_host.base.errors import InputError
+from k210_host.base.flash_map import check_model_range
+from k210_host.base.label_names import means_background, name_key
+from k210_host.base.text import printable
+from k210_host.bundle.consistency import check_manifest
+from k210_host.bundle.detection import BOX_VALUES, Decoder, Detection
+from k210_host.bundle.manifest import DEFAULT_ADDRESS, InputContract, Label, Manifest, OutputContract, Thresholds
 from k210_host.kmodel.summary import Summary, summarise
-from k210_host.link.flash_map import check_model_range
-from k210_host.text import printable
 
 Shape = tuple[int, int, int]
-
-_BACKGROUND_NAMES = {"background", "unknown", "empty"}
 
 
 def describe_model(
@@ -109,8 +100,8 @@ def _v4_shape(summary: Summary, classes: int, detection: Detection | None) -> Sh
 
 
 def _background(labels: Sequence[Label], named: str | None) -> str | None:
-    wanted = {named.casefold()} if named else _BACKGROUND_NAMES
-    found = [label.en for label in labels if {label.en.casefold(), label.en.casefold().strip("_")} & wanted]
+    names = [label.en for label in labels]
+    found = [name for name in names if (name_key(name) == name_key(named) if named else means_background(name))]
     if len(found) > 1:
         raise InputError(f"{' and '.join(found)} could each be the background class; name one with --background")
     return found[0] if found else named

@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from k210_host.base.errors import InputError
+from k210_host.base.files import read_text
+from k210_host.base.limits import MAX_CLASSES, MAX_LABEL_CHARS
+from k210_host.base.text import printable
 from k210_host.bundle.manifest import Label
-from k210_host.errors import InputError
-from k210_host.files import read_text
-from k210_host.limits import MAX_CLASSES, MAX_LABEL_CHARS
-from k210_host.text import printable
 
 _SEPARATORS = ",;\t，；、"
 _ASSIGNMENT = re.compile(r"\A\w+\s*[=:]\s*(?=[\[({])|\A\w+:(?=[\r\n])")
@@ -180,3 +180,7 @@ def _from_entry(class_id: int, entry: Any) -> Label:
     if not isinstance(en, str) or not isinstance(zh, str | None):
         raise InputError(f'class {class_id} should be a name, or an object with "en" and perhaps "zh"')
     return Label(en.strip(), (zh or "").strip() or None)
+
+
+def numbered_labels(count: int) -> tuple[Label, ...]:
+    return tuple(Label(f"class_{class_id}") for class_id in range(count))

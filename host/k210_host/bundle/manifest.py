@@ -2,24 +2,18 @@
 
 from typing import Annotated, Literal
 
-from msgspec import Meta, Struct, field
+from msgspec import Meta, field
 
-from k210_host.limits import MAX_CLASSES, MAX_LABEL_CHARS
+from k210_host.base.limits import MAX_CLASSES, MAX_LABEL_CHARS
+from k210_host.bundle.counting import Confirmation
+from k210_host.bundle.detection import Detection
+from k210_host.bundle.tables import Count, Fraction, Table
 
 FORMAT_VERSION = 1
 DEFAULT_ADDRESS = 0x400000
 
 Task = Literal["classifier", "detector"]
-Decoder = Literal["softmax", "sigmoid", "dfl"]
-Fraction = Annotated[float, Meta(ge=0, le=1)]
-Count = Annotated[int, Meta(ge=1)]
-Positive = Annotated[float, Meta(gt=0, le=1e6)]
-FrameCount = Annotated[int, Meta(ge=1, le=35)]
 LabelText = Annotated[str, Meta(min_length=1, max_length=MAX_LABEL_CHARS)]
-
-
-class Table(Struct, frozen=True, forbid_unknown_fields=True):
-    """A misspelt key is an error, where it would otherwise leave a default in force."""
 
 
 class Label(Table, frozen=True, omit_defaults=True):
@@ -44,24 +38,10 @@ class OutputContract(Table, frozen=True):
     values: Literal["logits", "probabilities"] = "logits"
 
 
-class Detection(Table, frozen=True):
-    decoder: Decoder = "softmax"
-    anchors_cells: tuple[tuple[Positive, Positive], ...] = ()
-    nms: Fraction = 0.3
-
-
 class Thresholds(Table, frozen=True):
     score: Fraction = 0.5
     margin: Fraction = 0.0
     tuned: bool = False
-
-
-class Confirmation(Table, frozen=True):
-    """An item is confirmed by `agree` of the last `window` frames, and gone after `release` frames without it."""
-
-    agree: FrameCount = 4
-    window: FrameCount = 6
-    release: Annotated[int, Meta(ge=1, le=1000)] = 10
 
 
 class GatePass(Table, frozen=True):

@@ -9,7 +9,7 @@ import msgspec
 from msgspec import Struct
 
 from k210_firmware.k210_digest import digest
-from k210_host.errors import InputError
+from k210_host.base.errors import InputError
 
 if TYPE_CHECKING:
     from k210_host.bundle.store import Bundle

@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec.structs import replace
 
+from k210_host.base.errors import InputError
+from k210_host.base.files import read_text, sha256_of, write_atomically
+from k210_host.base.limits import MAX_ANNOTATION_BYTES, MAX_KMODEL_BYTES
 from k210_host.bundle.consistency import check_manifest
 from k210_host.bundle.manifest import FORMAT_VERSION, Manifest
-from k210_host.errors import InputError
-from k210_host.files import read_text, sha256_of, write_atomically
-from k210_host.limits import MAX_ANNOTATION_BYTES, MAX_KMODEL_BYTES
 
 MANIFEST_NAME = "bundle.toml"
 KMODEL_NAME = "model.kmodel"

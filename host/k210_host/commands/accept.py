@@ -4,16 +4,17 @@ from pathlib import Path
 
 import click
 
+from k210_host.base.files import refuse_folder, refuse_overwrite
+from k210_host.base.text import file_safe
 from k210_host.bundle.store import bundle_at_hand
 from k210_host.commands import scene_options
-from k210_host.commands.boards import Outcome, choose_ports, on_each_port
+from k210_host.commands.boards import Reply, choose_ports, on_each_port
 from k210_host.commands.live_view import live_view
 from k210_host.commands.options import camera_option, force_option, junit_option, ports_option
 from k210_host.commands.output import finish, json_option
-from k210_host.files import refuse_folder, refuse_overwrite
-from k210_host.judging.scene_run import run_scene
 from k210_host.judging.verdict import KEYS_ON_FAULT, Verdict
-from k210_host.telemetry.recording import dated_log_path, file_safe
+from k210_host.operations.accept import run_scene
+from k210_host.operations.recording import dated_log_path
 from k210_host.views.junit import Case, junit_on_error, verdict_case, write_junit
 from k210_host.views.live_state import LiveState
 from k210_host.views.verdict_text import verdict_text
@@ -31,7 +32,7 @@ def _log_of_each(ports: list[str], log: Path | None, scene: str, force: bool) ->
     return logs
 
 
-def _cases(ports: list[str], verdicts: dict[str, Verdict], outcome: Outcome) -> list[Case]:
+def _cases(ports: list[str], verdicts: dict[str, Verdict], outcome: Reply) -> list[Case]:
     errors = {board["port"]: board.get("error", "") for board in outcome.result.get("boards", ())}
     return [verdict_case(verdicts[port], port) if port in verdicts else Case(port, 3, errors[port]) for port in ports]
 
@@ -64,7 +65,7 @@ def command(
     """
     verdicts: dict[str, Verdict] = {}
 
-    def job(port: str) -> Outcome:
+    def job(port: str) -> Reply:
         verdicts[port] = verdict = run_scene(
             port,
             scene,
@@ -76,7 +77,7 @@ def command(
             preview=preview,
             on_records=lambda records: show(states[port], records),
         )
-        return Outcome(verdict.as_json(), verdict_text(verdict), verdict.status)
+        return Reply(verdict.as_json(), verdict_text(verdict), verdict.status)
 
     with junit_on_error(junit, "accept"):
         bundle, chosen = bundle_at_hand(bundle_path), choose_ports(ports)

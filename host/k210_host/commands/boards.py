@@ -4,11 +4,11 @@ from collections.abc import Callable, Mapping, Sequence
 from threading import Thread
 from typing import Any, NamedTuple
 
-from k210_host.errors import HostError, InputError
+from k210_host.base.errors import HostError, InputError
 from k210_host.link.discovery import choose_port
 
 
-class Outcome(NamedTuple):
+class Reply(NamedTuple):
     result: Mapping[str, Any]
     text: str
     status: int = 0
@@ -20,7 +20,7 @@ def choose_ports(names: Sequence[str], board: str | None = None) -> list[str]:
     return [choose_port(name, board) for name in names or [""]]
 
 
-def on_each_port(ports: Sequence[str], job: Callable[[str], Outcome], keys_on_fault: Mapping[str, Any]) -> Outcome:
+def on_each_port(ports: Sequence[str], job: Callable[[str], Reply], keys_on_fault: Mapping[str, Any]) -> Reply:
     """With several ports, a board's error is its result alone, and the worst status is the command's.
 
     The result lists each board's under "boards". Of the fixed keys, flags hold for all boards, counts are sums, and
@@ -28,13 +28,13 @@ def on_each_port(ports: Sequence[str], job: Callable[[str], Outcome], keys_on_fa
     """
     if len(ports) == 1:
         return job(ports[0])
-    outcomes: dict[str, Outcome] = {}
+    outcomes: dict[str, Reply] = {}
 
     def work(port: str) -> None:
         try:
             outcomes[port] = job(port)
         except HostError as error:
-            outcomes[port] = Outcome({**keys_on_fault, "error": str(error)}, f"Error: {error}", error.exit_status)
+            outcomes[port] = Reply({**keys_on_fault, "error": str(error)}, f"Error: {error}", error.exit_status)
 
     # Daemons, so that Ctrl-C ends the command; a flash is safe to cut at any point.
     threads = [Thread(target=work, args=(port,), daemon=True) for port in ports]
@@ -44,11 +44,11 @@ def on_each_port(ports: Sequence[str], job: Callable[[str], Outcome], keys_on_fa
         # On Windows, a join with no timeout cannot be interrupted.
         while thread.is_alive():
             thread.join(0.1)
-    crashed = Outcome({**keys_on_fault, "error": "internal error"}, "Error: internal error; see above", 3)
+    crashed = Reply({**keys_on_fault, "error": "internal error"}, "Error: internal error; see above", 3)
     return _merged({port: outcomes.get(port, crashed) for port in ports}, keys_on_fault)
 
 
-def _merged(outcomes: Mapping[str, Outcome], fixed_keys: Mapping[str, Any]) -> Outcome:
+def _merged(outcomes: Mapping[str, Reply], fixed_keys: Mapping[str, Any]) -> Reply:
     worst = max(outcomes.values(), key=lambda outcome: outcome.status)
     result: dict[str, Any] = {}
     for key, default in fixed_keys.items():
@@ -58,6 +58,4 @@ def _merged(outcomes: Mapping[str, Outcome], fixed_keys: Mapping[str, Any]) -> O
         else:
             result[key] = worst.result.get(key, default)
     result["boards"] = [{"port": port, **outcome.result} for port, outcome in outcomes.items()]
-    return Outcome(
-        result, "\n\n".join(f"== {port}\n{outcome.text}" for port, outcome in outcomes.items()), worst.status
-    )
+    return Reply(result, "\n\n".join(f"== {port}\n{outcome.text}" for port, outcome in outcomes.items()), worst.status)

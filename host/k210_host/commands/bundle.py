@@ -6,17 +6,18 @@ from typing import Any, get_args
 
 import click
 
+from k210_host.base.errors import InputError
+from k210_host.base.files import read_bytes
+from k210_host.base.limits import MAX_KMODEL_BYTES
 from k210_host.bundle.anchors import read_anchors
 from k210_host.bundle.describe import describe_model
+from k210_host.bundle.detection import Decoder
 from k210_host.bundle.labels import read_labels
-from k210_host.bundle.manifest import DEFAULT_ADDRESS, Decoder, Manifest
+from k210_host.bundle.manifest import DEFAULT_ADDRESS, Manifest
 from k210_host.bundle.store import Bundle, write_bundle
 from k210_host.commands.model_options import FRACTION, numbers, parsed
 from k210_host.commands.options import EXISTING_FILE, PATH, force_option
 from k210_host.commands.output import Command, finish, json_option
-from k210_host.errors import InputError
-from k210_host.files import read_bytes
-from k210_host.limits import MAX_KMODEL_BYTES
 
 
 def _shape(text: str) -> tuple[int, int, int]:
@@ -67,7 +68,7 @@ def _matching_onnx(path: Path, manifest: Manifest) -> bytes:
     """As one file, for a copy that left its external weights behind would compute nothing."""
     import numpy as np
 
-    from k210_host.onnx_file import OnnxSession, load_onnx, picture_shape
+    from k210_host.inference.onnx_file import OnnxSession, load_onnx, picture_shape
 
     model, contract = load_onnx(path), manifest.input
     onnx_input = picture_shape(model)

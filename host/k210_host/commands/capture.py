@@ -8,15 +8,15 @@ from pathlib import Path
 import click
 from PIL import Image
 
+from k210_host.base.errors import BoardError, InputError
+from k210_host.base.files import replacing
 from k210_host.bundle.settings import FRAME_HEIGHT, FRAME_WIDTH, WINDOW_STEP_PX
 from k210_host.commands.options import PATH, camera_option, port_option
 from k210_host.commands.output import finish, json_option, note
-from k210_host.errors import BoardError, InputError
-from k210_host.files import replacing
-from k210_host.link.camera import Camera, Shot
 from k210_host.link.discovery import choose_port
-from k210_host.link.flashing import flashed_settings
 from k210_host.link.session import attach
+from k210_host.operations.camera import Camera, Shot
+from k210_host.operations.flash import flashed_settings
 from k210_host.vision import rgb565
 
 # What any of Windows, macOS and Linux refuses or hides.

@@ -5,17 +5,17 @@ from pathlib import Path
 import click
 import msgspec
 
+from k210_host.base.files import refuse_overwrite
 from k210_host.bundle.store import Bundle, bundle_at_hand
 from k210_host.commands.options import EXISTING_FILE, camera_option, force_option, junit_option, port_option
 from k210_host.commands.output import finish, json_option, note
 from k210_host.commands.scene_options import MAX_FRAMES, board_bundle_option, log_option, named_bundle
-from k210_host.files import refuse_overwrite
 from k210_host.judging.crosscheck import TOLERANCES, Crosscheck, Result
 from k210_host.judging.scene import DEFAULT_FRAMES
 from k210_host.link.discovery import choose_port
-from k210_host.link.run import board_run
+from k210_host.operations.recording import dated_log_path, open_log, recorded
+from k210_host.operations.run import board_run
 from k210_host.telemetry.parser import Parser, read_log
-from k210_host.telemetry.recording import dated_log_path, open_log, recorded
 from k210_host.views.junit import Case, junit_on_error, write_junit
 from k210_host.views.verdict_text import STATUS_WORDS
 

@@ -6,16 +6,16 @@ from pathlib import Path
 import click
 
 from k210_host.bundle.store import Bundle, load_bundle
-from k210_host.commands.installing import flash_port, progress_bars
 from k210_host.commands.live_view import live_view, on_terminal
 from k210_host.commands.options import junit_option
 from k210_host.commands.output import finish, json_option, note
+from k210_host.commands.progress import flash_port, progress_bars
 from k210_host.demo import BUNDLE_FOLDER
 from k210_host.demo.scenes import EMPTY, write_scenes
 from k210_host.judging.scene import DEFAULT_FRAMES
-from k210_host.judging.scene_run import run_scene
 from k210_host.judging.verdict import Verdict
-from k210_host.link.flashing import plan_flash
+from k210_host.operations.accept import run_scene
+from k210_host.operations.flash import plan_flash
 from k210_host.views.junit import junit_on_error, verdict_case, write_junit
 from k210_host.views.live_state import LiveState
 from k210_host.views.verdict_text import headline

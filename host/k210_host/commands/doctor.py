@@ -4,12 +4,12 @@ from pathlib import Path
 
 import click
 
+from k210_host.base.errors import BoardError
 from k210_host.bundle.store import bundle_at_hand
 from k210_host.commands.options import camera_option, port_option
 from k210_host.commands.output import finish, json_option
 from k210_host.commands.scene_options import board_bundle_option
-from k210_host.errors import BoardError
-from k210_host.link.doctor import Finding, examine
+from k210_host.operations.doctor import Finding, examine
 
 
 def _lines(finding: Finding) -> str:

@@ -5,16 +5,16 @@ from typing import Any
 
 import click
 
+from k210_host.base.errors import InputError
 from k210_host.bundle.release import why_research_only
 from k210_host.bundle.store import Bundle, bundle_at_hand, load_bundle
-from k210_host.commands.boards import Outcome, choose_ports, on_each_port
-from k210_host.commands.installing import FLASH_KEYS_ON_FAULT, ask_to_replace, flash_port, progress_bars
+from k210_host.commands.boards import Reply, choose_ports, on_each_port
 from k210_host.commands.options import EXISTING_FILE, PATH, ports_option
 from k210_host.commands.output import finish, json_option, note
-from k210_host.errors import InputError
+from k210_host.commands.progress import FLASH_KEYS_ON_FAULT, ask_to_replace, flash_port, progress_bars
 from k210_host.link.boards import profiles
-from k210_host.link.flashing import plan_flash
-from k210_host.link.regions import read_firmware
+from k210_host.operations.flash import plan_flash
+from k210_host.operations.maixpy_image import read_firmware
 
 
 def _demo_bundle() -> Bundle:
@@ -57,7 +57,7 @@ def command(
     plan = plan_flash(bundle, read_firmware(firmware) if firmware else (), release, keep_main)
     chosen = choose_ports(ports, board)
 
-    def job(port: str) -> Outcome:
+    def job(port: str) -> Reply:
         may_replace = None if at_hand or force else lambda: ask_to_replace(port, bars)
         return flash_port(port, plan, bars, board, may_replace, **turned)
 

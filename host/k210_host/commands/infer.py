@@ -8,17 +8,17 @@ import click
 from PIL import Image
 
 from k210_firmware.k210_rule import REASONS, TOP
+from k210_host.base.cores import try_on_cores
+from k210_host.base.errors import InputError
+from k210_host.base.files import refuse_overwrite, replacing
 from k210_host.commands.model_options import model_options
 from k210_host.commands.options import EXISTING, PATH, force_option
 from k210_host.commands.output import finish, json_option
-from k210_host.cores import try_on_cores
-from k210_host.errors import InputError
-from k210_host.files import refuse_overwrite, replacing
 from k210_host.inference.decision import Prediction, decide, ranking
 from k210_host.inference.drawing import draw_boxes
 from k210_host.inference.loading import Given, load_model
 from k210_host.inference.model import Model
-from k210_host.views.columns import columns
+from k210_host.views.tables import columns
 from k210_host.vision.boxes import Detections
 from k210_host.vision.images import find_images, open_rgb
 

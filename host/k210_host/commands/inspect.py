@@ -6,17 +6,17 @@ from typing import Any
 
 import click
 
+from k210_host.base.errors import InputError
+from k210_host.base.files import read_bytes
+from k210_host.base.limits import MAX_KMODEL_BYTES
 from k210_host.bundle.store import MANIFEST_NAME, load_bundle
 from k210_host.commands.bundle import bundle_summary
 from k210_host.commands.options import EXISTING
 from k210_host.commands.output import finish, json_option
-from k210_host.errors import InputError
-from k210_host.files import read_bytes
 from k210_host.kmodel.layout import LARGEST_HEAP_BYTES, LINE_BYTES, RAM_LINES, USUAL_HEAP_BYTES, shape_text
 from k210_host.kmodel.listing import list_kmodel
 from k210_host.kmodel.versions import EXPLANATIONS
-from k210_host.limits import MAX_KMODEL_BYTES
-from k210_host.views.columns import columns
+from k210_host.views.tables import columns
 
 _TITLES = {
     "node": "ONNX node",

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import click
 
+from k210_host.base.errors import HostError, InputError
 from k210_host.commands.output import error_as_json, fail
-from k210_host.errors import HostError, InputError
 
 
 class Entry(NamedTuple):

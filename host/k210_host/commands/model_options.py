@@ -6,8 +6,8 @@ from typing import Any, get_args
 import click
 
 from k210_host.bundle.anchors import read_anchors
+from k210_host.bundle.detection import Decoder
 from k210_host.bundle.labels import read_labels
-from k210_host.bundle.manifest import Decoder
 from k210_host.commands.options import EXISTING_FILE
 from k210_host.commands.output import Command
 

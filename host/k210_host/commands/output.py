@@ -6,8 +6,8 @@ from typing import Any, NoReturn, TypeVar
 
 import click
 
-from k210_host.errors import HostError
-from k210_host.text import printable
+from k210_host.base.errors import HostError
+from k210_host.base.text import printable
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 

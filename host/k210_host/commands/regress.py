@@ -5,11 +5,11 @@ from typing import Any
 
 import click
 
+from k210_host.base.errors import InputError
 from k210_host.bundle.settings import board_settings
 from k210_host.commands.options import EXISTING, EXISTING_FILE, junit_option
 from k210_host.commands.output import finish, json_option
 from k210_host.commands.scene_options import named_bundle
-from k210_host.errors import InputError
 from k210_host.judging.compare import Comparison
 from k210_host.judging.regression import BASELINE_NAME, check_folder, compare_logs, update_baseline
 from k210_host.judging.verdict import FAILED, NOT_JUDGED, PASSED

@@ -15,7 +15,7 @@ from k210_host.views.verdict_text import verdict_text
 
 
 def _enter_events(log: Path, ledger_path: Path) -> str:
-    from k210_host.telemetry.ledger import Ledger
+    from k210_host.views.ledger import Ledger
 
     ledger = Ledger(ledger_path, log)
     ledger.feed(read_log(log))

@@ -4,17 +4,16 @@ from pathlib import Path
 
 import click
 
+from k210_host.base.errors import InputError
+from k210_host.base.files import refuse_other_kind, write_atomically
 from k210_host.commands import scene_options
 from k210_host.commands.options import EXISTING_FILE, PATH, junit_option
 from k210_host.commands.output import finish, json_option
-from k210_host.errors import InputError
-from k210_host.files import write_atomically
 from k210_host.judging.judge import Judge
 from k210_host.judging.saved_logs import scene_hints
 from k210_host.judging.verdict import KEYS_ON_FAULT
 from k210_host.telemetry.parser import read_log
 from k210_host.views.junit import junit_on_error, verdict_case, write_junit
-from k210_host.views.overwrite import refuse_other_kind
 from k210_host.views.report import GENERATOR, report_html
 from k210_host.views.series import Series
 from k210_host.views.verdict_text import headline

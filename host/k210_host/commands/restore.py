@@ -4,13 +4,13 @@ from pathlib import Path
 
 import click
 
-from k210_host.commands.installing import FLASH_KEYS_ON_FAULT, changes, installer_on, progress_bars
+from k210_host.base.flash_map import check_layout
 from k210_host.commands.options import EXISTING, port_option
 from k210_host.commands.output import finish, json_option
+from k210_host.commands.progress import FLASH_KEYS_ON_FAULT, changes, installer_on, progress_bars
 from k210_host.link import repl
-from k210_host.link.backup import latest_backup, read_backup
 from k210_host.link.discovery import choose_port
-from k210_host.link.regions import check_layout
+from k210_host.operations.backup import latest_backup, read_backup
 
 
 @click.command("restore")

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING
 
 import click
 
+from k210_host.base.errors import InputError
 from k210_host.commands.options import EXISTING, PATH
-from k210_host.errors import InputError
 from k210_host.judging.scene import ASSUMED_THRESHOLD, DEFAULT_FRAMES, Scene
 from k210_host.telemetry.records import MAX_FRAMES
 

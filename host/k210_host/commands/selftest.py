@@ -16,17 +16,17 @@ from typing import Any
 
 import click
 
+from k210_host.base.errors import BoardError
+from k210_host.base.files import refuse_folder, refuse_overwrite, replacing
 from k210_host.bundle.store import Bundle, load_bundle
-from k210_host.commands.installing import ask_to_replace, flash_port, progress_bars
 from k210_host.commands.options import PATH, camera_option, force_option, port_option
 from k210_host.commands.output import finish, json_option, note
+from k210_host.commands.progress import ask_to_replace, flash_port, progress_bars
 from k210_host.demo import BUNDLE_FOLDER
-from k210_host.errors import BoardError
-from k210_host.files import refuse_folder, refuse_overwrite, replacing
 from k210_host.link.discovery import choose_port
-from k210_host.link.flashing import plan_flash
-from k210_host.selftest.probe import write_probe
-from k210_host.selftest.scenarios import Bench, Seen
+from k210_host.operations.flash import plan_flash
+from k210_host.operations.selftest import Bench, Seen
+from k210_host.operations.selftest_model import write_probe
 
 REPORT_FORMAT = 1
 

@@ -4,10 +4,10 @@ import sys
 
 import click
 
+from k210_host.base.errors import BoardError, InputError
+from k210_host.base.text import is_virtual
 from k210_host.commands.options import camera_option
 from k210_host.commands.output import note
-from k210_host.errors import BoardError, InputError
-from k210_host.link.discovery import is_virtual
 from k210_host.link.port import open_failure
 from k210_host.virtual.address import url_for
 from k210_host.virtual.protocol_sim import Serial

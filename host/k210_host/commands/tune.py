@@ -8,12 +8,12 @@ from typing import Any
 import click
 from msgspec.structs import replace
 
+from k210_host.base.errors import InputError
 from k210_host.bundle.manifest import Thresholds
 from k210_host.bundle.settings import board_settings
 from k210_host.bundle.store import bundle_at_hand, update_manifest
 from k210_host.commands.options import EXISTING, junit_option
 from k210_host.commands.output import finish, json_option
-from k210_host.errors import InputError
 from k210_host.judging.regression import read_baseline
 from k210_host.judging.saved_logs import find_logs, scene_hints
 from k210_host.judging.tuning import Point, Trial, Tuning, read_logs, tune

@@ -7,19 +7,20 @@ from typing import Any
 
 import click
 
+from k210_host.base.errors import BoardError, InputError
+from k210_host.base.text import is_virtual
 from k210_host.bundle.store import bundle_at_hand
 from k210_host.commands import scene_options
 from k210_host.commands.live_view import live_view, on_terminal
 from k210_host.commands.options import EXISTING_FILE, camera_option, force_option, port_option
 from k210_host.commands.output import finish, json_option
-from k210_host.errors import BoardError, InputError
 from k210_host.judging.remedies import remedy_for
 from k210_host.judging.verdict import reason_for
-from k210_host.link.discovery import choose_port, is_virtual
-from k210_host.telemetry.following import BoardFollower, follow_log, paced
-from k210_host.telemetry.ledger import Ledger
-from k210_host.telemetry.recording import dated_log_path
+from k210_host.link.discovery import choose_port
+from k210_host.operations.recording import dated_log_path
+from k210_host.operations.watch import BoardFollower, follow_log, paced
 from k210_host.telemetry.records import Record
+from k210_host.views.ledger import Ledger
 from k210_host.views.live_state import LiveState
 
 

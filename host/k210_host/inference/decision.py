@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from k210_firmware.k210_rule import ACCEPTED, Rule
+from k210_host.base.arrays import Floats
 from k210_host.bundle.manifest import Manifest
 from k210_host.vision.boxes import Detections
-from k210_host.vision.scores import Floats
 
 Prediction = Floats | Detections
 """A classifier's probabilities, or a detector's boxes."""

@@ -8,20 +8,21 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from msgspec.structs import replace
 
-from k210_host.bundle.consistency import BOX_VALUES, check_manifest
+from k210_host.base.arrays import Floats
+from k210_host.base.errors import InputError
+from k210_host.base.files import read_bytes
+from k210_host.base.limits import MAX_KMODEL_BYTES
+from k210_host.bundle.consistency import check_manifest
 from k210_host.bundle.describe import describe_model
-from k210_host.bundle.manifest import Decoder, Detection, InputContract, Label, Manifest, OutputContract, Thresholds
+from k210_host.bundle.detection import BOX_VALUES, Decoder, Detection
+from k210_host.bundle.labels import numbered_labels
+from k210_host.bundle.manifest import InputContract, Label, Manifest, OutputContract, Thresholds
 from k210_host.bundle.store import MANIFEST_NAME, Bundle, load_bundle
-from k210_host.errors import InputError
-from k210_host.files import read_bytes
-from k210_host.inference.labels import numbered_labels
 from k210_host.inference.model import Model, Network, Precision, YoloExport
 from k210_host.kmodel.simulator import Simulator
 from k210_host.kmodel.summary import summarise
-from k210_host.limits import MAX_KMODEL_BYTES
 from k210_host.vision.dfl import SIDES
 from k210_host.vision.preprocess import Pixels, normalise
-from k210_host.vision.scores import Floats
 
 if TYPE_CHECKING:
     from k210_host.inference.onnx_network import OnnxNetwork

@@ -2,19 +2,23 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 from PIL import Image
 
-from k210_host.bundle.manifest import Detection, Manifest
+from k210_host.base.arrays import Floats, softmax
+from k210_host.base.errors import InputError
+from k210_host.bundle.detection import Detection
+from k210_host.bundle.manifest import Manifest
 from k210_host.bundle.store import Bundle
 from k210_host.vision.boxes import Detections
-from k210_host.vision.detect import detect_with
+from k210_host.vision.detect import detect
 from k210_host.vision.dfl import SIDES, detect_in_prediction
 from k210_host.vision.letterbox import Letterbox
-from k210_host.vision.preprocess import Pixels, model_input
-from k210_host.vision.scores import Floats, softmax
+from k210_host.vision.preprocess import Fit, Pixels, preprocess
 
 Precision = Literal["fp32", "int8"]
 Size = tuple[int, int]
@@ -81,3 +85,19 @@ class YoloExport(Model):
 
     def _letterbox(self, photo_size: Size) -> Letterbox:
         return Letterbox.fit(photo_size, self.size, stride=self.stride)
+
+
+def detect_with(manifest: Manifest, output: ArrayLike, threshold: float) -> Detections:
+    """Boxes of a bundle's output, flat or shaped, in the pixels of its input."""
+    if manifest.detection is None:
+        raise InputError("this bundle is a classifier, so it has no boxes")
+    settings, size = manifest.detection, (manifest.input.width, manifest.input.height)
+    tensor = np.reshape(output, manifest.output.shape)
+    return detect(settings.decoder, tensor, settings.anchors_cells, threshold, settings.nms, size, len(manifest.labels))
+
+
+def model_input(image: Image.Image | str | Path, manifest: Manifest) -> Pixels:
+    """A detector sees the whole photo, so that no labelled box is cut; a classifier sees its centre."""
+    shape = manifest.input
+    fit: Fit = "stretch" if manifest.task == "detector" else "crop"
+    return preprocess(image, shape.width, shape.height, fit=fit, crop_ratio=shape.crop_ratio, channels=shape.channels)

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto
 
-from k210_host.errors import InputError
-from k210_host.onnx_file import OnnxSession, graph_inputs, load_onnx, picture_shape
-from k210_host.vision.scores import Floats
+from k210_host.base.arrays import Floats
+from k210_host.base.errors import InputError
+from k210_host.inference.onnx_file import OnnxSession, graph_inputs, load_onnx, picture_shape
 
 
 class OnnxNetwork:

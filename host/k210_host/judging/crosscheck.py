@@ -8,13 +8,14 @@ import numpy as np
 from msgspec import Struct, field
 
 from k210_firmware.k210_rule import ACCEPTED, DARK, NOT_FINITE, TOO_MANY_BOXES, Rule
-from k210_host.errors import InputError
+from k210_host.base.arrays import Floats
+from k210_host.base.errors import InputError
 from k210_host.judging.crosscheck_boxes import (
     IOU_TOLERANCE,
     PIXEL_TOLERANCE,
     SCORE_TOLERANCE,
+    Decoding,
     Pairing,
-    Recipe,
     Sample,
     differs_by_close_calls,
     pair_up,
@@ -23,10 +24,9 @@ from k210_host.judging.crosscheck_boxes import (
 from k210_host.judging.crosscheck_causes import Cause, likely_cause
 from k210_host.judging.remedies import remedy_for
 from k210_host.judging.verdict import FAILED, NOT_JUDGED, PASSED, reason_for
-from k210_host.telemetry.recording import start_fault
+from k210_host.telemetry.health import start_fault
 from k210_host.telemetry.records import Crash, Fault, Frame, Lost, Record, Reset, Source, Start, TensorPiece
 from k210_host.vision.boxes import Box
-from k210_host.vision.scores import Floats
 
 if TYPE_CHECKING:
     from k210_host.bundle.store import Bundle
@@ -154,7 +154,7 @@ class Crosscheck:
         return np.frombuffer(data, "<f4").reshape(shape) if is_whole else None
 
     def _compare(self, sample: Sample, start: Start) -> None:
-        result, recipe = self._result, Recipe.of(start.settings)
+        result, recipe = self._result, Decoding.of(start.settings)
         expected = recipe.boxes(sample.tensor)
         pairing = pair_up(sample.boxes, expected)
         excused = not pairing.is_whole and differs_by_close_calls(sample, recipe)
@@ -182,7 +182,7 @@ class Crosscheck:
         result = self._result
         crowded = Cause("too_many_boxes", "run_yolo2 found more than 10 boxes, which overwrites the board's memory")
         if self._start and self._differing:
-            cause = likely_cause(self._differing + self._agreeing, Recipe.of(self._start.settings))
+            cause = likely_cause(self._differing + self._agreeing, Decoding.of(self._start.settings))
             if cause and self._overflowed:
                 return FAILED, Cause(cause.name, f"{cause.explanation}. Besides, {crowded.explanation}")
             if not self._overflowed:

@@ -5,11 +5,11 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from k210_host.base.arrays import Floats
 from k210_host.bundle.settings import BoardSettings
 from k210_host.vision.boxes import Box, Detections
 from k210_host.vision.detect import detect
 from k210_host.vision.nms import suppress
-from k210_host.vision.scores import Floats
 
 # The board works in 32 bits with fast-math, truncates corners, and prints five decimals of a score.
 PIXEL_TOLERANCE = 1
@@ -26,7 +26,7 @@ class Sample(NamedTuple):
     """The board's."""
 
 
-class Recipe(NamedTuple):
+class Decoding(NamedTuple):
     """Everything that goes into decoding, besides the tensor."""
 
     decoder: str
@@ -90,11 +90,11 @@ def pair_up(board: Sequence[Box], host: Sequence[Box]) -> Pairing:
     return pairing
 
 
-def agrees(sample: Sample, recipe: Recipe) -> bool:
+def agrees(sample: Sample, recipe: Decoding) -> bool:
     return pair_up(sample.boxes, recipe.boxes(sample.tensor)).is_whole or differs_by_close_calls(sample, recipe)
 
 
-def differs_by_close_calls(sample: Sample, recipe: Recipe) -> bool:
+def differs_by_close_calls(sample: Sample, recipe: Decoding) -> bool:
     """Whether the host gets the board's boxes once each tie, and each case right at a threshold, goes the board's way.
 
     A quantised output has many equal scores, and the order in which the board's NMS takes those is unspecified.

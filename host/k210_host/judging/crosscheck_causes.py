@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from k210_host.judging.crosscheck_boxes import SCORE_TOLERANCE, Recipe, Sample, agrees, is_same, scored_alike
-from k210_host.vision.scores import Floats
+from k210_host.base.arrays import Floats
+from k210_host.judging.crosscheck_boxes import SCORE_TOLERANCE, Decoding, Sample, agrees, is_same, scored_alike
 from k210_host.vision.yolo2 import BOX_FIELDS
 
 _NMS_STEPS = 100
@@ -21,7 +21,7 @@ class Cause(NamedTuple):
     explanation: str
 
 
-def likely_cause(samples: Sequence[Sample], recipe: Recipe) -> Cause | None:
+def likely_cause(samples: Sequence[Sample], recipe: Decoding) -> Cause | None:
     """A cause must explain every sample: those that differ, and those that do not."""
     causes = [cause for suspect in (_threshold, _nms, _class_count, _decoder) if (cause := suspect(samples, recipe))]
     if not causes:
@@ -30,11 +30,11 @@ def likely_cause(samples: Sequence[Sample], recipe: Recipe) -> Cause | None:
     return Cause(causes[0].name, "; or else ".join(cause.explanation for cause in causes))
 
 
-def _explains(samples: Sequence[Sample], recipe: Recipe) -> bool:
+def _explains(samples: Sequence[Sample], recipe: Decoding) -> bool:
     return all(agrees(sample, recipe) for sample in samples)
 
 
-def _threshold(samples: Sequence[Sample], recipe: Recipe) -> Cause | None:
+def _threshold(samples: Sequence[Sample], recipe: Decoding) -> Cause | None:
     lowest = min((box.score for sample in samples for box in sample.boxes), default=1.0)
     changed = recipe._replace(threshold=lowest - SCORE_TOLERANCE)
     if not _explains(samples, changed):
@@ -45,7 +45,7 @@ def _threshold(samples: Sequence[Sample], recipe: Recipe) -> Cause | None:
     return Cause("threshold", f"the board {seen}, but the threshold should be {recipe.threshold:g}")
 
 
-def _nms(samples: Sequence[Sample], recipe: Recipe) -> Cause | None:
+def _nms(samples: Sequence[Sample], recipe: Decoding) -> Cause | None:
     values = (step / _NMS_STEPS for step in range(_NMS_STEPS + 1))
     fitting = [value for value in values if _explains(samples, recipe._replace(nms=value))]
     if not fitting:
@@ -54,7 +54,7 @@ def _nms(samples: Sequence[Sample], recipe: Recipe) -> Cause | None:
     return Cause("nms", f"the board's boxes are those of an NMS value of {span}, but it should be {recipe.nms:g}")
 
 
-def _class_count(samples: Sequence[Sample], recipe: Recipe) -> Cause | None:
+def _class_count(samples: Sequence[Sample], recipe: Decoding) -> Cause | None:
     if recipe.decoder == "dfl":
         return None
     nearby = range(recipe.classes - _CLASS_COUNTS_TRIED, recipe.classes + _CLASS_COUNTS_TRIED + 1)
@@ -72,14 +72,14 @@ def _with_channels(tensor: Floats, channels: int) -> Floats:
     return np.pad(tensor, ((0, max(0, channels - len(tensor))), (0, 0), (0, 0)))[:channels]
 
 
-def _decoder(samples: Sequence[Sample], recipe: Recipe) -> Cause | None:
+def _decoder(samples: Sequence[Sample], recipe: Decoding) -> Cause | None:
     other = {"softmax": "sigmoid", "sigmoid": "softmax"}.get(recipe.decoder)
     if other and _explains(samples, recipe._replace(decoder=other)):
         return Cause("decoder", f"the board scores classes with {other}, but the model is meant for {recipe.decoder}")
     return None
 
 
-def _anchors(samples: Sequence[Sample], recipe: Recipe) -> Cause | None:
+def _anchors(samples: Sequence[Sample], recipe: Decoding) -> Cause | None:
     """Anchors change a box's size, and through that what NMS drops, but never its class or score."""
     boxes, scored_right, resized = 0, 0, []
     for sample in samples:

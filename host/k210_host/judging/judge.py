@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 
 from k210_host.judging.scene import DEFAULT_FRAMES, Outcome, Scene
 from k210_host.judging.verdict import Evidence, Verdict, conclude
+from k210_host.telemetry.health import start_fault
 from k210_host.telemetry.parser import read_log
-from k210_host.telemetry.recording import start_fault
 from k210_host.telemetry.records import Damage, Fault, Frame, Lost, Record, Request, Reset, Start, StockIn
 
 if TYPE_CHECKING:

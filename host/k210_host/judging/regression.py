@@ -6,18 +6,19 @@ from typing import Annotated
 
 import msgspec
 
+from k210_host.base.errors import InputError
+from k210_host.base.files import read_text, write_atomically
+from k210_host.base.label_names import folded
+from k210_host.base.limits import MAX_ANNOTATION_BYTES
+from k210_host.base.text import printable
 from k210_host.bundle.settings import BoardSettings
-from k210_host.errors import InputError
-from k210_host.files import read_text, write_atomically
 from k210_host.judging.compare import Comparison, compare
 from k210_host.judging.rerun import CannotAnswer, background_of, rerun
 from k210_host.judging.saved_logs import find_logs, scene_hints
-from k210_host.judging.scene import Scene, folded
+from k210_host.judging.scene import Scene
 from k210_host.judging.summary import Summary, summarise
 from k210_host.judging.verdict import NOT_JUDGED, Verdict
-from k210_host.limits import MAX_ANNOTATION_BYTES
 from k210_host.telemetry.parser import read_log
-from k210_host.text import printable
 
 BASELINE_NAME = "baseline.json"
 FORMAT_VERSION = 1

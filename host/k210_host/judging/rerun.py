@@ -7,8 +7,8 @@ from msgspec.structs import replace
 
 from k210_firmware import k210_rule
 from k210_firmware.k210_stock import NOTHING, StockMachine
+from k210_host.base.errors import HostError
 from k210_host.bundle.settings import BoardSettings
-from k210_host.errors import HostError
 from k210_host.telemetry.records import UNDECIDED, Frame, Record, Reset, Start, StockIn
 
 LOOKED = frozenset([k210_rule.ACCEPTED, UNDECIDED, *k210_rule.REJECTIONS])

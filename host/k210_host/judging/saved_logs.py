@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from k210_firmware.k210_rule import ACCEPTED
-from k210_host.errors import InputError
-from k210_host.judging.scene import DEFAULT_FRAMES, EMPTY, Outcome, Scene, folded, hits_needed
+from k210_host.base.errors import InputError
+from k210_host.base.label_names import folded
+from k210_host.judging.scene import DEFAULT_FRAMES, EMPTY, Outcome, Scene, hits_needed
 from k210_host.telemetry.parser import read_log
 from k210_host.telemetry.records import UNDECIDED, Frame, Request, Start
 

@@ -1,13 +1,13 @@
 """What one frame means for one scene."""
 
 import math
-import unicodedata
 from enum import StrEnum
 from functools import lru_cache
 
 from k210_firmware import k210_rule
+from k210_host.base.errors import InputError
+from k210_host.base.label_names import folded
 from k210_host.bundle.settings import BoardSettings
-from k210_host.errors import InputError
 from k210_host.telemetry.records import UNDECIDED, Frame, could_be_probabilities
 
 EMPTY = "empty"
@@ -33,10 +33,6 @@ _OUTCOME_OF_DECISION = {
     k210_rule.DARK: Outcome.DARK,
     k210_rule.TOO_MANY_BOXES: Outcome.TOO_MANY_BOXES,
 }
-
-
-def folded(label: str) -> str:
-    return unicodedata.normalize("NFC", label).casefold().strip()
 
 
 @lru_cache(maxsize=8192)

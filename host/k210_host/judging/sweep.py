@@ -12,8 +12,8 @@ from k210_firmware import k210_rule
 from k210_host.bundle.settings import BoardSettings
 from k210_host.judging.rerun import LOOKED, CannotAnswer, Reading, check_same_model, read_frame
 from k210_host.judging.scene import Scene
+from k210_host.telemetry.health import start_fault
 from k210_host.telemetry.parser import read_log
-from k210_host.telemetry.recording import start_fault
 from k210_host.telemetry.records import Frame, Lost, Reset, Source, Start
 
 STEPS = 100

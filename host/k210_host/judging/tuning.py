@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 
 from k210_firmware import k210_rule
 from k210_firmware.k210_stock import NOTHING, StockMachine
-from k210_host.bundle.manifest import Confirmation
+from k210_host.base.errors import InputError
+from k210_host.bundle.counting import Confirmation
 from k210_host.bundle.settings import BoardSettings
-from k210_host.errors import InputError
 from k210_host.judging.rerun import CannotAnswer, background_of, check_same_model
 from k210_host.judging.scene import DEFAULT_FRAMES, hits_needed
 from k210_host.judging.sweep import STEPS, SceneLog, Sweep, read_scene_log, sweep

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from k210_host.errors import InputError
+from k210_host.base.errors import InputError
 from k210_host.kmodel import layout, v4
 from k210_host.kmodel.container import Body, Model, read_header, read_model
 from k210_host.kmodel.convolution import ALIGNMENTS, RECORD, Convolution

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from k210_host.errors import InputError
+from k210_host.base.errors import InputError
 from k210_host.kmodel.convolution import Convolution
 from k210_host.kmodel.cursor import Cursor
 from k210_host.kmodel.layers import CPU_LAYERS, Concat, FullyConnected, Layer, QuantisedAdd, Span, WindowPool

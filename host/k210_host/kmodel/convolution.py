@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from k210_host.errors import InputError
+from k210_host.base.errors import InputError
 from k210_host.kmodel.cursor import Cursor
 from k210_host.kmodel.layers import Layer, Span
 from k210_host.kmodel.layout import FeatureMap, Pool, round_up, shape_text

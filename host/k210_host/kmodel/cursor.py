@@ -3,7 +3,7 @@
 import struct
 from typing import Any
 
-from k210_host.errors import InputError
+from k210_host.base.errors import InputError
 
 
 class Cursor:

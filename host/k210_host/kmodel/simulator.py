@@ -7,16 +7,16 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import ArrayLike
 
-from k210_host.errors import InputError
-from k210_host.files import read_bytes
+from k210_host.base.arrays import as_numbers
+from k210_host.base.errors import InputError
+from k210_host.base.files import read_bytes
+from k210_host.base.limits import MAX_KMODEL_BYTES
 from k210_host.kmodel.container import Model, read_model
 from k210_host.kmodel.convolution import Convolution
 from k210_host.kmodel.cpu import Values, compute
 from k210_host.kmodel.kpu import KpuConvolution, Rounding
 from k210_host.kmodel.layers import Span
 from k210_host.kmodel.layout import LINE_BYTES, RAM_LINES, Bytes, FeatureMap, shape_text
-from k210_host.limits import MAX_KMODEL_BYTES
-from k210_host.vision.arrays import as_numbers
 
 
 class _Ram:

@@ -4,14 +4,14 @@ from collections.abc import Callable
 
 from msgspec import Struct
 
-from k210_host.errors import InputError
+from k210_host.base.errors import InputError
+from k210_host.base.limits import MAX_KMODEL_BYTES
 from k210_host.kmodel import v4
 from k210_host.kmodel.container import Model, read_header, read_model
 from k210_host.kmodel.convolution import Convolution
 from k210_host.kmodel.layers import Flatten, FullyConnected, Softmax
 from k210_host.kmodel.layout import Shape
 from k210_host.kmodel.versions import MAX_LAYERS, MAX_OUTPUTS, identify
-from k210_host.limits import MAX_KMODEL_BYTES
 
 __all__ = ["Summary", "identify", "stored_length", "summarise"]
 

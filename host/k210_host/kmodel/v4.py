@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from k210_host.errors import InputError
+from k210_host.base.errors import InputError
 from k210_host.kmodel.cursor import Cursor
 from k210_host.kmodel.versions import MAX_LAYERS, MAX_OUTPUTS, require_version
 

@@ -1,7 +1,7 @@
 """Telling kmodel versions apart, and saying what can be done with each."""
 
-from k210_host.errors import InputError
-from k210_host.limits import MAX_KMODEL_BYTES
+from k210_host.base.errors import InputError
+from k210_host.base.limits import MAX_KMODEL_BYTES
 
 MAX_LAYERS = 1024
 MAX_OUTPUTS = 64

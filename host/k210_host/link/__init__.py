@@ -1,1 +1,1 @@
-"""Everything that talks to a board: port, reset, ISP, REPL and flashing."""
+"""Transport to a board: port, reset, ISP and REPL."""

@@ -6,8 +6,8 @@ from importlib import resources
 import msgspec
 from msgspec.structs import replace
 
-from k210_host.bundle.manifest import Table
 from k210_host.bundle.settings import Orientation
+from k210_host.bundle.tables import Table
 
 # USB ids name a bridge chip, not a board. Where boards share one, the plainest comes first.
 _COMMONEST = ("dock", "bit")

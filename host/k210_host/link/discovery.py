@@ -1,12 +1,12 @@
 """Which serial ports there are, and which of them to use."""
 
 import os
-import re
 from typing import NamedTuple
 
 from serial.tools import list_ports
 
-from k210_host.errors import BoardError, InputError
+from k210_host.base.errors import BoardError, InputError
+from k210_host.base.text import is_virtual
 from k210_host.link.boards import likeliest_profile, profiles, profiles_with_usb_id
 
 _TWO_PORT_BRIDGE = "0403:6010"
@@ -28,16 +28,6 @@ def list_serial_ports() -> list[PortInfo]:
         PortInfo(port.device, port.description, f"{port.vid or 0:04x}:{port.pid or 0:04x}", port.serial_number or "")
         for port in sorted(list_ports.comports())
     ]
-
-
-def is_virtual(name: str) -> bool:
-    return name.partition("?")[0].partition(":")[0] == "sim"
-
-
-def split_options(name: str) -> tuple[str, str]:
-    """A port's name, and what follows its `?`. One that is followed by a slash before any `=` is part of a path."""
-    match = re.fullmatch(r"(.*?)\?([^/\\=?]*(?:=.*)?)", name, re.DOTALL)
-    return (match[1], match[2]) if match else (name, "")
 
 
 def usb_id_of(name: str) -> str | None:

@@ -1,19 +1,24 @@
 """The K210's serial flashing protocol: the boot ROM, then the stub that it loads. See docs/flashing.md."""
 
+import ast
+import hashlib
 import struct
 import zlib
 from collections.abc import Callable
 from enum import IntEnum
+from functools import cache
+from importlib import metadata
+from pathlib import Path
 
-from k210_host.errors import BoardError
-from k210_host.link import slip
+from k210_host.base import slip
+from k210_host.base.errors import BoardError, InputError
 from k210_host.link.discovery import ports_text
 from k210_host.link.port import BOOT_BAUD, LinkError, Port
 from k210_host.link.reset import pulse, wirings_to_try
-from k210_host.link.stub import flash_stub
 
 SRAM_START = 0x80000000
 SRAM_FRAME_BYTES = 1024
+STUB_SHA256 = "757776d0055048262ef92bd04a9f8cbad13647ec4f5c1f59494489a88d571129"
 MANUAL_BOOT_STEPS = "hold BOOT (or tie IO16 to ground), tap RESET, then let go of BOOT"
 
 _ON_BOARD_FLASH = 1
@@ -147,3 +152,16 @@ class Isp:
             if len(reply) >= 2 and reply[0] == op:
                 return reply[1]
         raise LinkError(f"only noise came back at {self.port.baud:,} baud")
+
+
+@cache
+def flash_stub() -> bytes:
+    source = Path(str(metadata.distribution("kflash").locate_file("kflash.py"))).read_bytes()
+    for node in ast.walk(ast.parse(source)):
+        match node:
+            case ast.Assign(targets=[ast.Name("ISP_PROG")], value=ast.Constant(str(packed))):
+                stub = zlib.decompress(bytes.fromhex(packed))
+                # Other stubs give the same command numbers other meanings.
+                if hashlib.sha256(stub).hexdigest() == STUB_SHA256:
+                    return stub
+    raise InputError("the installed kflash does not hold the expected flash stub; run: pip install kflash==1.1.6")

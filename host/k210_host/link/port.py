@@ -9,9 +9,10 @@ from typing import Any, Self
 
 import serial
 
-from k210_host.errors import BoardError, InputError
+from k210_host.base.errors import BoardError, InputError
+from k210_host.base.text import is_virtual
 from k210_host.link.boards import likeliest_profile, profiles
-from k210_host.link.discovery import is_virtual, ports_text, usb_id_of
+from k210_host.link.discovery import ports_text, usb_id_of
 
 BOOT_BAUD = 115_200
 BAUD_LADDER = (2_000_000, 1_500_000, 921_600, 460_800, BOOT_BAUD)

@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 
-from k210_host.errors import BoardError
+from k210_host.base.errors import BoardError
 from k210_host.link.discovery import ports_text
 from k210_host.link.isp import MANUAL_BOOT_STEPS, Isp
 from k210_host.link.port import BAUD_LADDER, BOOT_BAUD, LinkError, Port

@@ -9,10 +9,10 @@ from contextlib import contextmanager, suppress
 from functools import cache
 from typing import Any, Literal
 
+from k210_host.base.errors import BoardError
+from k210_host.base.flash_map import FIRMWARE_WRAPPING_BYTES
 from k210_host.bundle.settings import firmware_source
-from k210_host.errors import BoardError
 from k210_host.link import repl
-from k210_host.link.flash_map import FIRMWARE_WRAPPING_BYTES
 from k210_host.link.port import BAUD_LADDER, BOOT_BAUD, LinkError, Port
 from k210_host.link.repl import NoMaixPy
 

@@ -4,6 +4,7 @@ import base64
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from k210_host.base.flash_map import Span
 from k210_host.bundle.settings import digest_of
 from k210_host.link.port import LinkError
 from k210_host.link.session import Session
@@ -12,15 +13,6 @@ from k210_host.link.session import Session
 _UPLOAD_BYTES = 1440
 _DOWNLOAD_BYTES = 8192
 _RANGES_A_CALL = 32
-
-
-class Span(NamedTuple):
-    address: int
-    length: int
-
-    @property
-    def end(self) -> int:
-        return self.address + self.length
 
 
 class FileFacts(NamedTuple):

@@ -9,7 +9,7 @@ import msgspec
 
 from k210_firmware.k210_rule import NOT_FINITE
 from k210_firmware.k210_telemetry import VERSION
-from k210_host.errors import InputError
+from k210_host.base.errors import InputError
 from k210_host.telemetry.grammar import STATUS
 from k210_host.telemetry.records import (
     Box,

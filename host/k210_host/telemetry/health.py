@@ -5,7 +5,9 @@ from collections import Counter
 
 from msgspec import Struct, field
 
-from k210_host.telemetry.records import Boot, Crash, Damage, Fault, Interrupt, Lost, Message, Record, Reset
+from k210_host.bundle.settings import mismatch
+from k210_host.bundle.store import Bundle
+from k210_host.telemetry.records import Boot, Crash, Damage, Fault, Interrupt, Lost, Message, Record, Reset, Start
 
 MAX_ERRORS_KEPT = 100
 _MAX_CLUES = 4
@@ -49,4 +51,14 @@ def percentile(counts: Counter[int], fraction: float) -> int | None:
         remaining -= counts[value]
         if remaining <= 0:
             return value
+    return None
+
+
+def start_fault(start: Start, bundle: Bundle | None) -> Fault | None:
+    """Why this board's frames cannot be trusted, if they cannot."""
+    settings = start.settings
+    if start.model_digest != settings.model_digest:
+        return Fault("model", f"the flash at {settings.address:#x} does not hold the model that the labels belong to")
+    if bundle and (difference := mismatch(settings, bundle)):
+        return Fault("bundle", f"the board does not match the bundle in {bundle.folder}: {difference}")
     return None

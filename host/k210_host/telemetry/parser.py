@@ -8,7 +8,7 @@ from pathlib import Path
 
 from k210_firmware.k210_rule import NOT_FINITE, plausible
 from k210_firmware.k210_telemetry import checksum, sealed
-from k210_host.errors import InputError
+from k210_host.base.errors import InputError
 from k210_host.telemetry.checked import read_checked
 from k210_host.telemetry.grammar import CLASSIFIER_FRAME, read_values, unquote
 from k210_host.telemetry.records import (

@@ -5,8 +5,8 @@ import re
 
 import webencodings
 
-from k210_host.errors import InputError
-from k210_host.limits import MAX_LINE_BYTES
+from k210_host.base.errors import InputError
+from k210_host.base.limits import MAX_LINE_BYTES
 
 
 def _in_utf8_or_gbk(marker: str) -> str:

@@ -5,11 +5,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-from k210_host.errors import HostError
-from k210_host.files import replacing
+from k210_host.base.errors import HostError
+from k210_host.base.files import refuse_other_kind, replacing
+from k210_host.base.text import printable
 from k210_host.judging.verdict import FAILED, NOT_JUDGED, PASSED, Verdict
-from k210_host.text import printable
-from k210_host.views.overwrite import refuse_other_kind
 from k210_host.views.verdict_text import headline, verdict_text
 
 

@@ -5,7 +5,7 @@ from collections import Counter, deque
 from contextlib import suppress
 
 from k210_firmware import k210_rule
-from k210_host.errors import InputError
+from k210_host.base.errors import InputError
 from k210_host.judging.scene import EMPTY, Outcome, Scene
 from k210_host.telemetry.health import Health
 from k210_host.telemetry.records import (

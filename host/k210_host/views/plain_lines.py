@@ -1,6 +1,7 @@
 """One line of plain text for each record, for pipes and files."""
 
 from k210_firmware import k210_rule, k210_stock
+from k210_host.base.text import printable
 from k210_host.telemetry.records import (
     UNDECIDED,
     Boot,
@@ -16,7 +17,6 @@ from k210_host.telemetry.records import (
     Start,
     StockIn,
 )
-from k210_host.text import printable
 
 STATE_WORDS = {k210_stock.IDLE: "idle", k210_stock.CONFIRMING: "confirming", k210_stock.HOLDING: "holding"}
 AT_START = "in view at start-up"

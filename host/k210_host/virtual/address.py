@@ -5,8 +5,8 @@ from urllib.parse import parse_qsl, urlencode
 
 import serial
 
-from k210_host.home import data_folder
-from k210_host.link.discovery import split_options
+from k210_host.base.files import data_folder
+from k210_host.base.text import split_options
 from k210_host.virtual.options import Options, parse_options
 
 _SCHEME = "sim://?"

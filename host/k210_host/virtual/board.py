@@ -9,8 +9,8 @@ import filelock
 import msgspec
 from serial import SerialException
 
-from k210_host.errors import InputError
-from k210_host.files import read_text, write_atomically
+from k210_host.base.errors import InputError
+from k210_host.base.files import read_text, write_atomically
 from k210_host.virtual.camera import Scene
 from k210_host.virtual.events import Halt, Reset
 from k210_host.virtual.flash import Flash, factory_image

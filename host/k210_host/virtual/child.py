@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any, cast
 
-from k210_host.errors import InputError
+from k210_host.base.errors import InputError
 
 _STANDINS = Path(__file__).parent / "standins"
 _LENGTHS = struct.Struct("<Ii")

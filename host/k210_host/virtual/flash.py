@@ -4,7 +4,7 @@ import hashlib
 import struct
 from pathlib import Path
 
-from k210_host.link.flash_map import FIRMWARE_WRAPPING_BYTES, FLASH_BYTES, wrap_firmware
+from k210_host.base.flash_map import FIRMWARE_WRAPPING_BYTES, FLASH_BYTES, wrap_firmware
 from k210_host.virtual.options import Options
 
 ERASED = b"\xff"

@@ -7,8 +7,8 @@ import zlib
 from collections.abc import Callable
 from enum import IntEnum
 
-from k210_host.link import slip
-from k210_host.link.flash_map import BLOCK_BYTES, FILE_SYSTEM_START, FLASH_BYTES, SECTOR_BYTES
+from k210_host.base import slip
+from k210_host.base.flash_map import BLOCK_BYTES, FILE_SYSTEM_START, FLASH_BYTES, SECTOR_BYTES
 from k210_host.virtual.events import Halt, Reset
 from k210_host.virtual.flash import ERASED
 from k210_host.virtual.stage import Parts, Stage

@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from k210_host.errors import InputError
-from k210_host.link.flash_map import FLASH_BYTES
+from k210_host.base.errors import InputError
+from k210_host.base.flash_map import FLASH_BYTES
 from k210_host.virtual.console import Console, Timed
 from k210_host.virtual.events import Halt, Raised
 from k210_host.virtual.images import Images

@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 import msgspec
 from msgspec import Meta, Struct, field
 
-from k210_host.errors import InputError
+from k210_host.base.errors import InputError
 
 # Each fault, with the value that it takes when the port name gives none. None: it takes no value.
 FAULTS: dict[str, float | None] = {

@@ -1,6 +1,6 @@
 """The calls behind `machine`, `Maix.utils` and `uos.uname`."""
 
-from k210_host.link.flash_map import FLASH_BYTES
+from k210_host.base.flash_map import FLASH_BYTES
 from k210_host.virtual.events import Raised, Reset
 from k210_host.virtual.heap import Heap
 from k210_host.virtual.stage import Parts

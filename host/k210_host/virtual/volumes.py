@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import BinaryIO
 from urllib.parse import unquote
 
-from k210_host.link.flash_map import FILE_SYSTEM_START, FLASH_BYTES
+from k210_host.base.flash_map import FILE_SYSTEM_START, FLASH_BYTES
 from k210_host.virtual.events import Raised
 from k210_host.virtual.wire import Wire
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from k210_host.vision.scores import Floats
+from k210_host.base.arrays import Floats
 
 
 class Box(NamedTuple):

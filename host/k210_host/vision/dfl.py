@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from k210_host.errors import InputError
+from k210_host.base.arrays import Floats, sigmoid, softmax
+from k210_host.base.errors import InputError
 from k210_host.vision.boxes import Detections, corners_of
 from k210_host.vision.nms import suppress
-from k210_host.vision.scores import Floats, sigmoid, softmax
 
 SIDES = 4
 

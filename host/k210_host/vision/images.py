@@ -11,8 +11,8 @@ from pathlib import Path
 import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
-from k210_host.errors import InputError
-from k210_host.limits import MAX_IMAGE_PIXELS
+from k210_host.base.errors import InputError
+from k210_host.base.limits import MAX_IMAGE_PIXELS
 
 FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "WEBP", "TIFF")
 # Phone formats that cannot be opened count as photos too, so that they are reported and not passed over.

@@ -7,7 +7,6 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from k210_host.bundle.manifest import Manifest
 from k210_host.vision.images import as_rgb, open_rgb
 
 Fit = Literal["crop", "stretch"]
@@ -38,13 +37,6 @@ def preprocess(
     photo = photo.resize((width, height), Image.Resampling.BILINEAR)
     planes = [photo.convert("L")] if channels == 1 else photo.split()
     return np.stack([np.asarray(plane) for plane in planes])
-
-
-def model_input(image: Image.Image | str | Path, manifest: Manifest) -> Pixels:
-    """A detector sees the whole photo, so that no labelled box is cut; a classifier sees its centre."""
-    shape = manifest.input
-    fit: Fit = "stretch" if manifest.task == "detector" else "crop"
-    return preprocess(image, shape.width, shape.height, fit=fit, crop_ratio=shape.crop_ratio, channels=shape.channels)
 
 
 def normalise(pixels: Pixels, mean: tuple[float, ...], std: tuple[float, ...]) -> NDArray[np.float32]:

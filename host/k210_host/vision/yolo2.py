@@ -3,11 +3,10 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from k210_host.errors import InputError
-from k210_host.vision.arrays import as_numbers
+from k210_host.base.arrays import Floats, as_numbers, sigmoid, softmax
+from k210_host.base.errors import InputError
 from k210_host.vision.boxes import Box, Detections, corners_of
 from k210_host.vision.nms import suppress
-from k210_host.vision.scores import Floats, sigmoid, softmax
 
 BOX_FIELDS = 5
 _STRIDES = (8, 16, 32)

@@ -2,11 +2,11 @@ from pathlib import Path
 
 import pytest
 
+from k210_host.base.errors import InputError
 from k210_host.bundle.manifest import Thresholds
 from k210_host.bundle.release import gate_pass, why_research_only
 from k210_host.bundle.settings import board_settings, camera_window, mismatch
 from k210_host.bundle.store import load_bundle, update_manifest
-from k210_host.errors import InputError
 from support.bundles import make_bundle
 from support.models import colour_classifier, colour_detector
 

@@ -1,9 +1,9 @@
 import pytest
 
+from k210_host.base.errors import InputError
 from k210_host.bundle.anchors import read_anchors
 from k210_host.bundle.labels import read_labels
 from k210_host.bundle.manifest import Label
-from k210_host.errors import InputError
 
 
 @pytest.fixture

@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from k210_host.base.files import sha256_of
 from k210_host.bundle.store import load_bundle
 from k210_host.demo import BUNDLE_FOLDER
 from k210_host.demo.produce import KINDS
 from k210_host.demo.scenes import EMPTY, draw_scene, write_scenes
-from k210_host.files import sha256_of
 from k210_host.inference.decision import decide
 from k210_host.inference.loading import bundle_model
 

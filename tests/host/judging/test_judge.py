@@ -8,8 +8,8 @@ import junitparser
 import pytest
 
 from k210_host.judging.judge import judge
+from k210_host.operations.recording import request_line
 from k210_host.telemetry.parser import parse
-from k210_host.telemetry.recording import request_line
 from support.logs import BOOT, SAMPLES, Log, bare_line, wire
 
 TASKS = pytest.mark.parametrize("task", ["classifier", "detector"])

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from k210_host.errors import InputError
+from k210_host.base.errors import InputError
 from k210_host.kmodel import layers
 from k210_host.kmodel.container import read_model, write_model
 from k210_host.kmodel.listing import list_kmodel

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from k210_host import Simulator, decode_yolo2
-from k210_host.errors import InputError
+from k210_host.base.errors import InputError
 from k210_host.kmodel.container import write_model
 from k210_host.kmodel.convolution import Convolution
 from k210_host.kmodel.layout import FeatureMap

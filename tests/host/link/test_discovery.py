@@ -9,9 +9,10 @@ from serial import rfc2217
 from serial.tools import list_ports
 from serial.tools.list_ports_common import ListPortInfo
 
-from k210_host.errors import BoardError, InputError
+from k210_host.base.errors import BoardError, InputError
+from k210_host.base.text import split_options
 from k210_host.link.boards import profiles
-from k210_host.link.discovery import choose_port, split_options
+from k210_host.link.discovery import choose_port
 from k210_host.link.port import Port, open_failure
 from k210_host.link.reset import WIRINGS
 from support.bundles import make_bundle

@@ -4,9 +4,9 @@ from pathlib import Path
 
 import pytest
 
+from k210_host.base.flash_map import wrap_firmware
 from k210_host.bundle.release import gate_pass
 from k210_host.bundle.store import load_bundle, update_manifest
-from k210_host.link.flash_map import wrap_firmware
 from support.bundles import make_bundle, padded, picture
 from support.models import colour_classifier
 from support.virtual import MODEL_ADDRESS, drain, open_port, prepare

@@ -5,11 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from k210_host.link import slip
-from k210_host.link.flash_map import BLOCK_BYTES
-from k210_host.link.isp import Op, request
-from k210_host.link.regions import Region, blocks_of
-from k210_host.link.stub import STUB_SHA256, flash_stub
+from k210_host.base import slip
+from k210_host.base.flash_map import BLOCK_BYTES, Region, blocks_of
+from k210_host.link.isp import STUB_SHA256, Op, flash_stub, request
 
 TRICKY_BYTES = st.lists(st.sampled_from([0xC0, 0xDB, 0xDC, 0xDD, 0]), max_size=12).map(bytes) | st.binary()
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
-from k210_host.link.run import board_run
+from k210_host.operations.run import board_run
 from k210_host.telemetry.parser import parse
 from k210_host.telemetry.records import Fault, Frame, Preview, Start, StockIn
 from support.bundles import ANCHORS, make_bundle, picture

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from k210_host.telemetry.ledger import Ledger
 from k210_host.telemetry.parser import parse
+from k210_host.views.ledger import Ledger
 from support.logs import BOOT, SAMPLES, Log
 
 LEDGER = Path("stock.csv")
@@ -76,7 +76,7 @@ def test_nothing_is_lost_while_excel_holds_the_file_even_across_a_kill(enter, mo
 
 
 def test_waiting_events_go_in_as_soon_as_the_spreadsheet_closes(monkeypatch):
-    monkeypatch.setattr("k210_host.telemetry.ledger.RETRY_S", -1)
+    monkeypatch.setattr("k210_host.views.ledger.RETRY_S", -1)
     ledger, marker = Ledger(LEDGER), Path(".~lock.stock.csv#")
     marker.touch()
     ledger.feed(parse([two_items().bytes()]))

@@ -8,9 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from k210_firmware import k210_telemetry
-from k210_host.errors import InputError
+from k210_host.base.errors import InputError
+from k210_host.base.limits import MAX_LINE_BYTES
 from k210_host.judging.judge import judge
-from k210_host.limits import MAX_LINE_BYTES
 from k210_host.telemetry.parser import Parser, parse, read_log
 from k210_host.telemetry.records import Box, Damage, Frame, Lost, Message, Preview, Reset, Start, StockIn, TensorPiece
 from support.logs import BOOT, SAMPLES, Log, bare_line, wire

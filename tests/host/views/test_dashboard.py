@@ -103,7 +103,7 @@ def test_piped_it_prints_plain_lines(host):
 
 def test_a_log_plays_at_its_own_pace_or_faster(host, monkeypatch):
     waits_s = []
-    monkeypatch.setattr("k210_host.telemetry.following.time.sleep", waits_s.append)
+    monkeypatch.setattr("k210_host.operations.watch.time.sleep", waits_s.append)
     host("watch", Log().see(None, 2, elapsed_ms=100).save("run.log"), "--speed", 4)
     assert waits_s == [0.025, 0.025]
 

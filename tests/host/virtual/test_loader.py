@@ -6,9 +6,9 @@ import zlib
 import pytest
 from serial import SerialException
 
-from k210_host.link import slip
-from k210_host.link.flash_map import wrap_firmware
-from k210_host.link.stub import flash_stub
+from k210_host.base import slip
+from k210_host.base.flash_map import wrap_firmware
+from k210_host.link.isp import flash_stub
 from support.models import colour_classifier
 from support.virtual import MODEL_ADDRESS, drain, open_port, set_lines
 

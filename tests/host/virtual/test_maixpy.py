@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from serial import SerialException
 
-from k210_host.errors import InputError
+from k210_host.base.errors import InputError
 from k210_host.virtual import child
 from support.virtual import RAW_PROMPT, Terminal, drain, open_port, prepare, set_lines
 

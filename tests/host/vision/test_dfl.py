@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from k210_host.errors import InputError
+from k210_host.base.errors import InputError
 from k210_host.vision.detect import detect
 from k210_host.vision.dfl import candidates_of, decode_maps
 from k210_host.vision.nms import suppress

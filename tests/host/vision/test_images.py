@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from k210_host.errors import InputError
+from k210_host.base.errors import InputError
 from k210_host.vision import rgb565
 from k210_host.vision.images import find_images, open_rgb
 from k210_host.vision.preprocess import preprocess

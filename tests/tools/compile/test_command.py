@@ -8,12 +8,12 @@ import pytest
 from msgspec.structs import replace
 from PIL import Image
 
-from k210_host import onnx_file
+from k210_host.base.files import sha256_of
 from k210_host.bundle.store import load_bundle, write_bundle
-from k210_host.files import sha256_of
+from k210_host.inference import onnx_file
+from k210_host.inference.onnx_file import OnnxSession, load_onnx
 from k210_host.kmodel.container import read_model, write_model
 from k210_host.kmodel.simulator import Simulator
-from k210_host.onnx_file import OnnxSession, load_onnx
 from k210_host.vision.preprocess import normalise, preprocess
 from k210_tools.compile import build
 from k210_tools.compile.layer_errors import layer_errors

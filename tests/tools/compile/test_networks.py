@@ -5,11 +5,11 @@ import warnings
 import numpy as np
 import pytest
 
-from k210_host.errors import InputError
+from k210_host.base.errors import InputError
+from k210_host.inference.onnx_file import OnnxSession, load_onnx, picture_shape
 from k210_host.kmodel.checker import check_structure
 from k210_host.kmodel.container import read_header, read_model
 from k210_host.kmodel.simulator import Simulator
-from k210_host.onnx_file import OnnxSession, load_onnx, picture_shape
 from k210_tools.compile import fusion, quantiser
 from k210_tools.compile.build import check_fits
 from k210_tools.compile.input_range import InputRange, float_outputs
@@ -188,9 +188,9 @@ def test_both_of_the_vendors_roundings_give_the_same_bytes():
 def test_the_bytes_do_not_depend_on_the_number_of_threads(monkeypatch):
     graph = Graph()
     model = graph.model(mobile(graph))
-    monkeypatch.setattr("k210_host.cores.core_count", lambda: 5)
+    monkeypatch.setattr("k210_host.base.cores.core_count", lambda: 5)
     threaded = compiled(model)
-    monkeypatch.setattr("k210_host.cores.core_count", lambda: 1)
+    monkeypatch.setattr("k210_host.base.cores.core_count", lambda: 1)
     assert compiled(model) == threaded
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
-from k210_host.errors import InputError
+from k210_host.base.errors import InputError
 from k210_tools.data.dataset import SPLITS
 from k210_tools.data.prepare import prepare
 from k210_tools.data.read import read_dataset

@@ -4,10 +4,10 @@ from pathlib import Path
 
 import pytest
 
+from k210_host.base.errors import InputError
 from k210_host.bundle.manifest import Label
-from k210_host.errors import InputError
-from k210_tools.data.prelabel import prelabel
 from k210_tools.data.read import read_dataset
+from k210_tools.teach.prelabel import prelabel
 from support.float_models import yolo_export_onnx
 from support.photos import photo, voc_photo
 

@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
+from k210_host.base.errors import InputError
 from k210_host.bundle.manifest import Label
-from k210_host.errors import InputError
 from k210_tools.data.dataset import LabelledBox
 from k210_tools.data.read import read_dataset
 from support.photos import class_folders, photo, voc_photo

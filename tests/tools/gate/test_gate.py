@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 from junitparser import JUnitXml
 
+from k210_host.base.files import sha256_of
 from k210_host.bundle.release import why_research_only
 from k210_host.bundle.store import load_bundle, write_bundle
-from k210_host.files import sha256_of
 from k210_host.inference.loading import bundle_model
 from k210_tools.data.read import read_dataset
 from k210_tools.gate.gate import record

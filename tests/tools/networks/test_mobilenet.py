@@ -6,7 +6,7 @@ import pytest
 import torch
 from transformers import MobileNetV1Config, MobileNetV1ForImageClassification
 
-from k210_host.errors import InputError
+from k210_host.base.errors import InputError
 from k210_host.vision.preprocess import normalise, preprocess
 from k210_tools.networks.mobilenet import Folded, MobileNet, MobileNetClassifier
 from k210_tools.networks.mobilenet_weights import load_pretrained

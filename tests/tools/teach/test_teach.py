@@ -7,10 +7,10 @@ import pytest
 import torch
 from transformers import Dinov2Config, Dinov2Model
 
+from k210_host.base.errors import InputError
 from k210_host.bundle.describe import describe_model
 from k210_host.bundle.manifest import Label
 from k210_host.bundle.store import write_bundle
-from k210_host.errors import InputError
 from k210_tools.data.dataset import Dataset, Sample
 from k210_tools.data.prepare import prepare
 from k210_tools.teach.cache import with_teacher

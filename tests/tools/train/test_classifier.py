@@ -5,13 +5,13 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from k210_host.base.errors import InputError
 from k210_host.bundle.manifest import Label
-from k210_host.errors import InputError
 from k210_host.vision import rgb565
 from k210_tools.data.dataset import LabelledBox, Sample
 from k210_tools.data.prepare import prepare
 from k210_tools.train import pictures
-from k210_tools.train.augment import through_camera
+from k210_tools.train.augment import with_camera_effects
 from k210_tools.train.classifier import ClassifierTask
 from k210_tools.train.data import training_data
 from k210_tools.train.recipe import Recipe
@@ -57,7 +57,7 @@ def test_overfit_takes_some_of_each_class_and_measures_on_them():
 def test_the_camera_varies_exposure_focus_noise_and_depth():
     edge = Image.new("RGB", (32, 32), (60, 60, 60))
     edge.paste((180, 180, 180), (16, 0, 32, 32))
-    shots = [through_camera(edge, np.random.default_rng(seed)) for seed in range(100)]
+    shots = [with_camera_effects(edge, np.random.default_rng(seed)) for seed in range(100)]
     brightness = [shot[:, 20:].mean() for shot in shots]
     noisy = [shot[:, 20:, 1].std() > 0.5 for shot in shots]
     blurred = [shot[:, 15].mean() > shot[:, :10].mean() + 8 for shot in shots]

@@ -7,8 +7,8 @@ import onnx
 import pytest
 import torch
 
+from k210_host.base.errors import InputError
 from k210_host.bundle.store import load_bundle
-from k210_host.errors import InputError
 from k210_host.vision.dfl import decode_maps
 from k210_tools.networks.yolo import Yolo
 from k210_tools.train.pc_detectors import Decoded, load_published

@@ -7,7 +7,7 @@ import pytest
 import torch
 from torch import nn
 
-from k210_host.errors import HostError, InputError
+from k210_host.base.errors import HostError, InputError
 from k210_tools.train.engine import Engine, rate_share
 from k210_tools.train.export import checked_difference, export_onnx
 from k210_tools.train.folder import read_checkpoint

@@ -11,9 +11,9 @@ import numpy as np
 import pytest
 import torch
 
+from k210_host.base.files import sha256_of
 from k210_host.bundle.release import gate_pass
 from k210_host.bundle.store import load_bundle, update_manifest
-from k210_host.files import sha256_of
 from k210_tools.networks.mobilenet_weights import load_pretrained
 from k210_tools.train.engine import Engine
 from k210_tools.train.folder import locked, read_checkpoint

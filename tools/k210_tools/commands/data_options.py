@@ -6,8 +6,8 @@ from pathlib import Path
 
 import click
 
-from k210_host.commands.installing import BoardProgress, progress_bars
 from k210_host.commands.options import EXISTING
+from k210_host.commands.progress import BoardProgress, progress_bars
 
 
 def _split_remap(_: click.Context, __: click.Parameter, values: tuple[str, ...]) -> list[tuple[str, Path]]:

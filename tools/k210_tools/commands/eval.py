@@ -6,11 +6,11 @@ from typing import Any
 
 import click
 
+from k210_host.base.errors import InputError
+from k210_host.base.files import refuse_overwrite
 from k210_host.commands.model_options import model_options
 from k210_host.commands.options import EXISTING, PATH, force_option
 from k210_host.commands.output import finish, json_option
-from k210_host.errors import InputError
-from k210_host.files import refuse_overwrite
 from k210_host.inference.loading import Given, load_model
 from k210_tools.commands.data_options import negatives_option, photo_progress, remap_option
 from k210_tools.data.dataset import SPLITS, Dataset

@@ -6,18 +6,18 @@ from typing import Any
 
 import click
 
+from k210_host.base.errors import InputError
+from k210_host.base.text import is_virtual, printable
 from k210_host.bundle.release import why_research_only
 from k210_host.bundle.store import load_bundle
-from k210_host.commands.installing import BoardProgress, progress_bars
 from k210_host.commands.model_options import FRACTION
 from k210_host.commands.options import EXISTING, camera_option, junit_option, port_option
 from k210_host.commands.output import finish, json_option, note
-from k210_host.errors import InputError
+from k210_host.commands.progress import BoardProgress, progress_bars
 from k210_host.inference.loading import bundle_model
 from k210_host.judging.scene import EMPTY
 from k210_host.judging.verdict import PASSED
-from k210_host.link.discovery import choose_port, is_virtual
-from k210_host.text import printable
+from k210_host.link.discovery import choose_port
 from k210_host.views.junit import Case, junit_on_error, write_junit
 from k210_host.views.verdict_text import STATUS_WORDS
 from k210_tools.commands.data_options import remap_option

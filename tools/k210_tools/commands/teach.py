@@ -84,7 +84,7 @@ def _prelabel(
     nms: float | None,
     force: bool,
 ) -> None:
-    from k210_tools.data.prelabel import prelabel
+    from k210_tools.teach.prelabel import prelabel
 
     manifest = output if output.suffix.lower() == ".jsonl" else output / "model_labelled.jsonl"
     with photo_progress("teach") as advance:

@@ -11,11 +11,11 @@ from typing import Any
 import click
 import msgspec
 
+from k210_host.base.files import read_text
+from k210_host.base.limits import MAX_ANNOTATION_BYTES
 from k210_host.bundle.labels import read_labels
 from k210_host.commands.options import EXISTING, EXISTING_FILE, PATH, force_option
 from k210_host.commands.output import finish, json_option, note
-from k210_host.files import read_text
-from k210_host.limits import MAX_ANNOTATION_BYTES
 from k210_tools.commands.data_options import negatives_option, photo_progress, remap_option
 from k210_tools.data.layout import Remap
 from k210_tools.train.recipe import DEFAULT_NETWORK, TASK_OF_NETWORK, Recipe

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from k210_host.errors import InputError
+from k210_host.base.errors import InputError
 from k210_host.kmodel import layers
 from k210_host.kmodel.container import Model, write_model
 from k210_host.kmodel.convolution import Convolution

@@ -7,17 +7,17 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 import onnx
 
+from k210_host.base.cores import map_on_cores
+from k210_host.base.errors import InputError
 from k210_host.bundle.describe import describe_model
 from k210_host.bundle.manifest import Label, Manifest
 from k210_host.bundle.store import Bundle, refuse_existing_bundle, write_bundle
-from k210_host.cores import map_on_cores
-from k210_host.errors import InputError
+from k210_host.inference.onnx_file import OnnxSession, load_onnx, picture_shape
 from k210_host.kmodel.checker import check_structure
 from k210_host.kmodel.container import write_model
 from k210_host.kmodel.layout import USUAL_HEAP_BYTES, Bytes
 from k210_host.kmodel.simulator import Simulator
 from k210_host.kmodel.summary import summarise
-from k210_host.onnx_file import OnnxSession, load_onnx, picture_shape
 from k210_tools.compile.assembly import assemble
 from k210_tools.compile.calibration import DEFAULT_COUNT, coverage, pick_calibration
 from k210_tools.compile.input_range import InputRange, checked_accuracy, float_outputs, refuse_scaling_twice

@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from k210_host.base.cores import try_on_cores
+from k210_host.base.errors import InputError
 from k210_host.bundle.manifest import Label, Manifest
-from k210_host.cores import try_on_cores
-from k210_host.errors import InputError
+from k210_host.inference.model import model_input
 from k210_host.kmodel.layout import Bytes
-from k210_host.vision.preprocess import model_input
 from k210_tools.data.dataset import Dataset, Sample, some_of
 from k210_tools.data.layout import Remap
 from k210_tools.data.read import read_dataset

@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from k210_host.base.cores import map_on_cores
+from k210_host.base.errors import InputError
 from k210_host.bundle.manifest import Manifest
-from k210_host.cores import map_on_cores
-from k210_host.errors import InputError
+from k210_host.inference.model import detect_with
+from k210_host.inference.onnx_file import OnnxSession
 from k210_host.kmodel.layout import Bytes
-from k210_host.onnx_file import OnnxSession
-from k210_host.vision.detect import detect_with
 from k210_host.vision.preprocess import normalise
 from k210_tools.compile.calibration import Calibration
 from k210_tools.compile.ops import Floats, Op, Picture

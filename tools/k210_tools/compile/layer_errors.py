@@ -8,10 +8,10 @@ import numpy as np
 
 from k210_host.bundle.store import Bundle
 from k210_host.inference.loading import bundle_model
+from k210_host.inference.onnx_file import OnnxSession, load_onnx
 from k210_host.kmodel.convolution import Convolution
 from k210_host.kmodel.layout import Bytes, shape_text
 from k210_host.kmodel.simulator import Simulator
-from k210_host.onnx_file import OnnxSession, load_onnx
 from k210_host.vision.preprocess import normalise
 from k210_tools.compile.ops import Floats
 from k210_tools.compile.probe import with_every_output

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import onnx
 
-from k210_host.errors import InputError
+from k210_host.base.errors import InputError
 from k210_host.kmodel.checker import limit_faults
 from k210_host.kmodel.layout import MAX_CHANNELS
 from k210_tools.compile import fusion, ops

@@ -4,10 +4,10 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
-from k210_host.errors import InputError
+from k210_host.base.errors import InputError
+from k210_host.inference.onnx_file import load_onnx
 from k210_host.kmodel.container import write_model
 from k210_host.kmodel.listing import list_kmodel
-from k210_host.onnx_file import load_onnx
 from k210_tools.compile.assembly import assemble
 from k210_tools.compile.network import read_network
 

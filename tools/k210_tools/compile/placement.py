@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from k210_host.errors import InputError
+from k210_host.base.errors import InputError
 from k210_host.kmodel.layout import LINE_BYTES, MIN_SIDE, RAM_LINES, FeatureMap
 from k210_tools.compile.ops import Conv, Op
 

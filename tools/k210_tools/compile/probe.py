@@ -10,9 +10,9 @@ import onnx
 import onnx.inliner
 from numpy.typing import NDArray
 
-from k210_host.errors import InputError
+from k210_host.base.errors import InputError
+from k210_host.inference.onnx_file import OnnxSession, graph_inputs, picture_shape
 from k210_host.kmodel.layout import Bytes
-from k210_host.onnx_file import OnnxSession, graph_inputs, picture_shape
 from k210_host.vision.preprocess import normalise
 
 _LARGEST_PROBE_PIXELS = 1 << 20

@@ -10,8 +10,8 @@ import numpy as np
 from msgspec.structs import replace
 from threadpoolctl import threadpool_limits
 
-from k210_host.cores import map_on_cores
-from k210_host.errors import InputError
+from k210_host.base.cores import map_on_cores
+from k210_host.base.errors import InputError
 from k210_host.kmodel import layers
 from k210_host.kmodel.container import Model, write_model
 from k210_host.kmodel.convolution import Convolution

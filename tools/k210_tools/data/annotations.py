@@ -4,8 +4,8 @@ import math
 from collections.abc import Sequence
 from pathlib import Path
 
-from k210_host.errors import InputError
-from k210_host.limits import MAX_CLASSES
+from k210_host.base.errors import InputError
+from k210_host.base.limits import MAX_CLASSES
 from k210_host.vision.images import stored_geometry
 from k210_tools.data.dataset import LabelledBox
 

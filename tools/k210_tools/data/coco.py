@@ -5,10 +5,10 @@ from pathlib import Path
 
 import msgspec
 
+from k210_host.base.errors import InputError
+from k210_host.base.files import read_text
+from k210_host.base.limits import MAX_ANNOTATION_BYTES
 from k210_host.bundle.manifest import Label
-from k210_host.errors import InputError
-from k210_host.files import read_text
-from k210_host.limits import MAX_ANNOTATION_BYTES
 from k210_tools.data.annotations import PixelFrame
 from k210_tools.data.dataset import Dataset, LabelledBox, Sample
 from k210_tools.data.layout import Remap, group_in, locate, place_of, split_in, split_named

@@ -8,9 +8,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from k210_host.base.errors import InputError
+from k210_host.base.files import sha256_of
 from k210_host.bundle.manifest import Label, Task
-from k210_host.errors import InputError
-from k210_host.files import sha256_of
 
 Split = Literal["train", "dev", "board_acceptance"]
 SPLITS: tuple[Split, ...] = ("train", "dev", "board_acceptance")

@@ -3,10 +3,11 @@
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from k210_host.base.label_names import means_background, name_key
 from k210_host.bundle.manifest import Label
 from k210_host.vision.images import is_photo
 from k210_tools.data.dataset import Dataset, Sample, some_of
-from k210_tools.data.layout import Place, group_in, is_called, means_negative, name_key, place_of, split_named
+from k210_tools.data.layout import Place, group_in, is_called, place_of, split_named
 
 _SYSTEM_FILES = frozenset({"thumbs.db", "ehthumbs.db", "desktop.ini", "picasa.ini"})
 
@@ -15,7 +16,7 @@ def read_class_folders(root: Path, photos: Sequence[Path], known: Sequence[Label
     """Folders inside a class's folder are source groups. A folder with no class folders is itself one class."""
     places = {folder: place_of(folder, root) for folder in dict.fromkeys(photo.parent for photo in photos)}
     only, notes = _only_top_folder(places.values()), []
-    if only and (root / only).is_dir() and not means_negative(only) and not _is_among(only, known):
+    if only and (root / only).is_dir() and not means_background(only) and not _is_among(only, known):
         # Unpacking an archive often leaves one folder around all the classes.
         has_splits = not split_named(root.name) and any(place.split for place in places.values())
         if has_splits or any(_is_among(name, known) for place in places.values() for name in place.folders[1:]):

@@ -5,15 +5,15 @@ from pathlib import Path
 
 import msgspec
 
+from k210_host.base.errors import InputError
+from k210_host.base.files import read_text, refuse_overwrite, sha256_of, write_atomically
+from k210_host.base.limits import MAX_ANNOTATION_BYTES
+from k210_host.base.text import printable
+from k210_host.base.versioned import read_versioned, write_json
 from k210_host.bundle.manifest import Label, Task
-from k210_host.errors import InputError
-from k210_host.files import read_text, refuse_overwrite, sha256_of, write_atomically
-from k210_host.limits import MAX_ANNOTATION_BYTES
-from k210_host.text import printable
 from k210_tools.data.dataset import SPLITS, Dataset, some_of
 from k210_tools.data.jsonl import encode_jsonl, read_jsonl
 from k210_tools.data.layout import Remap
-from k210_tools.stored import read_versioned, write_json
 
 FORMAT_VERSION = 1
 INDEX_NAME = "dataset.json"

@@ -7,22 +7,13 @@ from typing import Any
 
 import msgspec
 
+from k210_host.base.errors import InputError
+from k210_host.base.label_names import name_key
+from k210_host.bundle.labels import numbered_labels
 from k210_host.bundle.manifest import Label
-from k210_host.errors import InputError
-from k210_host.inference.labels import numbered_labels
 from k210_tools.data.annotations import box_around, class_number
 from k210_tools.data.dataset import Dataset, Sample, Split
-from k210_tools.data.layout import (
-    Remap,
-    group_in,
-    is_called,
-    labels_beside,
-    lines_of,
-    locate,
-    name_key,
-    split_in,
-    split_named,
-)
+from k210_tools.data.layout import Remap, group_in, is_called, labels_beside, lines_of, locate, split_in, split_named
 
 FORMAT_VERSION = 1
 NEGATIVE_ID = -1

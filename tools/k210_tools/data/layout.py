@@ -2,15 +2,15 @@
 
 import os
 import re
-import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
 
+from k210_host.base.files import read_text
+from k210_host.base.label_names import means_background, name_key
+from k210_host.base.limits import MAX_ANNOTATION_BYTES
 from k210_host.bundle.labels import read_labels
 from k210_host.bundle.manifest import Label
-from k210_host.files import read_text
-from k210_host.limits import MAX_ANNOTATION_BYTES
 from k210_tools.data.dataset import Sample, Split
 
 Remap = Sequence[tuple[str, Path]]
@@ -21,28 +21,8 @@ _SPLIT_OF_WORD: dict[str, Split] = {
     **dict.fromkeys(["dev", "val", "valid", "validation", "验证集"], "dev"),
     **dict.fromkeys(["test", "testing", "acceptance", "boardacceptance", "测试集"], "board_acceptance"),
 }
-_NEGATIVE_WORDS = frozenset(
-    {
-        "unknown",
-        "unknowns",
-        "negative",
-        "negatives",
-        "background",
-        "backgrounds",
-        "empty",
-        "emptyscenes",
-        "背景",
-        "未知",
-    }
-)
 _PLAIN_FOLDERS = frozenset({"images", "jpegimages", "imgs", "photos"})
 _LABEL_FILES = ("labels.json", "labels.txt", "classes.txt", "obj.names", "classes.names", "_darknet.labels")
-
-
-def name_key(name: str) -> str:
-    """Spellings of a name that differ in case, spaces, hyphens or underscores have one key."""
-    # macOS keeps the accent of a folder's name as a character of its own.
-    return re.sub(r"[\s_-]+", "", unicodedata.normalize("NFC", name)).casefold()
 
 
 def is_called(label: Label, name: str) -> bool:
@@ -58,10 +38,6 @@ def split_in(file: Path) -> Split | None:
     return next(filter(None, map(split_named, reversed(re.split(r"[\s_.-]+", file.stem)))), None)
 
 
-def means_negative(name: str) -> bool:
-    return name_key(name) in _NEGATIVE_WORDS
-
-
 @dataclass(frozen=True)
 class Place:
     split: Split | None
@@ -70,7 +46,7 @@ class Place:
 
     @property
     def negative(self) -> bool:
-        return any(map(means_negative, self.folders))
+        return any(map(means_background, self.folders))
 
 
 def place_of(folder: Path, root: Path) -> Place:

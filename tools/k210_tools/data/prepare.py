@@ -9,10 +9,10 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from k210_host.base.cores import try_on_cores
+from k210_host.base.errors import InputError
+from k210_host.base.files import sha256_of
 from k210_host.bundle.manifest import Label
-from k210_host.cores import try_on_cores
-from k210_host.errors import InputError
-from k210_host.files import sha256_of
 from k210_tools.data.dataset import Dataset, Sample, Split, some_of
 from k210_tools.data.duplicates import lookalikes, thumbnail
 from k210_tools.data.frozen import is_frozen

@@ -5,18 +5,19 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from k210_host.base.errors import InputError
+from k210_host.base.files import read_bytes
+from k210_host.base.label_names import means_background
+from k210_host.base.limits import MAX_ANNOTATION_BYTES
 from k210_host.bundle.labels import check_labels
 from k210_host.bundle.manifest import Label
-from k210_host.errors import InputError
-from k210_host.files import read_bytes
-from k210_host.limits import MAX_ANNOTATION_BYTES
 from k210_host.vision.images import files_under, find_images, is_photo
 from k210_tools.data.coco import read_coco
 from k210_tools.data.dataset import Dataset, Sample, some_of
 from k210_tools.data.folders import passed_over, read_class_folders
 from k210_tools.data.frozen import INDEX_NAME, is_frozen, load_frozen
 from k210_tools.data.jsonl import read_jsonl
-from k210_tools.data.layout import Remap, means_negative, place_of, plain_path, unannotated
+from k210_tools.data.layout import Remap, place_of, plain_path, unannotated
 from k210_tools.data.relabel import merge, relabel
 from k210_tools.data.voc import read_voc
 from k210_tools.data.yolo import SETTINGS_SUFFIXES, label_file, read_yolo, read_yolo_settings
@@ -100,7 +101,7 @@ def _read_folder(root: Path, remap: Remap, labels: Sequence[Label] | None) -> Da
 def _read_by_folder_names(root: Path, photos: list[Path], labels: Sequence[Label] | None) -> Dataset:
     dataset = read_class_folders(root, photos, labels or ())
     if labels is None:
-        classes = [label for label in dataset.labels if not means_negative(label.en)]
+        classes = [label for label in dataset.labels if not means_background(label.en)]
         return replace(relabel(dataset, classes), named=dataset.named)
     if not any(place_of(folder, root).folders for folder in {photo.parent for photo in photos}):
         # A folder of loose photos is a class only if its name is one.

@@ -4,10 +4,10 @@ import difflib
 from collections.abc import Sequence
 from dataclasses import replace
 
+from k210_host.base.errors import InputError
+from k210_host.base.label_names import means_background, name_key
 from k210_host.bundle.manifest import Label
-from k210_host.errors import InputError
 from k210_tools.data.dataset import Dataset, Sample, some_of
-from k210_tools.data.layout import means_negative, name_key
 
 _LIKELY_MISSPELLING = 0.85
 
@@ -20,7 +20,7 @@ def relabel(dataset: Dataset, labels: Sequence[Label]) -> Dataset:
     new_ids = _match(dataset, labels)
     used = {class_id for sample in dataset.samples for class_id in sample.class_ids}
     unmatched = [name for old, name in enumerate(dataset.names) if old in used and new_ids[old] is None]
-    others = [name for name in unmatched if not means_negative(name)]
+    others = [name for name in unmatched if not means_background(name)]
     _refuse_misspellings(others, [label.en for new, label in enumerate(labels) if new not in new_ids])
     # A teacher's logits are in the source's class order, and are wrong in any other.
     reordered = any(new_ids[old] != old for old in used)

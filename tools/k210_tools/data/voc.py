@@ -8,12 +8,13 @@ from xml.etree.ElementTree import Element, ParseError
 
 from defusedxml import DefusedXmlException, ElementTree
 
+from k210_host.base.errors import InputError
+from k210_host.base.files import read_text
+from k210_host.base.label_names import name_key
 from k210_host.bundle.manifest import Label
-from k210_host.errors import InputError
-from k210_host.files import read_text
 from k210_tools.data.annotations import PixelFrame, number
 from k210_tools.data.dataset import Dataset, LabelledBox, Sample, Split
-from k210_tools.data.layout import group_in, lines_of, name_key, place_of, split_named, unannotated
+from k210_tools.data.layout import group_in, lines_of, place_of, split_named, unannotated
 from k210_tools.data.relabel import relabel
 
 

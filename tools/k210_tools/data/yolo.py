@@ -8,10 +8,10 @@ from typing import Any
 
 import yaml
 
+from k210_host.base.errors import InputError
+from k210_host.base.files import read_text
+from k210_host.bundle.labels import numbered_labels
 from k210_host.bundle.manifest import Label
-from k210_host.errors import InputError
-from k210_host.files import read_text
-from k210_host.inference.labels import numbered_labels
 from k210_host.vision.images import files_under, is_photo
 from k210_tools.data.annotations import box_around, box_between, class_number, number
 from k210_tools.data.dataset import Dataset, LabelledBox, Sample, Split, some_of

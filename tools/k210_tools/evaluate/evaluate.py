@@ -6,8 +6,8 @@ from typing import Any
 
 import msgspec
 
+from k210_host.base.errors import InputError
 from k210_host.bundle.store import Bundle
-from k210_host.errors import InputError
 from k210_host.inference.loading import bundle_model
 from k210_host.inference.model import Model
 from k210_host.vision.images import open_rgb

@@ -9,7 +9,7 @@ import numpy as np
 from matplotlib import rc_context
 from matplotlib.figure import Figure
 
-from k210_host.files import replacing, write_atomically
+from k210_host.base.files import replacing, write_atomically
 from k210_tools.evaluate.evaluate import RESULT_NAME
 from k210_tools.evaluate.text import title_of
 

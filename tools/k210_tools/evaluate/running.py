@@ -3,14 +3,14 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from k210_host.cores import try_on_cores
-from k210_host.errors import InputError
+from k210_host.base.arrays import Floats
+from k210_host.base.cores import try_on_cores
+from k210_host.base.errors import InputError
 from k210_host.inference.decision import Prediction
 from k210_host.inference.model import Model, Network, Precision, Size
 from k210_host.vision import rgb565
 from k210_host.vision.images import open_rgb
 from k210_host.vision.preprocess import Pixels
-from k210_host.vision.scores import Floats
 from k210_tools.data.dataset import Dataset, Sample, some_of
 
 SCORE_FLOOR = 0.01
@@ -25,7 +25,7 @@ class Run(NamedTuple):
     predictions: dict[Precision, list[Prediction]]
 
 
-def through_camera(pixels: Pixels) -> Pixels:
+def as_board_pixels(pixels: Pixels) -> Pixels:
     """A grey model's camera gives whole bytes, so it loses nothing."""
     return rgb565.reduce(pixels) if len(pixels) == 3 else pixels
 
@@ -42,7 +42,7 @@ def prediction_of(model: Model, network: Network, output: Floats, photo_size: Si
 def run_model(model: Model, dataset: Dataset, as_camera: bool = False, on_photo: Progress | None = None) -> Run:
     def predict(sample: Sample) -> dict[Precision, Prediction]:
         photo = open_rgb(sample.image)
-        pixels = through_camera(model.pixels(photo)) if as_camera else model.pixels(photo)
+        pixels = as_board_pixels(model.pixels(photo)) if as_camera else model.pixels(photo)
         return {name: prediction_of(model, net, net.run(pixels), photo.size) for name, net in model.networks.items()}
 
     kept, notes, results = [], [], []

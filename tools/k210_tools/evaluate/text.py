@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from k210_host.views.columns import columns
+from k210_host.views.tables import columns
 
 NOTES_SHOWN = 20
 _TITLES = {

@@ -5,14 +5,15 @@ from typing import Literal
 
 import numpy as np
 
+from k210_host.base.arrays import Floats
+from k210_host.base.errors import BoardError
+from k210_host.base.flash_map import Span
 from k210_host.bundle.settings import mismatch
 from k210_host.bundle.store import Bundle
-from k210_host.errors import BoardError
-from k210_host.link.flashing import flashed_settings, stale_modules
 from k210_host.link.session import Session, attach
-from k210_host.link.transfer import Span, flash_digests, forward, open_model
+from k210_host.link.transfer import flash_digests, forward, open_model
+from k210_host.operations.flash import flashed_settings, stale_modules
 from k210_host.vision import rgb565
-from k210_host.vision.scores import Floats
 from k210_tools.evaluate.running import Progress
 from k210_tools.gate.photos import Photo
 

@@ -9,8 +9,8 @@ from functools import partial
 import numpy as np
 from PIL import Image
 
+from k210_host.base.cores import map_on_cores
 from k210_host.bundle.manifest import InputContract
-from k210_host.cores import map_on_cores
 from k210_host.vision.preprocess import Pixels, preprocess
 from k210_tools.gate.photos import Photo
 from k210_tools.gate.slips import Change, Slip, as_bytes, changes_to_pixels

@@ -4,10 +4,10 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
+from k210_host.base.cores import map_on_cores
+from k210_host.base.errors import InputError
+from k210_host.base.files import sha256_of
 from k210_host.bundle.store import Bundle
-from k210_host.cores import map_on_cores
-from k210_host.errors import InputError
-from k210_host.files import sha256_of
 from k210_host.inference.model import Model
 from k210_host.vision.images import open_rgb
 from k210_host.vision.preprocess import Pixels
@@ -16,7 +16,7 @@ from k210_tools.data.layout import Remap
 from k210_tools.data.read import read_dataset
 from k210_tools.data.sampling import in_turn
 from k210_tools.evaluate.evaluate import fitted_to
-from k210_tools.evaluate.running import through_camera
+from k210_tools.evaluate.running import as_board_pixels
 from k210_tools.evaluate.shares import is_known
 
 LEAST_PHOTOS = 5
@@ -58,5 +58,5 @@ def choose_photos(model: Model, dataset: Dataset, count: int) -> list[Photo]:
     if len(samples) < LEAST_PHOTOS:
         kind = "labelled boxes" if manifest.detection else "one of the model's classes"
         raise InputError(f"the gate needs at least {LEAST_PHOTOS} photos with {kind}, and there are {len(samples)}")
-    pictures = map_on_cores(lambda sample: through_camera(model.pixels(open_rgb(sample.image))), samples)
+    pictures = map_on_cores(lambda sample: as_board_pixels(model.pixels(open_rgb(sample.image))), samples)
     return list(map(Photo, samples, pictures))

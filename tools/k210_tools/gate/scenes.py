@@ -7,13 +7,13 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
+from k210_host.base.errors import InputError
+from k210_host.base.text import is_virtual
 from k210_host.bundle.settings import board_settings
 from k210_host.bundle.store import Bundle
-from k210_host.errors import InputError
 from k210_host.judging.scene import DEFAULT_FRAMES, EMPTY, Scene
-from k210_host.judging.scene_run import run_scene
 from k210_host.judging.verdict import Verdict
-from k210_host.link.discovery import is_virtual
+from k210_host.operations.accept import run_scene
 from k210_host.vision.images import find_images
 from k210_tools.data.dataset import Dataset
 from k210_tools.evaluate.shares import is_known, is_unknown

@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from k210_host.base.cores import map_on_cores
 from k210_host.bundle.manifest import InputContract
-from k210_host.cores import map_on_cores
 from k210_host.vision.images import open_rgb
 from k210_host.vision.preprocess import Fit, Pixels, normalise, preprocess
 from k210_tools.data.dataset import some_of
-from k210_tools.evaluate.running import through_camera
+from k210_tools.evaluate.running import as_board_pixels
 from k210_tools.gate.photos import Photo
 from k210_tools.gate.trial import Trial, Wanted, rights
 
@@ -163,14 +163,14 @@ def _ranged(contract: InputContract, mean: tuple[float, ...], std: tuple[float, 
 
 def _cropped(contract: InputContract, fit: Fit, ratio: float, photo: Photo) -> NDArray[Any]:
     size = contract.width, contract.height
-    return through_camera(preprocess(photo.sample.image, *size, fit=fit, crop_ratio=ratio, channels=contract.channels))
+    return as_board_pixels(preprocess(photo.sample.image, *size, fit=fit, crop_ratio=ratio, channels=contract.channels))
 
 
 def _top_left(contract: InputContract, photo: Photo) -> NDArray[Any]:
     whole = open_rgb(photo.sample.image)
     scale = min(whole.width / contract.width, whole.height / contract.height)
     corner = whole.crop((0, 0, contract.width * scale, contract.height * scale))
-    return through_camera(preprocess(corner, contract.width, contract.height, channels=contract.channels))
+    return as_board_pixels(preprocess(corner, contract.width, contract.height, channels=contract.channels))
 
 
 def _usual_orders(names: Sequence[str]) -> Iterator[tuple[str, Order]]:

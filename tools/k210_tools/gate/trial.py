@@ -7,11 +7,11 @@ from typing import cast
 
 import numpy as np
 
-from k210_host.cores import map_on_cores
+from k210_host.base.arrays import Floats
+from k210_host.base.cores import map_on_cores
 from k210_host.inference.decision import NO_CLASS, Prediction, decide
 from k210_host.inference.model import Model, Network
 from k210_host.vision.boxes import Detections
-from k210_host.vision.scores import Floats
 from k210_tools.evaluate.precision import map50
 from k210_tools.evaluate.running import prediction_of
 from k210_tools.gate.photos import Photo

@@ -10,10 +10,10 @@ import torch
 from onnx import numpy_helper
 from torch import Tensor
 
+from k210_host.base.errors import InputError
+from k210_host.base.files import read_text
 from k210_host.bundle.store import MANIFEST_NAME, load_bundle
-from k210_host.errors import InputError
-from k210_host.files import read_text
-from k210_host.onnx_file import load_onnx
+from k210_host.inference.onnx_file import load_onnx
 from k210_tools.networks.mobilenet import MEAN, STD, STEM_CHANNELS, UNITS, Folded, MobileNet, fold
 from k210_tools.networks.state import read_state
 

@@ -10,7 +10,7 @@ import torch
 from safetensors import SafetensorError
 from torch import Tensor
 
-from k210_host.errors import InputError
+from k210_host.base.errors import InputError
 
 STATE_KEYS = ("model_state", "state_dict", "model_state_dict", "model")
 

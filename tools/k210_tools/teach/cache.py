@@ -8,10 +8,10 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
-from k210_host.errors import InputError
-from k210_host.files import refuse_overwrite, write_atomically
+from k210_host.base.errors import InputError
+from k210_host.base.files import refuse_overwrite, write_atomically
+from k210_host.base.versioned import read_versioned, write_json
 from k210_tools.data.dataset import Dataset, Sample
-from k210_tools.stored import read_versioned, write_json
 
 FORMAT_VERSION = 1
 INDEX_NAME = "teacher.json"

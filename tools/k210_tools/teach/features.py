@@ -10,8 +10,8 @@ import numpy as np
 import safetensors.numpy
 import torch
 
-from k210_host.errors import InputError
-from k210_host.files import write_atomically
+from k210_host.base.errors import InputError
+from k210_host.base.files import write_atomically
 from k210_host.vision.preprocess import normalise, preprocess
 
 SIZE_PX = 224

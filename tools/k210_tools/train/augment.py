@@ -10,7 +10,7 @@ from k210_host.vision import rgb565
 NOISE_POOL = 1 << 21
 
 
-def through_camera(image: Image.Image, rng: np.random.Generator) -> np.ndarray:
+def with_camera_effects(image: Image.Image, rng: np.random.Generator) -> np.ndarray:
     """An RGB picture as some camera in some light might give it, as uint8 [H,W,C]. Nothing in it moves."""
     if rng.random() < 0.5:
         image = ImageEnhance.Color(image).enhance(rng.uniform(0.7, 1.25))

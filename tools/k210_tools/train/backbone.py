@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from k210_host.errors import InputError
+from k210_host.base.errors import InputError
 from k210_tools.networks.mobilenet import MobileNet
 from k210_tools.networks.mobilenet_weights import DEFAULT_WEIGHTS, RANDOM, load_pretrained
 from k210_tools.train.recipe import Recipe

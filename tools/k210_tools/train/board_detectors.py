@@ -13,9 +13,10 @@ from torch import Tensor
 from k210_host.bundle.manifest import Thresholds
 from k210_host.bundle.store import Bundle
 from k210_host.inference.loading import bundle_model
+from k210_host.inference.model import detect_with
 from k210_host.vision import rgb565
 from k210_host.vision.boxes import Detections
-from k210_host.vision.detect import detect, detect_with
+from k210_host.vision.detect import detect
 from k210_host.vision.preprocess import Fit, preprocess
 from k210_tools.data.dataset import Dataset
 from k210_tools.detect import yolo2

@@ -7,14 +7,14 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from k210_host.base.errors import InputError
+from k210_host.base.label_names import means_background
 from k210_host.bundle.manifest import Label, Thresholds
 from k210_host.bundle.store import Bundle
-from k210_host.errors import InputError
 from k210_host.vision.preprocess import preprocess
 from k210_tools.data.dataset import Sample
-from k210_tools.data.layout import means_negative
 from k210_tools.networks.mobilenet import STRIDE, MobileNetClassifier
-from k210_tools.train.augment import through_camera
+from k210_tools.train.augment import with_camera_effects
 from k210_tools.train.backbone import BackboneStart
 from k210_tools.train.pictures import PhotoCache
 from k210_tools.train.recipe import Recipe
@@ -43,7 +43,7 @@ class ClassifierTask(Task):
         super().__init__(recipe, data)
         if any(sample.class_id is None and not sample.negative for sample in data.train):
             raise InputError("these photos have boxes, not one class each; choose a detector with --network")
-        self.background_id = next((n for n, label in enumerate(data.labels) if means_negative(label.en)), None)
+        self.background_id = next((n for n, label in enumerate(data.labels) if means_background(label.en)), None)
         if self.background_id is None and any(sample.negative for sample in data.train):
             self.background_id, self.labels = len(data.labels), (*data.labels, BACKGROUND)
         if len(self.labels) < 2:
@@ -119,9 +119,9 @@ class ClassifierTask(Task):
             return preprocess(photo, *self.size).transpose(1, 2, 0)
         view = random_negative_view if self.class_ids[index] == self.background_id else random_view
         if not small:
-            return through_camera(view(photo, self.size, FULL_PHASE_LEAST_AREA, rng), rng)
+            return with_camera_effects(view(photo, self.size, FULL_PHASE_LEAST_AREA, rng), rng)
         width, height = (round(side * SMALL_PHASE_SCALE / STRIDE) * STRIDE for side in self.size)
-        return through_camera(view(photo, (width, height), SMALL_PHASE_LEAST_AREA, rng), rng)
+        return with_camera_effects(view(photo, (width, height), SMALL_PHASE_LEAST_AREA, rng), rng)
 
 
 def distillation_loss(student: Tensor, teacher: Tensor, masks: Tensor) -> Tensor:

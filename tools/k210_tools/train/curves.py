@@ -5,7 +5,7 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from k210_host.files import replacing
+from k210_host.base.files import replacing
 
 History = list[dict[str, float]]
 

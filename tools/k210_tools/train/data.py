@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from itertools import zip_longest
 from pathlib import Path
 
-from k210_host.errors import InputError
+from k210_host.base.errors import InputError
 from k210_tools.data.dataset import Dataset, Sample
 from k210_tools.teach.cache import with_teacher
 from k210_tools.teach.rows import TeacherRows, read_teacher_rows

@@ -7,14 +7,14 @@ import numpy as np
 from PIL import Image
 from torch import nn
 
-from k210_host.errors import InputError
+from k210_host.base.errors import InputError
 from k210_host.vision.boxes import Detections, corners_of
 from k210_tools.data.dataset import Sample, some_of
 from k210_tools.detect.scenes import SceneComposer
 from k210_tools.detect.targets import pad_targets
 from k210_tools.evaluate.precision import map50
 from k210_tools.networks.mobilenet import STRIDE
-from k210_tools.train.augment import through_camera
+from k210_tools.train.augment import with_camera_effects
 from k210_tools.train.pictures import PhotoCache
 from k210_tools.train.recipe import Recipe
 from k210_tools.train.task import Batch, Schedule, Task, TrainingData
@@ -77,7 +77,7 @@ class DetectorTask(Task):
     def _scene(self, index: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         if not self.recipe.overfit:
             scene, objects = self.composer.compose(index, rng)
-            return through_camera(scene, rng), objects
+            return with_camera_effects(scene, rng), objects
         picture, frame = self.fitted(self._photo(index))
         objects = self.objects[index].copy()
         objects[:, :4] = objects[:, :4] * np.tile(frame[1] - frame[0], 2) + np.tile(frame[0], 2)

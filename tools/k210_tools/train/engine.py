@@ -12,8 +12,8 @@ import torch
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
-from k210_host.cores import core_count
-from k210_host.errors import InputError
+from k210_host.base.cores import core_count
+from k210_host.base.errors import InputError
 from k210_tools.train.processes import Team
 from k210_tools.train.task import Batch, Schedule, Task
 

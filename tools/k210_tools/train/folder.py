@@ -10,10 +10,10 @@ import filelock
 import msgspec
 import torch
 
+from k210_host.base.errors import InputError
+from k210_host.base.files import refuse_overwrite, replacing
+from k210_host.base.versioned import write_json
 from k210_host.bundle.store import ONNX_NAME, refuse_existing_bundle
-from k210_host.errors import InputError
-from k210_host.files import refuse_overwrite, replacing
-from k210_tools.stored import write_json
 from k210_tools.train.curves import write_curves_csv
 from k210_tools.train.record import RECORD_NAME, Record, read_record
 

@@ -5,14 +5,14 @@ from pathlib import Path
 
 from torch import nn
 
+from k210_host.base.errors import InputError
+from k210_host.base.files import write_atomically
+from k210_host.base.versioned import write_json
 from k210_host.bundle.store import KMODEL_NAME, MANIFEST_NAME, ONNX_NAME, load_bundle, update_manifest
-from k210_host.errors import InputError
-from k210_host.files import write_atomically
 from k210_host.vision.preprocess import preprocess
 from k210_tools.compile.build import check_fits, compile_bundle
 from k210_tools.data.dataset import Dataset
 from k210_tools.evaluate.evaluate import RESULT_NAME, evaluate
-from k210_tools.stored import write_json
 from k210_tools.train.export import checked_difference, export_onnx
 from k210_tools.train.record import Record
 from k210_tools.train.task import Task

@@ -8,7 +8,7 @@ import torch
 from PIL import Image
 from torch import Tensor, nn
 
-from k210_host.errors import InputError
+from k210_host.base.errors import InputError
 from k210_host.inference.loading import YOLO_NMS
 from k210_host.vision.boxes import Detections
 from k210_host.vision.dfl import detect_in_prediction

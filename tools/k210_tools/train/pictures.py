@@ -7,7 +7,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from k210_host.limits import MIB
+from k210_host.base.limits import MIB
 from k210_host.vision.images import open_rgb
 
 CACHE_BYTES = 2048 * MIB

@@ -11,7 +11,7 @@ from typing import TypeVar
 import torch
 from torch import distributed
 
-from k210_host.errors import HostError
+from k210_host.base.errors import HostError
 
 Result = TypeVar("Result")
 

@@ -5,11 +5,11 @@ from typing import Any
 
 from msgspec import Struct, field
 
+from k210_host.base.errors import InputError
+from k210_host.base.versioned import read_versioned
 from k210_host.bundle.manifest import Thresholds
 from k210_host.bundle.release import why_research_only
 from k210_host.bundle.store import MANIFEST_NAME, load_bundle
-from k210_host.errors import InputError
-from k210_tools.stored import read_versioned
 from k210_tools.train.recipe import Recipe
 
 FORMAT_VERSION = 1

@@ -12,9 +12,9 @@ from typing import Protocol
 
 import torch
 
-from k210_host.errors import InputError
+from k210_host.base.errors import InputError
+from k210_host.base.versioned import write_json
 from k210_tools.data.dataset import Dataset
-from k210_tools.stored import write_json
 from k210_tools.train.curves import write_curves_csv, write_curves_png
 from k210_tools.train.engine import Engine
 from k210_tools.train.folder import checkpoint_to_resume, identity_of, locked, save_progress

@@ -10,9 +10,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from k210_host.base.errors import InputError
 from k210_host.bundle.manifest import Label, Thresholds
 from k210_host.bundle.store import Bundle
-from k210_host.errors import InputError
 from k210_tools.data.dataset import Sample
 from k210_tools.networks.mobilenet import MEAN, STD
 from k210_tools.teach.rows import TeacherRows

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from k210_host.errors import InputError
-from k210_host.home import cache_folder
+from k210_host.base.errors import InputError
+from k210_host.base.files import cache_folder
 
 _PYTHON = "3.10"
 _PACKAGES = ("nncase==1.9.0.20230322", "numpy==2.2.6")

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from threadpoolctl import threadpool_limits
 
-from k210_host.errors import InputError
+from k210_host.base.errors import InputError
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")

@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 from onnx import numpy_helper
 from onnx.external_data_helper import ExternalDataInfo, load_external_data_for_model, uses_external_data
 
-from k210_host.errors import InputError
-from k210_host.files import read_bytes
-from k210_host.limits import MAX_ONNX_BYTES
+from k210_host.base.errors import InputError
+from k210_host.base.files import read_bytes
+from k210_host.base.limits import MAX_ONNX_BYTES
 
 
 @contextmanager

@@ -5,9 +5,9 @@ from typing import TypeVar
 
 import msgspec
 
-from k210_host.errors import InputError
-from k210_host.files import read_text, write_atomically
-from k210_host.limits import MAX_ANNOTATION_BYTES
+from k210_host.base.errors import InputError
+from k210_host.base.files import read_text, write_atomically
+from k210_host.base.limits import MAX_ANNOTATION_BYTES
 
 Content = TypeVar("Content")
 

@@ -3,16 +3,16 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Protocol, TypeVar
 
+from k210_host.base.errors import BoardError
+from k210_host.base.flash_map import Region, blocks_of
 from k210_host.bundle.settings import digest_of
-from k210_host.errors import BoardError
 from k210_host.link import repl
-from k210_host.link.backup import Backup
 from k210_host.link.isp import Isp
-from k210_host.link.journal import foreign_flash, read_journal, write_journal
 from k210_host.link.port import BOOT_BAUD, LinkError, Port
-from k210_host.link.regions import Region, blocks_of
 from k210_host.link.session import HIGHEST_REPL_BAUD, Session, baud_below
 from k210_host.link.transfer import file_facts, flash_digests, read_file, write_file
+from k210_host.operations.backup import Backup
+from k210_host.operations.journal import foreign_flash, read_journal, write_journal
 
 Files = Mapping[str, bytes | None]
 """Paths on the board, in the order to write them. None removes a file."""

@@ -4,12 +4,11 @@ from collections.abc import Iterable, Sequence
 
 import msgspec
 
+from k210_host.base.flash_map import FILE_SYSTEM_START, Region, Span
 from k210_host.bundle.settings import digest_of
 from k210_host.kmodel.summary import stored_length
-from k210_host.link.flash_map import FILE_SYSTEM_START
-from k210_host.link.regions import Region
 from k210_host.link.session import Session
-from k210_host.link.transfer import Span, flash_digests, read_file, read_flash, write_file
+from k210_host.link.transfer import flash_digests, read_file, read_flash, write_file
 
 JOURNAL_PATH = "/flash/k210_journal.json"
 _ERASED = b"\xff"

@@ -5,9 +5,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import cast
 
+from k210_host.base.errors import InputError
+from k210_host.base.files import refuse_overwrite, write_atomically
 from k210_host.bundle.manifest import Label
-from k210_host.errors import InputError
-from k210_host.files import refuse_overwrite, write_atomically
 from k210_host.inference.loading import Given, load_model
 from k210_host.vision.boxes import Detections
 from k210_host.vision.images import find_images

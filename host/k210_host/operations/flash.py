@@ -8,6 +8,9 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
+from k210_host.base.errors import BoardError, InputError
+from k210_host.base.flash_map import Region, blocks_of, check_layout, check_model_range
+from k210_host.base.limits import MAX_BOARD_SETTINGS_BYTES, MIB
 from k210_host.bundle.describe import check_fit
 from k210_host.bundle.settings import (
     FRAME_HEIGHT,
@@ -18,21 +21,17 @@ from k210_host.bundle.settings import (
     firmware_files,
 )
 from k210_host.bundle.store import Bundle
-from k210_host.errors import BoardError, InputError
 from k210_host.kmodel.checker import check_structure
 from k210_host.kmodel.summary import summarise
-from k210_host.limits import MAX_BOARD_SETTINGS_BYTES, MIB
 from k210_host.link import repl
 from k210_host.link.boards import Profile
-from k210_host.link.flash_map import check_model_range
-from k210_host.link.installer import Files, Installer
-from k210_host.link.journal import model_at
 from k210_host.link.port import LinkError
-from k210_host.link.regions import Region, blocks_of, check_layout
 from k210_host.link.repl import NoMaixPy
-from k210_host.link.run import follow, start_run
 from k210_host.link.session import Session
 from k210_host.link.transfer import file_facts, flash_digests, read_file
+from k210_host.operations.installer import Files, Installer
+from k210_host.operations.journal import model_at
+from k210_host.operations.run import follow, start_run
 from k210_host.telemetry.parser import parse
 from k210_host.telemetry.records import Crash, Fault, Frame, Start
 

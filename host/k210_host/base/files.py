@@ -7,10 +7,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+import platformdirs
 import webencodings
 
-from k210_host.errors import InputError
-from k210_host.limits import MAX_SETTINGS_BYTES
+from k210_host.base.errors import InputError
+from k210_host.base.limits import MAX_SETTINGS_BYTES
+
+_HEAD_BYTES = 512
 
 
 def read_bytes(path: Path, limit_bytes: int) -> bytes:
@@ -70,3 +73,20 @@ def replacing(path: Path) -> Iterator[Path]:
 def write_atomically(path: Path, data: bytes) -> None:
     with replacing(path) as scratch:
         scratch.write_bytes(data)
+
+
+def data_folder() -> Path:
+    return Path(os.environ.get("K210_HOME") or platformdirs.user_data_dir("k210-host", appauthor=False))
+
+
+def cache_folder() -> Path:
+    return platformdirs.user_cache_path("k210-host", appauthor=False)
+
+
+def refuse_other_kind(path: Path, marker: bytes, kind: str) -> None:
+    refuse_folder(path, kind)
+    if path.is_file():
+        with path.open("rb") as file:
+            head = file.read(_HEAD_BYTES)
+        if head and marker not in head:
+            raise InputError(f"{path} exists and is not {kind}; choose another name")

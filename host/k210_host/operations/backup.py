@@ -10,12 +10,11 @@ from typing import Annotated
 
 import msgspec
 
-from k210_host.errors import InputError
-from k210_host.files import read_bytes, read_text, write_atomically
-from k210_host.limits import MAX_FIRMWARE_BYTES
-from k210_host.link.discovery import split_options
-from k210_host.link.regions import Region
-from k210_host.text import printable
+from k210_host.base.errors import InputError
+from k210_host.base.files import read_bytes, read_text, write_atomically
+from k210_host.base.flash_map import Region
+from k210_host.base.limits import MAX_FIRMWARE_BYTES
+from k210_host.base.text import printable, split_options
 
 BACKUPS_FOLDER = Path("k210-backups")
 FORMAT_VERSION = 1

@@ -9,10 +9,10 @@ from k210_firmware.k210_rule import ACCEPTED, REJECTIONS
 from k210_host.bundle.store import Bundle
 from k210_host.judging.crosscheck import Crosscheck
 from k210_host.kmodel.simulator import Simulator
-from k210_host.link.doctor import examine
-from k210_host.link.run import board_run
 from k210_host.link.session import attach
 from k210_host.link.transfer import forward, open_model
+from k210_host.operations.doctor import examine
+from k210_host.operations.run import board_run
 from k210_host.telemetry.parser import parse
 from k210_host.telemetry.records import Fault, Frame, Record
 from k210_host.vision import rgb565

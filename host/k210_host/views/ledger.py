@@ -12,11 +12,11 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from k210_host.errors import InputError
-from k210_host.files import read_text, refuse_folder, write_atomically
-from k210_host.limits import MAX_ANNOTATION_BYTES
+from k210_host.base.errors import InputError
+from k210_host.base.files import read_text, refuse_folder, write_atomically
+from k210_host.base.limits import MAX_ANNOTATION_BYTES
+from k210_host.base.text import printable
 from k210_host.telemetry.records import Record, Start, StockIn
-from k210_host.text import printable
 
 FORMAT_VERSION = 1
 COLUMNS = (

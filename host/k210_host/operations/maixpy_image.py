@@ -4,54 +4,23 @@ import io
 import re
 import zipfile
 import zlib
-from collections.abc import Iterable, Sequence
-from itertools import pairwise
 from pathlib import Path
-from typing import NamedTuple
 
 import msgspec
 import webencodings
 
-from k210_host.errors import InputError
-from k210_host.files import read_bytes
+from k210_host.base.errors import InputError
+from k210_host.base.files import read_bytes
+from k210_host.base.flash_map import (
+    FIRMWARE_WRAPPING_BYTES,
+    Region,
+    wrap_firmware,
+)
+from k210_host.base.limits import MAX_FIRMWARE_BYTES, MAX_SETTINGS_BYTES
 from k210_host.kmodel.versions import identify
-from k210_host.limits import MAX_FIRMWARE_BYTES, MAX_SETTINGS_BYTES
-from k210_host.link.flash_map import BLOCK_BYTES, FILE_SYSTEM_START, FIRMWARE_WRAPPING_BYTES, wrap_firmware
-from k210_host.link.transfer import Span
 
 _LISTING = "flash-list.json"
 _NOT_MAIXPY = "is not a MaixPy image; --firmware takes the .bin or .kfpkg that Sipeed publishes"
-
-
-class Region(NamedTuple):
-    address: int
-    data: bytes
-    name: str
-
-    @property
-    def span(self) -> Span:
-        return Span(self.address, len(self.data))
-
-    def __str__(self) -> str:
-        return f"{self.name} ({self.address:#x} to {self.span.end:#x})"
-
-
-def blocks_of(regions: Iterable[Region]) -> list[Region]:
-    """Cut at the 64 KiB boundaries of flash, since the stub erases that much for any write."""
-    blocks = []
-    for address, data, name in regions:
-        cuts = [0, *range(BLOCK_BYTES - address % BLOCK_BYTES, len(data), BLOCK_BYTES), len(data)]
-        blocks += [Region(address + start, data[start:end], name) for start, end in pairwise(cuts) if end > start]
-    return blocks
-
-
-def check_layout(regions: Sequence[Region]) -> None:
-    ordered = sorted(regions)
-    for before, after in pairwise(ordered):
-        if before.span.end > after.address:
-            raise InputError(f"{before} and {after} overlap in flash; move the model with the bundle's address")
-    if ordered and ordered[-1].span.end > FILE_SYSTEM_START:
-        raise InputError(f"{ordered[-1]} would overwrite the file system, which starts at {FILE_SYSTEM_START:#x}")
 
 
 def read_firmware(path: Path) -> list[Region]:

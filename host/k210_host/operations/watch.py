@@ -7,10 +7,11 @@ from itertools import islice
 from pathlib import Path
 from typing import BinaryIO
 
+from k210_host.base.errors import BoardError
 from k210_host.bundle.store import Bundle
-from k210_host.errors import BoardError
+from k210_host.operations.recording import open_log, recorded
+from k210_host.telemetry.health import start_fault
 from k210_host.telemetry.parser import Parser, read_log
-from k210_host.telemetry.recording import open_log, recorded, start_fault
 from k210_host.telemetry.records import Fault, Frame, Lost, Message, Record, Start
 
 RECONNECT_S = 0.5
@@ -38,7 +39,7 @@ class BoardFollower:
         self._any_frame = False
 
     def follow(self, force: bool) -> Generator[list[Record], None, None]:
-        from k210_host.link.run import board_run
+        from k210_host.operations.run import board_run
 
         complaint = ""
         with ExitStack() as files:

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import msgspec
 
+from k210_host.base.errors import BoardError
 from k210_host.bundle.settings import BoardSettings
-from k210_host.errors import BoardError
 from k210_host.judging.remedies import remedy_for
 from k210_host.link.session import RemoteError, Session
 from k210_host.link.transfer import download_held

@@ -11,15 +11,15 @@ import click
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
-from k210_host.commands.boards import Outcome
-from k210_host.errors import BoardError, InputError
+from k210_host.base.errors import BoardError, InputError
+from k210_host.base.text import printable
+from k210_host.commands.boards import Reply
 from k210_host.judging.remedies import remedy_for
 from k210_host.link import repl
-from k210_host.link.backup import BACKUPS_FOLDER, Backup
-from k210_host.link.flashing import FlashPlan, flash
-from k210_host.link.installer import Installer
 from k210_host.link.port import Port
-from k210_host.text import printable
+from k210_host.operations.backup import BACKUPS_FOLDER, Backup
+from k210_host.operations.flash import FlashPlan, flash
+from k210_host.operations.installer import Installer
 
 FLASH_KEYS_ON_FAULT = {"blocks_written": 0, "verified": False, "modelled_s": None}
 
@@ -61,7 +61,7 @@ def installer_on(
             raise
 
 
-def changes(installer: Installer, headline: str) -> Outcome:
+def changes(installer: Installer, headline: str) -> Reply:
     source, modelled_s, backup = installer.source, installer.port.modelled_s, installer.backup
     result: dict[str, Any] = {
         "blocks_written": installer.blocks_written,
@@ -87,7 +87,7 @@ def changes(installer: Installer, headline: str) -> Outcome:
         lines.append(f"Saved {', '.join(places)} in {backup.folder}; `host restore` puts it back.")
     if modelled_s is not None:
         lines.append(f"Modelled time: {modelled_s:.1f} s. That leaves out flash programming, which is unmeasured.")
-    return Outcome(result, "\n".join(lines))
+    return Reply(result, "\n".join(lines))
 
 
 def flash_port(
@@ -98,7 +98,7 @@ def flash_port(
     may_replace: Callable[[], None] | None = None,
     backups: Path = BACKUPS_FOLDER,
     **turned: Any,
-) -> Outcome:
+) -> Reply:
     """`turned` are fields of `Orientation`, or None where the user did not say."""
     orientation = {key: value for key, value in {"name": board, **turned}.items() if value is not None}
     with installer_on(port, bars, board, backups) as installer:
@@ -111,8 +111,8 @@ def flash_port(
         error = (
             f"the model is in place, but the camera does not work: {camera_fault.text}. {remedy_for('camera_fault')}"
         )
-        return Outcome({**result, "error": error}, f"{text}\nError: {error}", BoardError.exit_status)
-    return Outcome(result, text)
+        return Reply({**result, "error": error}, f"{text}\nError: {error}", BoardError.exit_status)
+    return Reply(result, text)
 
 
 def ask_to_replace(port: str, bars: Progress) -> None:

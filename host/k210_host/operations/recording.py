@@ -1,7 +1,6 @@
 """A run on a board: its bytes go to a log as they arrive, and on to the parser."""
 
 import json
-import re
 from collections.abc import Iterable, Iterator
 from datetime import datetime
 from itertools import count
@@ -9,19 +8,16 @@ from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
 
 from k210_firmware import k210_telemetry
-from k210_host.bundle.settings import mismatch
-from k210_host.errors import InputError
+from k210_host.base.errors import InputError
+from k210_host.base.text import file_safe
+from k210_host.telemetry.health import start_fault
 from k210_host.telemetry.parser import Parser
-from k210_host.telemetry.records import Fault, Record, Start
+from k210_host.telemetry.records import Record, Start
 
 if TYPE_CHECKING:
     from k210_host.bundle.store import Bundle
 
 LOG_FOLDER = Path("k210-logs")
-
-
-def file_safe(text: str) -> str:
-    return re.sub(r"[^\w]+", "-", text).strip("-")[-40:]
 
 
 def dated_log_path(name: str) -> Path:
@@ -42,16 +38,6 @@ def open_log(path: Path, force: bool = False) -> BinaryIO:
 
 def request_line(scene: str, frames: int) -> bytes:
     return (k210_telemetry.sealed("@R " + json.dumps({"scene": scene, "frames": frames})) + "\r\n").encode()
-
-
-def start_fault(start: Start, bundle: "Bundle | None") -> Fault | None:
-    """Why this board's frames cannot be trusted, if they cannot."""
-    settings = start.settings
-    if start.model_digest != settings.model_digest:
-        return Fault("model", f"the flash at {settings.address:#x} does not hold the model that the labels belong to")
-    if bundle and (difference := mismatch(settings, bundle)):
-        return Fault("bundle", f"the board does not match the bundle in {bundle.folder}: {difference}")
-    return None
 
 
 def recorded(

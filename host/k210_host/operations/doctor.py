@@ -4,19 +4,20 @@ from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 from k210_firmware.k210_rule import NOT_FINITE
+from k210_host.base.errors import BoardError
+from k210_host.base.flash_map import Span
 from k210_host.bundle.manifest import DEFAULT_ADDRESS
 from k210_host.bundle.settings import BoardSettings, mismatch
 from k210_host.bundle.store import Bundle
-from k210_host.errors import BoardError
 from k210_host.judging.remedies import remedy_for
 from k210_host.kmodel.summary import identify
-from k210_host.link.camera import Camera, CameraFault
 from k210_host.link.discovery import choose_port, list_serial_ports
-from k210_host.link.flashing import BOOT_SCRIPTS, CAMERA_BUFFER_BYTES, flashed_settings, holds_script, stale_modules
-from k210_host.link.journal import model_at
-from k210_host.link.run import start_run
 from k210_host.link.session import HIGHEST_REPL_BAUD, Session, attach
-from k210_host.link.transfer import Span, file_facts, flash_digests, read_flash
+from k210_host.link.transfer import file_facts, flash_digests, read_flash
+from k210_host.operations.camera import Camera, CameraFault
+from k210_host.operations.flash import BOOT_SCRIPTS, CAMERA_BUFFER_BYTES, flashed_settings, holds_script, stale_modules
+from k210_host.operations.journal import model_at
+from k210_host.operations.run import start_run
 from k210_host.telemetry.parser import parse
 from k210_host.telemetry.records import Crash, Fault, Frame, Message
 

@@ -4,14 +4,14 @@ from collections.abc import Callable
 from itertools import chain
 from pathlib import Path
 
+from k210_host.base.files import refuse_overwrite
 from k210_host.bundle.store import Bundle
-from k210_host.files import refuse_overwrite
 from k210_host.judging.judge import Judge
 from k210_host.judging.scene import DEFAULT_FRAMES, Scene
 from k210_host.judging.verdict import Verdict
-from k210_host.link.run import board_run
+from k210_host.operations.recording import dated_log_path, open_log, recorded, request_line
+from k210_host.operations.run import board_run
 from k210_host.telemetry.parser import Parser
-from k210_host.telemetry.recording import dated_log_path, open_log, recorded, request_line
 from k210_host.telemetry.records import Record
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from k210_firmware import k210_telemetry
-from k210_host.errors import BoardError
+from k210_host.base.errors import BoardError
 from k210_host.link import repl
 from k210_host.link.port import BOOT_BAUD, LinkError, Port, Unplugged
 from k210_host.link.session import Session, attach, call_text, checked
