@@ -1,7 +1,9 @@
 """A powered board: its folder, its reset pins, and the loop that moves its clock."""
 
 import errno
+import hashlib
 import math
+import os
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -14,6 +16,7 @@ from k210_host.base.files import read_text, write_atomically
 from k210_host.virtual.camera import Scene
 from k210_host.virtual.events import Halt, Reset
 from k210_host.virtual.flash import Flash, factory_image
+from k210_host.virtual.header import Header
 from k210_host.virtual.isp import Loader
 from k210_host.virtual.maixpy import IDE_MODE_FILE, MaixPy
 from k210_host.virtual.options import Options
@@ -47,6 +50,11 @@ def _prepare_folder(folder: Path) -> None:
         write_atomically(flash, factory_image())
 
 
+def unique_id(folder: Path) -> bytes:
+    """What `machine.unique_id()` gives. A real chip's is a SHA-256, so the first seven bytes tell the two apart."""
+    return (b"VIRTUAL" + hashlib.sha256(os.fsencode(folder.name)).digest())[:32]
+
+
 class _Starting(Stage):
     def __init__(self, wake_at_s: float) -> None:
         self.wake_at_s = wake_at_s
@@ -59,14 +67,15 @@ class Board:
         with ExitStack() as held:
             held.callback(self._lock().release)
             _prepare_folder(folder)
-            flash = Flash(folder / "flash.bin")
+            flash = Flash(folder / "flash.bin", options.flash_mib << 20)
             held.callback(flash.close)
             volumes = Volumes(folder, has_sd_card="sd-card" in options.faults)
             self._held = held.pop_all()
         if "ide-mode" in options.faults:
             (volumes.flash / IDE_MODE_FILE).touch()
         self.wire = Wire(options, now_s, host_baud)
-        self.parts = Parts(options, self.wire, flash, volumes, scene)
+        self.header = Header(self.wire)
+        self.parts = Parts(options, self.wire, flash, volumes, scene, self.header, unique_id(folder))
         self._lines, self._pins = Lines(dtr=False, rts=False), Pins()
         self._stage: Stage = _Starting(now_s + _RESET_RISE_S)
 
@@ -91,10 +100,10 @@ class Board:
         before, self._lines = self._lines, lines
         for pins in pin_changes(self.parts.options.board, before, lines):
             if pins.held_in_reset:
-                self._enter(Stage())
+                self._stop()
                 self.wire.reset_board_end()
             elif self._pins.held_in_reset:
-                self._enter(_Starting(self.wire.now_s + _RESET_RISE_S))
+                self._stage = _Starting(self.wire.now_s + _RESET_RISE_S)
             self._pins = pins
 
     def hear(self, data: bytes) -> None:
@@ -104,7 +113,7 @@ class Board:
             try:
                 self._stage.receive(self.wire.as_the_board_hears(packet))
             except Halt:
-                self._enter(Stage())
+                self._stop()
 
     def run_until(self, deadline_s: float, received_bytes: float = math.inf) -> None:
         """Move the clock to the deadline, or only until the host has that many bytes to read."""
@@ -129,19 +138,19 @@ class Board:
         try:
             self._stage.wake()
         except Halt:
-            self._enter(Stage())
+            self._stop()
         except Reset:
             self._boot(into_loader=False)
 
     def _boot(self, into_loader: bool) -> None:
+        self._stop()
         self.wire.reset_board_end()
         if into_loader:
-            self._enter(Loader(self.parts))
+            self._stage = Loader(self.parts)
         elif build := self.parts.flash.bootable_build(self.parts.options):
-            self._enter(MaixPy(self.parts, build))
-        else:
-            self._enter(Stage())
+            self._stage = MaixPy(self.parts, build)
 
-    def _enter(self, stage: Stage) -> None:
+    def _stop(self) -> None:
         self._stage.stop()
-        self._stage = stage
+        self._stage = Stage()
+        self.header.release()

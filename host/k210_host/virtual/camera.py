@@ -13,6 +13,7 @@ from k210_host.virtual.options import Options
 if TYPE_CHECKING:
     from k210_host.vision.preprocess import Pixels
 
+QVGA = (320, 240)
 _BARE_WALL = 128
 _FRAME_S = 1 / 30
 _SNAPSHOT_TIMEOUT_S = 0.3
@@ -32,27 +33,32 @@ class Scene:
 
             self._photos = find_images(options.camera)
 
-    def frame(self, number: int, width: int, height: int) -> "Pixels":
-        """What the sensor sees in its `number`th frame since it was reset."""
+    def frame(self, number: int, width: int, height: int, frame_size: tuple[int, int] = QVGA) -> "Pixels":
+        """The top left of the sensor's `number`th frame since it was reset, which is what a window takes of it."""
         import numpy as np
 
-        pixels = self._view(number % max(1, len(self._photos)), width, height)
+        pixels = self._view(number % max(1, len(self._photos)), width, height, frame_size)
         if not self._options.noise:
             return pixels
         noise = np.random.default_rng([self._options.seed, number]).standard_normal(pixels.shape, np.float32)
         noisy: Pixels = (pixels + noise * np.float32(self._options.noise)).round().clip(0, 255).astype(np.uint8)
         return noisy
 
-    def _load(self, index: int, width: int, height: int) -> "Pixels":
+    def _load(self, index: int, width: int, height: int, frame_size: tuple[int, int]) -> "Pixels":
         import numpy as np
 
+        from k210_host.vision.images import open_rgb
         from k210_host.vision.preprocess import preprocess
 
         if "capped-lens" in self._options.faults:
             return np.zeros((3, height, width), np.uint8)
         if not self._photos:
             return np.full((3, height, width), _BARE_WALL, np.uint8)
-        return preprocess(self._photos[index], width, height)
+        photo = open_rgb(self._photos[index])
+        fits = width <= frame_size[0] and height <= frame_size[1]
+        if fits and (self._options.aim == "frame" or photo.size in (QVGA, frame_size)):
+            return preprocess(photo, *frame_size)[:, :height, :width]
+        return preprocess(photo, width, height)
 
 
 class Sensor:

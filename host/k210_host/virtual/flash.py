@@ -1,4 +1,4 @@
-"""The 16 MiB flash chip, kept in a file, and what the boot ROM makes of its first bytes."""
+"""The flash chip, kept in a file, and what the boot ROM makes of its first bytes."""
 
 import hashlib
 import struct
@@ -19,24 +19,25 @@ def factory_image() -> bytes:
 
 
 class Flash:
-    """The file ends at the last byte ever written; the rest of the chip is erased."""
+    """The file ends at the last byte ever written; the rest of the chip is erased. Addresses wrap around."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, size_bytes: int = FLASH_BYTES) -> None:
+        self.size_bytes = size_bytes
         self._file = path.open("r+b")
 
     def close(self) -> None:
         self._file.close()
 
     def read(self, address: int, length: int) -> bytes:
-        address %= FLASH_BYTES
-        before_end = min(length, FLASH_BYTES - address)
+        address %= self.size_bytes
+        before_end = min(length, self.size_bytes - address)
         self._file.seek(address)
         data = self._file.read(before_end).ljust(before_end, ERASED)
         return data + self.read(0, length - before_end) if length > before_end else data
 
     def write(self, address: int, data: bytes) -> None:
-        address %= FLASH_BYTES
-        before_end = FLASH_BYTES - address
+        address %= self.size_bytes
+        before_end = self.size_bytes - address
         file_bytes = self._file.seek(0, 2)
         self._file.write(ERASED * (address - file_bytes))
         self._file.seek(address)

@@ -52,6 +52,8 @@ class Options(Struct, frozen=True, forbid_unknown_fields=True):
     micropython: str | None = None
     rounding: Literal["R", "R01"] = "R"
     forward_ms: Annotated[float, Meta(ge=0, le=60_000)] = 25.0
+    aim: Literal["window", "frame"] = "window"
+    flash_mib: Literal[8, 16] = 16
     noise: Annotated[float, Meta(ge=0, le=255)] = 0.0
     seed: Annotated[int, Meta(ge=0)] = 0
     faults: dict[str, float] = field(default_factory=dict)
@@ -70,7 +72,8 @@ def parse_options(pairs: Iterable[tuple[str, str]]) -> Options:
     except msgspec.ValidationError as error:
         raise InputError(
             f"bad option for the virtual board: {error}. It takes fault=NAME, board=dan|kd233|goD|none, "
-            "build=full|minimum|canmv, rounding=R|R01, forward_ms, noise, seed and micropython"
+            "build=full|minimum|canmv, rounding=R|R01, aim=window|frame, flash_mib=8|16, "
+            "forward_ms, noise, seed and micropython"
         ) from error
 
 

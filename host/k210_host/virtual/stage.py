@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from k210_host.virtual.camera import Scene
 from k210_host.virtual.flash import Flash
+from k210_host.virtual.header import Header
 from k210_host.virtual.lcd import Panel
 from k210_host.virtual.options import Options
 from k210_host.virtual.volumes import Volumes
@@ -21,6 +22,8 @@ class Parts:
     flash: Flash
     volumes: Volumes
     scene: Scene
+    header: Header
+    unique_id: bytes
     panel: Panel = field(default_factory=Panel)
     _strikes: Counter[str] = field(default_factory=Counter)
 

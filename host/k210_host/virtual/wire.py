@@ -33,6 +33,15 @@ def wire_time_s(byte_count: int, baud: int) -> float:
     return byte_count * _BITS_PER_BYTE / baud
 
 
+def rates_match(sent_baud: float, heard_baud: float) -> bool:
+    return abs(sent_baud / heard_baud - 1) <= _BAUD_TOLERANCE
+
+
+def garbled(data: bytes, sent_baud: float, heard_baud: float) -> bytes:
+    count = math.ceil(len(data) * min(1, heard_baud / sent_baud))
+    return bytes(random.Random(data).choices(_GARBAGE, k=count))
+
+
 class Wire:
     def __init__(self, options: Options, now_s: float, host_baud: int) -> None:
         self.now_s = now_s
@@ -85,10 +94,9 @@ class Wire:
         if "link-cut" in self._faults:
             data = data[: max(0, int(self._faults["link-cut"]) - before)]
         too_fast = sent_baud > self._faults.get("baud-ceiling", math.inf)
-        matched = self.host_follows_board or (steady and abs(sent_baud / heard_baud - 1) <= _BAUD_TOLERANCE)
+        matched = self.host_follows_board or (steady and rates_match(sent_baud, heard_baud))
         if too_fast or not matched:
-            count = math.ceil(len(data) * min(1, heard_baud / sent_baud))
-            return bytes(self._random.choices(_GARBAGE, k=count))
+            return garbled(data, sent_baud, heard_baud)
         return self._damaged(data) if self._next_hit else data
 
     def _damaged(self, data: bytes) -> bytes:
