@@ -34,9 +34,8 @@ class Model(Struct, frozen=True):
         raise InputError(f"no layer writes the output at offset {span.start:,} of the main buffer")
 
     def heap_bytes(self, file_bytes: int) -> int:
-        """The runtime holds the file and the main buffer, and copies a fully connected layer's weights to run it."""
-        copied = [layer.table_bytes for layer in self.layers if isinstance(layer, FullyConnected)]
-        return file_bytes + self.main_bytes + max(copied, default=0)
+        """The runtime holds the file and the main buffer."""
+        return file_bytes + self.main_bytes
 
 
 class Body(NamedTuple):

@@ -27,6 +27,8 @@ class Layer(Struct, frozen=True):
     IN_BYTES: ClassVar[int] = 4
     OUT_BYTES: ClassVar[int] = 4
     """The size of one value: 4 for float32 and 1 for uint8."""
+    LOOP_INSTRUCTIONS: ClassVar[float]
+    """What MaixPy's runtime spends on each of `rounds`."""
 
     @classmethod
     def read(cls, body: Cursor) -> Self:
@@ -60,8 +62,17 @@ class Layer(Struct, frozen=True):
         return None
 
     @property
+    def rounds(self) -> int:
+        """How often the runtime's innermost loop runs."""
+        return self.reads[0].size // self.IN_BYTES
+
+    @property
+    def instructions(self) -> float:
+        return self.rounds * self.LOOP_INSTRUCTIONS
+
+    @property
     def steps(self) -> int:
-        """Roughly how many operations a run takes."""
+        """Roughly how many operations the simulator takes."""
         return sum(span.size for span in self.reads + self.writes) + self.table_bytes
 
 
@@ -110,6 +121,7 @@ class AddPadding(Counted, frozen=True):
     """Puts a vector into the first pixel of a 4x4 map, whose KPU RAM line is `target`."""
 
     TYPE, NAME, IN_BYTES, OUT_BYTES = 10241, "add padding", 1, 1
+    LOOP_INSTRUCTIONS = 16
 
     @property
     def kpu_target(self) -> FeatureMap:
@@ -118,6 +130,7 @@ class AddPadding(Counted, frozen=True):
 
 class RemovePadding(Counted, frozen=True):
     TYPE, NAME, IN_BYTES, OUT_BYTES = 10242, "remove padding", 1, 1
+    LOOP_INSTRUCTIONS = 12
 
     @property
     def in_count(self) -> int:
@@ -127,31 +140,44 @@ class RemovePadding(Counted, frozen=True):
     def out_count(self) -> int:
         return self.count
 
+    @property
+    def rounds(self) -> int:
+        return self.count
+
 
 class Upload(Shaped, frozen=True):
     """`target` is a KPU RAM line."""
 
     TYPE, NAME, IN_BYTES, OUT_BYTES = 10243, "upload", 1, 1
+    LOOP_INSTRUCTIONS = 0.8
 
     @property
     def kpu_target(self) -> FeatureMap:
         return FeatureMap(self.target, self.channels, self.height, self.width)
 
+    @property
+    def rounds(self) -> int:
+        """Rows go in words where they can, and otherwise in bytes."""
+        return self.in_count * (8 if (self.width | self.source) % 8 else 1)
+
 
 class Dequantize(Counted, frozen=True):
     TYPE, NAME, CODES, IN_BYTES = 12, "dequantize", "3I2f", 1
+    LOOP_INSTRUCTIONS = 16
     scale: float
     bias: float
 
 
 class Quantize(Counted, frozen=True):
     TYPE, NAME, CODES, OUT_BYTES = 11, "quantize", "3I2f", 1
+    LOOP_INSTRUCTIONS = 35
     scale: float
     bias: float
 
 
 class ChannelDequantize(Unary, frozen=True):
     TYPE, NAME, CODES, IN_BYTES = 24, "per-channel dequantize", "4I", 1
+    LOOP_INSTRUCTIONS = 16
     channels: int
     channel_size: int
     table: bytes = b""
@@ -168,6 +194,7 @@ class ChannelDequantize(Unary, frozen=True):
 
 class Requantize(Counted, frozen=True):
     TYPE, NAME, IN_BYTES, OUT_BYTES = 13, "requantize", 1, 1
+    LOOP_INSTRUCTIONS = 12
     table: bytes = b""
 
     @property
@@ -177,6 +204,7 @@ class Requantize(Counted, frozen=True):
 
 class GlobalAveragePool(Unary, frozen=True):
     TYPE, NAME, CODES = 5, "global average pool", "4I"
+    LOOP_INSTRUCTIONS = 10
     channel_size: int
     channels: int
 
@@ -191,9 +219,10 @@ class GlobalAveragePool(Unary, frozen=True):
 
 class FullyConnected(Counted, frozen=True):
     TYPE, NAME, CODES = 18, "fully connected", "5I"
+    LOOP_INSTRUCTIONS = 9
     outputs: int
     activation: int
-    """0 none, 1 ReLU, 2 ReLU6."""
+    """0 none, 1 ReLU, 2 ReLU6. MaixPy ignores it."""
     table: bytes = b""
     """Float32 weights [outputs][count], then the biases."""
 
@@ -205,27 +234,41 @@ class FullyConnected(Counted, frozen=True):
     def table_bytes(self) -> int:
         return 4 * self.outputs * (self.count + 1)
 
+    @property
+    def rounds(self) -> int:
+        """The loop is unrolled, and twice as fast, for a multiple of 8 inputs."""
+        return self.outputs * self.count * (2 if self.count % 8 else 1)
+
 
 class Softmax(Counted, frozen=True):
     TYPE, NAME = 15, "softmax"
+    LOOP_INSTRUCTIONS = 100
 
 
 class Logistic(Counted, frozen=True):
     TYPE, NAME = 25, "logistic"
+    LOOP_INSTRUCTIONS = 85
 
 
 class L2Normalise(Counted, frozen=True):
     TYPE, NAME = 14, "L2 normalise"
+    LOOP_INSTRUCTIONS = 25
 
 
 class Flatten(Shaped, frozen=True):
     """Reorders planar values so that the channels of a pixel are adjacent."""
 
     TYPE, NAME = 20, "flatten"
+    LOOP_INSTRUCTIONS = 14
+
+
+class QuantisedFlatten(Flatten, frozen=True):
+    TYPE, NAME, IN_BYTES, OUT_BYTES = 21, "quantised flatten", 1, 1
 
 
 class Add(Layer, frozen=True):
     TYPE, NAME, CODES = 1, "add", "4I"
+    LOOP_INSTRUCTIONS = 17
     source: int
     other: int
     target: int
@@ -242,6 +285,7 @@ class Add(Layer, frozen=True):
 
 class QuantisedAdd(Add, frozen=True):
     TYPE, NAME, CODES, IN_BYTES, OUT_BYTES = 2, "quantised add", "4I9i", 1, 1
+    LOOP_INSTRUCTIONS = 33
     source_offset: int
     source_mul: int
     source_shift: int
@@ -269,20 +313,27 @@ class WindowPool(Shaped, frozen=True):
         return self.out_width * self.out_height * self.out_channels
 
     @property
+    def rounds(self) -> int:
+        return self.out_count * (self.kernel_width * self.kernel_height + 1)
+
+    @property
     def steps(self) -> int:
         return self.kernel_width * self.kernel_height * max(self.out_count, 4096)
 
 
 class QuantisedMaxPool(WindowPool, frozen=True):
     TYPE, NAME, CODES, IN_BYTES, OUT_BYTES = 8, "quantised max pool", "14I", 1, 1
+    LOOP_INSTRUCTIONS = 17
 
 
 class AveragePool(WindowPool, frozen=True):
     TYPE, NAME, CODES = 9, "average pool", "14I4x"
+    LOOP_INSTRUCTIONS = 24
 
 
 class Concat(Layer, frozen=True):
     TYPE, NAME, CODES = 16, "concat", "2I"
+    LOOP_INSTRUCTIONS = 0.35
     target: int
     parts: int
     table: bytes = b""
@@ -300,6 +351,10 @@ class Concat(Layer, frozen=True):
     def writes(self) -> list[Span]:
         return [Span(self.target, sum(span.size for span in self.reads))]
 
+    @property
+    def rounds(self) -> int:
+        return self.writes[0].size
+
 
 class QuantisedConcat(Concat, frozen=True):
     TYPE, NAME, IN_BYTES, OUT_BYTES = 17, "quantised concat", 1, 1
@@ -307,6 +362,7 @@ class QuantisedConcat(Concat, frozen=True):
 
 class Resize(Shaped, frozen=True):
     TYPE, NAME, CODES = 22, "nearest resize", "7I4x"
+    LOOP_INSTRUCTIONS = 50
     out_width: int
     out_height: int
 
@@ -314,9 +370,14 @@ class Resize(Shaped, frozen=True):
     def out_count(self) -> int:
         return self.out_width * self.out_height * self.channels
 
+    @property
+    def rounds(self) -> int:
+        return self.out_count
+
 
 class QuantisedResize(Resize, frozen=True):
     TYPE, NAME, IN_BYTES, OUT_BYTES = 23, "quantised nearest resize", 1, 1
+    LOOP_INSTRUCTIONS = 45
 
 
 CPU_LAYERS: dict[int, type[Layer]] = {
@@ -324,6 +385,6 @@ CPU_LAYERS: dict[int, type[Layer]] = {
     for kind in (
         *(AddPadding, RemovePadding, Upload, Dequantize, Quantize, ChannelDequantize, Requantize),
         *(GlobalAveragePool, FullyConnected, Softmax, Logistic, L2Normalise, Flatten, Add, QuantisedAdd),
-        *(QuantisedMaxPool, AveragePool, Concat, QuantisedConcat, Resize, QuantisedResize),
+        *(QuantisedMaxPool, AveragePool, Concat, QuantisedConcat, Resize, QuantisedResize, QuantisedFlatten),
     )
 }

@@ -42,6 +42,7 @@ CASES = [
     ([layers.Logistic(FLOATS, OUT, 32)], 1 / (1 + np.exp(-X))),
     ([layers.L2Normalise(FLOATS, OUT, 32)], X / np.linalg.norm(X)),
     ([layers.Flatten(FLOATS, OUT, 4, 4, 2)], X.transpose(1, 2, 0)),
+    ([layers.QuantisedFlatten(BYTES, OUT, 4, 4, 2)], Q.transpose(1, 2, 0)),
     ([layers.Add(FLOATS, FLOATS + 64, OUT, 16)], X[0] + X[1]),
     ([layers.QuantisedAdd(BYTES, 16, OUT, 16, 0, 2, 1, 0, 2, 1, 0, 1, 1)], (Q[0].astype(int) + Q[1] + 1) // 2),
     ([layers.QuantisedAdd(BYTES, 16, OUT, 16, 4, 1, 2, 0, 1, 1, 3, 1, 0)], Q[0] // 4 + 1 + Q[1] // 2 + 3),
