@@ -1,8 +1,9 @@
 """A bundle on disk: reading it whole and checked, and writing it so that a kill leaves the old one or the new."""
 
 import hashlib
+import tempfile
 import tomllib
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, MutableMapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,6 +12,7 @@ from msgspec.structs import replace
 
 from k210_host.base.errors import InputError
 from k210_host.base.files import read_text, sha256_of, write_atomically
+from k210_host.base.label_names import means_background
 from k210_host.base.limits import MAX_ANNOTATION_BYTES, MAX_KMODEL_BYTES
 from k210_host.bundle.consistency import check_manifest
 from k210_host.bundle.manifest import FORMAT_VERSION, Manifest
@@ -34,14 +36,18 @@ class Bundle(NamedTuple):
     def onnx_path(self) -> Path | None:
         return self.folder / ONNX_NAME if ONNX_NAME in self.manifest.sha256 else None
 
-    def known_images(self) -> frozenset[str]:
-        """The SHA-256 of each photo that trained, calibrated or tuned this model."""
+    def seen_entries(self) -> frozenset[str]:
+        """One for each photo that trained, calibrated or tuned this model; seen.py reads them."""
         if KNOWN_IMAGES_NAME not in self.manifest.sha256:
             return frozenset()
-        return frozenset(read_text(self.folder / KNOWN_IMAGES_NAME, MAX_ANNOTATION_BYTES).split())
+        return frozenset(read_text(self.folder / KNOWN_IMAGES_NAME, MAX_ANNOTATION_BYTES).splitlines())
+
+    def known_images(self) -> frozenset[str]:
+        return frozenset(entry.partition(" ")[0] for entry in self.seen_entries())
 
 
-def load_bundle(path: Path) -> Bundle:
+def load_bundle(path: Path, members: bool = True) -> Bundle:
+    """Without `members` the model files go unchecked, for whoever is about to replace one that was changed."""
     folder = path.parent if path.name == MANIFEST_NAME else path
     if folder.is_file():
         raise InputError(f"{path} is a file, not a bundle; wrap a kmodel with `host bundle`")
@@ -49,7 +55,7 @@ def load_bundle(path: Path) -> Bundle:
     if not (folder / MANIFEST_NAME).is_file():
         raise InputError(f"there is no {MANIFEST_NAME} in {folder}; make a bundle with `host bundle` or `host compile`")
     manifest = _read_manifest(folder / MANIFEST_NAME)
-    _check_members(folder, manifest)
+    _check_members(folder, manifest, _MEMBERS if members else (KNOWN_IMAGES_NAME,))
     return Bundle(folder, manifest)
 
 
@@ -75,12 +81,16 @@ def write_bundle(
     known_images: Iterable[str] = (),
     force: bool = False,
 ) -> Bundle:
+    """A bundle that is replaced leaves its comments to the new one, and its seen photos too if they share a model."""
     refuse_existing_bundle(folder, force)
-    listing = "".join(f"{image_hash}\n" for image_hash in sorted(set(known_images))).encode()
-    members = {name: data for name, data in zip(_MEMBERS, (kmodel, onnx, listing), strict=True) if data}
-    manifest = replace(manifest, sha256={name: hashlib.sha256(data).hexdigest() for name, data in members.items()})
-    encoded = _encode(manifest)
-    _finish_writing(folder)
+    members = {name: data for name, data in ((KMODEL_NAME, kmodel), (ONNX_NAME, onnx)) if data}
+    entries, earlier = set(known_images), _bundle_if_sound(folder)
+    if earlier and _hashes(members).items() & earlier.manifest.sha256.items():
+        entries |= earlier.seen_entries()
+    if entries:
+        members[KNOWN_IMAGES_NAME] = "".join(f"{entry}\n" for entry in sorted(entries)).encode()
+    manifest = _validated(_fields(replace(manifest, sha256=_hashes(members))))
+    encoded = _edited(folder, earlier.manifest, manifest) if earlier else msgspec.toml.encode(_fields(manifest))
     for name, member_hash in manifest.sha256.items():
         if not force and (folder / name).exists() and sha256_of(folder / name) != member_hash:
             raise InputError(f"{folder / name} already exists; choose another folder, or pass --force to replace it")
@@ -94,9 +104,27 @@ def write_bundle(
 
 
 def update_manifest(bundle: Bundle, **changes: Any) -> Bundle:
-    manifest = replace(bundle.manifest, **changes)
-    write_atomically(bundle.folder / MANIFEST_NAME, _encode(manifest))
-    return Bundle(bundle.folder, manifest)
+    """Write only the keys that change. Comments stay, and so does whatever was edited since `bundle` was loaded."""
+    from filelock import FileLock
+
+    name = hashlib.sha256(bytes(bundle.folder.resolve())).hexdigest()[:16]
+    with FileLock(Path(tempfile.gettempdir(), f"k210-host-{name}.lock")):
+        if load_bundle(bundle.folder).manifest.sha256[KMODEL_NAME] != bundle.manifest.sha256[KMODEL_NAME]:
+            raise InputError(f"the model in {bundle.folder} was replaced meanwhile, so nothing was written; run again")
+        encoded = _edited(bundle.folder, bundle.manifest, replace(bundle.manifest, **changes))
+        write_atomically(bundle.folder / MANIFEST_NAME, encoded)
+        return Bundle(bundle.folder, _read_manifest(bundle.folder / MANIFEST_NAME))
+
+
+def _bundle_if_sound(folder: Path) -> Bundle | None:
+    try:
+        return load_bundle(folder, members=False)
+    except InputError:
+        return None
+
+
+def _hashes(members: Mapping[str, bytes]) -> dict[str, str]:
+    return {name: hashlib.sha256(data).hexdigest() for name, data in members.items()}
 
 
 def _staged(path: Path) -> Path:
@@ -111,11 +139,41 @@ def _finish_writing(folder: Path) -> None:
                 _staged(folder / name).replace(folder / name)
 
 
-def _encode(manifest: Manifest) -> bytes:
+def _fields(manifest: Manifest) -> dict[str, Any]:
     # TOML has no null.
-    fields = {key: value for key, value in msgspec.to_builtins(manifest).items() if value is not None}
-    _validated(fields)
-    return msgspec.toml.encode(fields)
+    def without_none(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: without_none(inner) for key, inner in value.items() if inner is not None}
+        return value
+
+    fields: dict[str, Any] = without_none(msgspec.to_builtins(manifest))
+    return fields
+
+
+def _edited(folder: Path, old: Manifest, new: Manifest) -> bytes:
+    """The folder's bundle.toml, with the differences between `old` and `new` written into it."""
+    import tomlkit
+
+    document = tomlkit.parse(_manifest_text(folder / MANIFEST_NAME))
+    before, after = _fields(old), _fields(new)
+    # A pass is one fact, so it is never merged with another that was recorded meanwhile.
+    if old.gate != new.gate:
+        before["gate"] = dict.fromkeys(document.get("gate", ()))
+    _apply(document, before, after)
+    text = tomlkit.dumps(document)
+    _validated(tomllib.loads(text))
+    return text.encode()
+
+
+def _apply(table: MutableMapping[str, Any], old: Mapping[str, Any], new: Mapping[str, Any]) -> None:
+    for key in old.keys() - new.keys():
+        table.pop(key, None)
+    for key, value in new.items():
+        if value != old.get(key):
+            if isinstance(value, dict) and isinstance(table.get(key), dict):
+                _apply(table[key], old.get(key, {}), value)
+            else:
+                table[key] = value
 
 
 def _validated(fields: dict[str, Any]) -> Manifest:
@@ -124,13 +182,19 @@ def _validated(fields: dict[str, Any]) -> Manifest:
     except msgspec.ValidationError as error:
         raise InputError(str(error).replace("`$.", "`")) from error
     check_manifest(manifest)
+    if manifest.background is None:
+        return replace(manifest, background=next(filter(means_background, manifest.names), None))
     return manifest
 
 
+def _manifest_text(path: Path) -> str:
+    return read_text(path).replace("\r\n", "\n").replace("\r", "\n")
+
+
 def _read_manifest(path: Path) -> Manifest:
-    text = read_text(path)
+    text = _manifest_text(path)
     try:
-        fields = tomllib.loads(text.replace("\r\n", "\n").replace("\r", "\n"))
+        fields = tomllib.loads(text)
         if fields.get("format") != FORMAT_VERSION:
             raise InputError(
                 f"its format is {repr(fields['format']) if 'format' in fields else 'not given'}, "
@@ -141,11 +205,11 @@ def _read_manifest(path: Path) -> Manifest:
         raise InputError(f"{path}: {error}") from error
 
 
-def _check_members(folder: Path, manifest: Manifest) -> None:
+def _check_members(folder: Path, manifest: Manifest, checked: Iterable[str]) -> None:
     if KMODEL_NAME not in manifest.sha256 or not manifest.sha256.keys() <= set(_MEMBERS):
         raise InputError(f"{folder / MANIFEST_NAME}: [sha256] must list {KMODEL_NAME}, and only {', '.join(_MEMBERS)}")
-    for name, recorded in manifest.sha256.items():
-        path = folder / name
+    for name in filter(manifest.sha256.__contains__, checked):
+        path, recorded = folder / name, manifest.sha256[name]
         if not path.is_file():
             raise InputError(f"{path} is missing from the bundle")
         if path.resolve().parent != folder.resolve():
