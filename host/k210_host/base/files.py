@@ -8,12 +8,12 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import platformdirs
-import webencodings
 
 from k210_host.base.errors import InputError
 from k210_host.base.limits import MAX_SETTINGS_BYTES
 
 _HEAD_BYTES = 512
+_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "gb18030")
 
 
 def read_bytes(path: Path, limit_bytes: int) -> bytes:
@@ -30,13 +30,23 @@ def read_bytes(path: Path, limit_bytes: int) -> bytes:
 
 
 def read_text(path: Path, limit_bytes: int = MAX_SETTINGS_BYTES) -> str:
-    """UTF-8, or whatever a byte-order mark says."""
+    return decode_text(read_bytes(path, limit_bytes), path)
+
+
+def text_encoding(data: bytes) -> str:
+    """UTF-8, UTF-16 with its byte-order mark, or GBK, which Chinese Windows and Excel save."""
+    import chardet
+
+    guess = chardet.detect(data, max_bytes=len(data) + 1, include_encodings=_ENCODINGS, no_match_encoding="utf-8")
+    return guess["encoding"] or "utf-8"
+
+
+def decode_text(data: bytes, name: object) -> str:
     try:
-        text: str = webencodings.decode(read_bytes(path, limit_bytes), "utf-8", errors="strict")[0]
+        return data.decode(text_encoding(data))
     except UnicodeDecodeError as error:
         line = error.object[: error.start].count(b"\n") + 1
-        raise InputError(f"{path}, line {line}: this is not UTF-8 text; save the file as UTF-8") from error
-    return text
+        raise InputError(f"{name}, line {line}: this is not UTF-8 or GBK text; save the file as UTF-8") from error
 
 
 def sha256_of(path: Path) -> str:

@@ -16,36 +16,51 @@ class Entry(NamedTuple):
     package: str = "k210_host"
 
 
-COMMANDS = {
-    "demo": Entry("Flash the shipped model to a virtual board and accept both scenes."),
-    "bundle": Entry("Wrap an existing kmodel with its labels and settings."),
-    "flash": Entry("Put a bundle and the firmware on a board, and verify them."),
-    "restore": Entry("Put back what a flash replaced."),
-    "accept": Entry("Judge 30 frames of a scene on a board."),
-    "replay": Entry("Judge a saved log."),
-    "watch": Entry("Show a live dashboard of a board or a log."),
-    "crosscheck": Entry("Compare the board's boxes with the host's."),
-    "regress": Entry("Compare two runs, or a folder of logs with its baseline."),
-    "tune": Entry("Choose thresholds from saved logs."),
-    "report": Entry("Write an HTML page for a run."),
-    "doctor": Entry("Find what is wrong with a port or a board."),
-    "selftest": Entry("Check everything on a real board, and write a report."),
-    "capture": Entry("Save the board's camera pictures into class folders."),
-    "sim": Entry("Serve a virtual board on a pty."),
-    "inspect": Entry("Show a model's layers and memory."),
-    "infer": Entry("Run a model on photos, on the PC."),
-    "data": Entry("Freeze photos and annotations into manifests.", "k210_tools"),
-    "train": Entry("Train a model and leave a compiled, evaluated bundle.", "k210_tools"),
-    "teach": Entry("Cache a teacher's logits, or pre-label photos.", "k210_tools"),
-    "runs": Entry("List training runs side by side.", "k210_tools"),
-    "compile": Entry("Compile ONNX to a kmodel V3 bundle.", "k210_tools"),
-    "eval": Entry("Measure FP32 and INT8 on one data set.", "k210_tools"),
-    "gate": Entry("Check that FP32, simulator and board agree.", "k210_tools"),
+GROUPS = {
+    "Try it": {
+        "demo": Entry("Flash the shipped model to a virtual board and accept both scenes."),
+        "sim": Entry("Serve a virtual board on a pty."),
+    },
+    "Make a model": {
+        "capture": Entry("Save the board's camera pictures into class folders."),
+        "data": Entry("Freeze photos and annotations into manifests.", "k210_tools"),
+        "train": Entry("Train a model and leave a compiled, evaluated bundle.", "k210_tools"),
+        "teach": Entry("Find wrong labels, and cache a teacher's logits for training.", "k210_tools"),
+        "runs": Entry("List training runs side by side.", "k210_tools"),
+        "compile": Entry("Compile an ONNX or TFLite file to a kmodel V3 bundle.", "k210_tools"),
+        "bundle": Entry("Wrap a kmodel, a kfpkg or a MaixHub download with its labels."),
+    },
+    "Check a model on the PC": {
+        "inspect": Entry("Show a model's layers and memory."),
+        "infer": Entry("Run a model on photos, on the PC."),
+        "eval": Entry("Measure FP32 and INT8 on one data set.", "k210_tools"),
+    },
+    "Use a board": {
+        "flash": Entry("Put a bundle and the firmware on a board, and verify them."),
+        "restore": Entry("Put back what a flash replaced."),
+        "watch": Entry("Show a live dashboard of a board or a log."),
+        "doctor": Entry("Find what is wrong with a port or a board."),
+        "selftest": Entry("Check everything on a real board, and write a report."),
+    },
+    "Judge a board or a log": {
+        "accept": Entry("Judge 30 frames of a scene on a board."),
+        "replay": Entry("Judge a saved log."),
+        "crosscheck": Entry("Compare the board's boxes with the host's."),
+        "regress": Entry("Compare two runs, or a folder of logs with its baseline."),
+        "tune": Entry("Choose thresholds from saved logs."),
+        "report": Entry("Write an HTML page for a run."),
+        "gate": Entry("Check that FP32, simulator and board agree.", "k210_tools"),
+    },
 }
+COMMANDS = {name: entry for group in GROUPS.values() for name, entry in group.items()}
 
 EXTRA_OF_MODULE = {
-    **dict.fromkeys(["torch", "transformers", "safetensors", "huggingface_hub"], "train"),
-    **dict.fromkeys(["onnx", "onnxruntime", "faster_coco_eval", "yaml", "defusedxml", "uv"], "compile"),
+    **dict.fromkeys(["torch", "safetensors", "huggingface_hub"], "train"),
+    **dict.fromkeys(
+        ["onnx", "onnxruntime", "faster_coco_eval", "yaml", "defusedxml", "tflite", "matplotlib"], "compile"
+    ),
+    "transformers": "teach",
+    "unicorn": "emulate",
 }
 
 
@@ -60,8 +75,10 @@ class LazyGroup(click.Group):
         return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        with formatter.section("Commands"):
-            formatter.write_dl([(name, entry.summary) for name, entry in COMMANDS.items()])
+        width = max(map(len, COMMANDS))
+        for title, group in GROUPS.items():
+            with formatter.section(title):
+                formatter.write_dl([(name.ljust(width), entry.summary) for name, entry in group.items()])
 
     def invoke(self, ctx: click.Context) -> None:
         try:
@@ -82,7 +99,9 @@ class LazyGroup(click.Group):
         except ModuleNotFoundError as error:
             if error.name not in EXTRA_OF_MODULE:
                 raise
-            extra = "train" if ctx.invoked_subcommand == "train" else EXTRA_OF_MODULE[error.name]
+            extra = (
+                ctx.invoked_subcommand if ctx.invoked_subcommand in ("train", "teach") else EXTRA_OF_MODULE[error.name]
+            )
             advice = f'in the k210-host folder, run: pip install ".[{extra}]"'
             fail(ctx, InputError(f"this needs {error.name}, which comes with the {extra} extra; {advice}"))
 
