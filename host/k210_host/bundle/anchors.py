@@ -1,18 +1,43 @@
-"""Reads YOLOv2 anchors: one row, a pair a line, or in brackets, with or without a name before them."""
+"""Reads YOLOv2 anchors: one row, a pair a line, or in brackets, alone or in a script or a report."""
 
 import math
 import re
-from pathlib import Path
+from pathlib import Path, PurePath
 
 from k210_host.base.errors import InputError
 from k210_host.base.files import read_text
+from k210_host.bundle.literals import is_script, lists_named
 
 _NAME_OR_HEADER = re.compile(r"""["']?anchor\w{0,24}["']?\s*[=:]|\A\W*w(idth)?\W+h(eight)?\W*$|#.*""", re.IGNORECASE)
 _WORD = re.compile(r"""[^\s,;，；()\[\]{}（）"']+""")
 
 
-def read_anchors(path: Path) -> tuple[tuple[float, float], ...]:
-    text = read_text(path)
+Anchors = tuple[tuple[float, float], ...]
+
+
+def read_anchors(path: Path) -> Anchors:
+    return parse_anchors(read_text(path), path)
+
+
+def anchor_lists(text: str) -> list[str]:
+    """The lists of a script, a report or a YAML file that hold anchors, as they are written there."""
+    return [
+        found for found in lists_named(text, r"\w{0,24}anchor(?!_?mask)\w{0,24}") if re.match(r"[-\s\[(]+\d", found)
+    ]
+
+
+def parse_anchors(text: str, path: PurePath) -> Anchors:
+    found = {_pairs(re.sub(r"(?m)^\s*-\s", "", one), path) for one in anchor_lists(text)}
+    if len(found) > 1:
+        raise InputError(f"{path} has several lists of anchors; save the right one in a file of its own")
+    if not found and is_script(text):
+        raise InputError(f"{path} has no list such as anchors = [1.08, 1.19, 3.42, 4.41]")
+    # Darknet's .cfg gives them without brackets, among other settings.
+    darknet = re.search(r"(?m)^anchors *=([\d., ]+)\r?$", text) if "[net]" in text else None
+    return found.pop() if found else _pairs(darknet[1] if darknet else text, path)
+
+
+def _pairs(text: str, path: PurePath) -> Anchors:
     if "." not in text and (";" in text or "\t" in text):
         text = text.replace(",", ".")  # A spreadsheet with decimal commas.
     sides = []

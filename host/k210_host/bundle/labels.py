@@ -1,39 +1,93 @@
-"""Reads class labels as people keep them: a line each, separated by commas, a table, or JSON."""
+"""Reads class labels as people keep them: a line each, separated by commas, a table, JSON, YAML or a script."""
 
 import csv
-import json
 import re
 from collections.abc import Sequence
-from pathlib import Path
+from itertools import count
+from pathlib import Path, PurePath
 from typing import Any
 
 from k210_host.base.errors import InputError
 from k210_host.base.files import read_text
 from k210_host.base.limits import MAX_CLASSES, MAX_LABEL_CHARS
 from k210_host.base.text import printable
+from k210_host.bundle.literals import is_script, lists_named, read_literal
 from k210_host.bundle.manifest import Label
 
 _SEPARATORS = ",;\t，；、"
+_LIST_NAMES = r"\w{0,24}(?:label|class|name|categor)\w{0,24}"
 _ASSIGNMENT = re.compile(r"\A\w+\s*[=:]\s*(?=[\[({])|\A\w+:(?=[\r\n])")
-_NUMBERED = re.compile(r"""["']?(\d{1,9})["']?(?:\s*[:,;，：)]\s*|\.\s+|\s+)(\S.*)""")
-_NUMBER_LAST = re.compile(r"(.+)[:,;\t，：] *(\d{1,9})")
+_ID = r"(?P<id>\d{1,9})"
+_WITH_ID = (
+    re.compile(rf"""["']?{_ID}["']?(?:\s*[:,;=，：、)]\s*|\.\s+|\s+)(?P<name>\S.*)"""),
+    re.compile(rf"(?P<name>.*[^\s:,;=，：])\s*[:,;=\t，：] *{_ID}"),
+)
+# These also fit names such as "7-up" and "cola 330".
+_PERHAPS_WITH_ID = (re.compile(rf"{_ID}[-.](?P<name>\D.*)"), re.compile(rf"(?P<name>.*\S) +{_ID}"))
 _CHINESE = re.compile("[\u3400-\u9fff]")
+_ENGLISH_THEN_CHINESE = re.compile(r"([A-Za-z][ -~]*?[A-Za-z])[\s:：=/|]+([\u3400-\u9fff]+)")
 _ID_COLUMNS = ("id", "index", "class_id", "编号", "序号")
-_NAME_COLUMNS = ("en", "english", "英文", "name", "names", "class_name", "label", "labels", "class", "classes", "名称")
-_ZH_COLUMNS = ("zh", "chinese", "中文")
+_EN_COLUMNS = ("en", "english", "英文", "英文名", "英文名称")
+_NAME_COLUMNS = (*_EN_COLUMNS, "name", "names", "class_name", "label", "labels", "class", "classes", "名称")
+_ZH_COLUMNS = ("zh", "chinese", "中文", "中文名", "中文名称")
 _COLUMNS = {*_ID_COLUMNS, *_NAME_COLUMNS, *_ZH_COLUMNS}
 _JSON_WRAPPERS = ("labels", "names", "classes", "id2label")
+# LabelMe's lists start with it, and give it the id -1.
+_NOT_A_CLASS = Label("__ignore__")
 
 
-def read_labels(path: Path) -> tuple[Label, ...]:
-    text = _ASSIGNMENT.sub("", read_text(path).strip()).strip()
+def read_labels(path: Path, may_have_header: bool = True) -> tuple[Label, ...]:
+    return parse_labels(read_text(path), path, may_have_header)
+
+
+def parse_labels(text: str, path: PurePath, may_have_header: bool = True) -> tuple[Label, ...]:
+    """Without `may_have_header`, a first line such as "label" is a class."""
     try:
-        is_json = text.startswith("{") or re.match(r'\[\s*["{]', text) or path.suffix.lower() == ".json"
-        labels = _from_json(text) if is_json else _from_text(text)
+        labels = _numbered_where_repeated(
+            [one for one in _parse(text.strip(), path, may_have_header) if one != _NOT_A_CLASS]
+        )
         check_labels(labels)
     except (InputError, csv.Error) as error:
         raise InputError(f"{path}: {error}") from error
     return tuple(labels)
+
+
+def label_lists(text: str) -> list[str]:
+    """The lists of a script or a YAML file that hold class names, as they are written there."""
+    lists = list(dict.fromkeys(lists_named(text, _LIST_NAMES)))
+    return [found for found in lists if re.match(r"""[\[({][\s\d:]*["']""", found)] if is_script(text) else lists
+
+
+def _parse(text: str, path: PurePath, may_have_header: bool) -> list[Label]:
+    if text.startswith(("{", "[")) or path.suffix.lower() == ".json":
+        return _from_list(text, may_have_header, path.suffix.lower() == ".json")
+    found = {tuple(_from_list(one, may_have_header=False)) for one in label_lists(text)}
+    if len(found) > 1:
+        starts = sorted(", ".join(label.en for label in labels[:3]) for labels in found)
+        raise InputError(f"it has several lists of names ({'; '.join(starts)}); save the right one in its own file")
+    if not found and is_script(text):
+        raise InputError("this script has no list of names such as labels = ['apple', 'banana']")
+    return list(found.pop()) if found else _from_list(_ASSIGNMENT.sub("", text).strip(), may_have_header)
+
+
+def _from_list(text: str, may_have_header: bool, is_json: bool = False) -> list[Label]:
+    if is_json or text.startswith("{") or re.match(r"""[\[(]\s*["'{]""", text):
+        return _from_literal(text)
+    return _from_text(text, may_have_header)
+
+
+def _numbered_where_repeated(labels: list[Label]) -> list[Label]:
+    """Scenes go by name, so ImageNet's second "crane" becomes "crane_2"."""
+    _check_count(len(labels))
+    taken, seen, distinct = {label.en.casefold() for label in labels}, set(), []
+    for label in labels:
+        name = label.en
+        if name and name.casefold() in seen:
+            name = next(one for number in count(2) if (one := f"{label.en}_{number}").casefold() not in taken)
+            taken.add(name.casefold())
+        seen.add(name.casefold())
+        distinct.append(Label(name, label.zh))
+    return distinct
 
 
 def check_labels(labels: Sequence[Label]) -> None:
@@ -55,12 +109,12 @@ def check_labels(labels: Sequence[Label]) -> None:
         raise InputError(f"duplicate label {'; '.join(repeats[:10])}. Scenes go by name, so give each class its own")
 
 
-def _check_count(count: int) -> None:
-    if not 1 <= count <= MAX_CLASSES:
-        raise InputError(f"there are {count:,} labels; a model has 1 to {MAX_CLASSES:,}")
+def _check_count(classes: int) -> None:
+    if not 1 <= classes <= MAX_CLASSES:
+        raise InputError(f"there are {classes:,} labels; a model has 1 to {MAX_CLASSES:,}")
 
 
-def _from_text(text: str) -> list[Label]:
+def _from_text(text: str, may_have_header: bool) -> list[Label]:
     if text[:1] + text[-1:] in ("[]", "()"):
         text = " ".join(text[1:-1].splitlines())
     lines = [line.strip() for line in text.splitlines() if line.strip(_SEPARATORS + " ") and line[:2] != "# "]
@@ -74,7 +128,7 @@ def _from_text(text: str) -> list[Label]:
     header = [cell.casefold() for cell in _cells(lines[0])]
     if len(_COLUMNS.intersection(header)) > 1:
         return _from_table(header, [_cells(line, _separator(lines[0])) for line in lines[1:]])
-    if len(header) == 1 and header[0] in _COLUMNS:
+    if may_have_header and len(header) == 1 and header[0] in _COLUMNS:
         del lines[0]
     return [_from_line(line) for line in _unnumbered(lines)]
 
@@ -83,11 +137,16 @@ def _unnumbered(lines: list[str]) -> list[str]:
     """If every line has a bullet or a class id, the lines without them, in id order."""
     if all(line.startswith("- ") for line in lines):
         return [line[2:] for line in lines]
-    for pattern, id_group, name_group in ((_NUMBERED, 1, 2), (_NUMBER_LAST, 2, 1)):
-        matches = [match for line in lines if (match := pattern.fullmatch(line))]
-        if len(matches) == len(lines):
-            return _in_typed_order([(int(match[id_group]), match[name_group]) for match in matches])
+    for pattern in (*_WITH_ID, *_PERHAPS_WITH_ID):
+        entries = [(int(match["id"]), match["name"]) for line in lines if (match := pattern.fullmatch(line))]
+        if len(entries) == len(lines) and (pattern in _WITH_ID or _look_like_ids(entries)):
+            return _in_typed_order(entries)
     return lines
+
+
+def _look_like_ids(entries: list[tuple[int, str]]) -> bool:
+    numbers, names = zip(*entries, strict=True)
+    return len(set(names)) == len(names) and min(numbers) <= 1 and max(numbers) < 2 * len(numbers)
 
 
 def _from_table(header: list[str], rows: list[list[str]]) -> list[Label]:
@@ -125,18 +184,16 @@ def _cells(line: str, separator: str = "") -> list[str]:
 
 def _from_line(line: str) -> Label:
     """A comma belongs to the label ("pepper, red") unless it parts an English name from a Chinese one."""
+    if both := _ENGLISH_THEN_CHINESE.fullmatch(line):
+        return Label(*both.groups())
     cells = sorted(_cells(line), key=lambda cell: bool(_CHINESE.search(cell)))
     if len(cells) == 2 and _CHINESE.search(cells[1]) and not _CHINESE.search(cells[0]):
         return Label(*cells)
     return Label(cells[0] if len(cells) == 1 else line)
 
 
-def _from_json(text: str) -> list[Label]:
-    try:
-        # A Python list, as pasted from a script, may end in a comma.
-        entries = json.loads(re.sub(r",\s*([\]}])\Z", r"\1", text), object_pairs_hook=_without_repeats)
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"this is not valid JSON: {error}") from error
+def _from_literal(text: str) -> list[Label]:
+    entries = read_literal(text)
     if isinstance(entries, dict):
         entries = next((entries[key] for key in _JSON_WRAPPERS if isinstance(entries.get(key), list | dict)), entries)
     if isinstance(entries, dict) and all(isinstance(value, int) for value in entries.values()):
@@ -148,15 +205,6 @@ def _from_json(text: str) -> list[Label]:
     elif any(isinstance(entry, dict) and "id" in entry for entry in entries):
         entries = _in_id_order([(_class_id(isinstance(entry, dict) and entry.get("id")), entry) for entry in entries])
     return [_from_entry(class_id, entry) for class_id, entry in enumerate(entries)]
-
-
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    entries: dict[str, Any] = {}
-    for key, value in pairs:
-        if key in entries:
-            raise InputError(f"duplicate key {key!r}")
-        entries[key] = value
-    return entries
 
 
 def _class_id(key: object) -> int:
@@ -182,5 +230,5 @@ def _from_entry(class_id: int, entry: Any) -> Label:
     return Label(en.strip(), (zh or "").strip() or None)
 
 
-def numbered_labels(count: int) -> tuple[Label, ...]:
-    return tuple(Label(f"class_{class_id}") for class_id in range(count))
+def numbered_labels(classes: int) -> tuple[Label, ...]:
+    return tuple(Label(f"class_{class_id}") for class_id in range(classes))

@@ -15,7 +15,7 @@ def saved(tmp_path):
     return save
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "gbk"])
 @pytest.mark.parametrize(
     "text",
     [
@@ -39,6 +39,21 @@ def saved(tmp_path):
         "names:\n  - apple\n  - sweet potato\n  - 柠檬",
         "names:\n  0: apple\n  1: sweet potato\n  2: 柠檬",
         "names: ['apple', 'sweet potato', '柠檬']",
+        "sweet potato 1\napple 0\n柠檬 2",
+        "sweet potato=1\napple=0\n柠檬=2",
+        "1=sweet potato\n0=apple\n2=柠檬",
+        "0-apple\n1-sweet potato\n2-柠檬",
+        "1、apple\n2、sweet potato\n3、柠檬",
+        "1.apple\n2.sweet potato\n3.柠檬",
+        "{0: 'apple', 2: '柠檬', 1: 'sweet potato'}",
+        "{'apple': 0, 'sweet potato': 1, '柠檬': 2}",
+        "train: images\r\nnc: 3\r\nnames: [apple, sweet potato, 柠檬]\r\n",
+        "path: .\nnames:  # fruit\n  0: apple\n  1: sweet potato\n  2: 柠檬\nval: images",
+        "classes = ['apple', 'sweet potato', '柠檬']  # fruit",
+        "'apple',\n'sweet potato',\n'柠檬',\n",
+        "__ignore__\napple\nsweet potato\n柠檬",
+        "import KPU\ndef main(labels = None):\n\tif not labels:\n\t\tlabels = []\n"
+        "# labels = ['old']\ntry:\n    labels = ('apple', # first\n 'sweet potato', '柠檬')\n",
         "labels = ['apple', 'sweet potato',\n  '柠檬']",
         'labels = ["apple", "sweet potato", "柠檬",]',
         '{"2": "柠檬", "0": "apple", "1": {"en": "sweet potato"}}',
@@ -58,6 +73,10 @@ def test_every_form_gives_the_same_labels(saved, text, encoding):
         "en,zh\napple,苹果\nkiwi,\n",
         "中文,英文,编号\n,kiwi,1\n苹果,apple,0",
         "苹果,apple\nkiwi",
+        "apple 苹果\nkiwi",
+        "apple:苹果\nkiwi",
+        "0,apple,苹果\n1,kiwi",
+        "序号,英文名,中文名\n0,apple,苹果\n1,kiwi,",
     ],
 )
 def test_chinese_names_are_kept(saved, text):
@@ -73,7 +92,11 @@ def test_a_comma_inside_a_line_belongs_to_the_label(saved):
     [
         ("", "0 labels"),
         ("apple,,kiwi", "class 1 has no name"),
-        ("apple\nkiwi\nApple\nkiwi", "duplicate label 'Apple': classes 0 and 2; 'kiwi': classes 1 and 3"),
+        ("apple 0\nkiwi 1\npear 3", "2 is missing"),
+        ("import KPU\ntask = KPU.load(0x300000)", "has no list of names"),
+        ("import KPU\nlabels = ['a', 'b']\nclasses = ['b', 'a']", r"several lists of names \(a, b; b, a\)"),
+        ("{0: 'apple', 0: 'kiwi'}", "duplicate key"),
+        ("import os\nlabels = ['x', os.getcwd()]", "not valid JSON"),
         ('{"0": "apple", "2": "kiwi"}', "1 is missing"),
         ('{"1": "apple", "2": "kiwi"}', "0 is missing"),
         ('{"0": "apple", "0": "kiwi"}', "duplicate key"),
@@ -92,9 +115,21 @@ def test_bad_labels_name_the_file_and_cause(saved, text, cause):
         read_labels(saved(text))
 
 
-def test_a_legacy_encoding_is_refused_and_not_misread(saved):
+def test_an_unknown_encoding_is_refused_and_not_misread(saved):
     with pytest.raises(InputError, match=r"line 2.*UTF-8"):
-        read_labels(saved("apple\n柠檬", "gbk"))
+        read_labels(saved("apple\ncafé\n", "cp1252"))
+
+
+@pytest.mark.parametrize(
+    "names", [("cola 330", "milk 500"), ("class 0", "class 1"), ("7-up", "3-in-1"), ("pâté", "açaí")]
+)
+def test_names_that_only_look_like_something_else_stay_whole(saved, names):
+    assert read_labels(saved("\n".join(names))) == tuple(map(Label, names))
+
+
+def test_a_repeated_name_gets_a_number(saved):
+    labels = read_labels(saved("crane\nheron\nCrane\ncrane_2"))
+    assert [label.en for label in labels] == ["crane", "heron", "Crane_3", "crane_2"]
 
 
 @pytest.mark.parametrize(
@@ -105,6 +140,9 @@ def test_a_legacy_encoding_is_refused_and_not_misread(saved):
         "[[0.5, 1.25], [2, 3.5]]",
         "anchor = (0.5, 1.25, 2.0, 3.5)  # in cells",
         '{"anchors": [5e-1, 1.25, 2, 3.5]}',
+        '{\n  "loss": [0.1, 0.2],\n  "anchors": [\n 0.5,\n 1.25, 2, 3.5],\n  "mean": 123.5\n}',
+        "import KPU\nanchor_num = 2\nanchors = [0.5, 1.25, 2, 3.5]\n# anchors = [1, 1]\nmain(anchors = anchors)",
+        "[net]\nwidth=224\n[region]\nanchors = 0.5,1.25, 2,3.5\nnum=2",
         "w,h\n0.5,1.25\n2,3.5",
         "0,5;1,25\n2;3,5",
     ],
