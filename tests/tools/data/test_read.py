@@ -37,7 +37,7 @@ def census(dataset):
 
 
 def test_class_folders_keep_their_splits_and_unknowns_are_negatives():
-    for path in ["train/red/a.JPG", "val/red/b.png", "香蕉/test/c.png", "unknown/train/d.png", "train/train/e.png"]:
+    for path in ["train/red/a.JPG", "val/red/b.png", "香蕉/valid/c.png", "unknown/train/d.png", "train/train/e.png"]:
         photo(f"my data/{path}")
     write("my data/train/red/Thumbs.db", "x")
     dataset = read_dataset(Path("my data"))
@@ -45,7 +45,7 @@ def test_class_folders_keep_their_splits_and_unknowns_are_negatives():
     assert set(census(dataset)) == {
         ("train", "red"),
         ("dev", "red"),
-        ("board_acceptance", "香蕉"),
+        ("dev", "香蕉"),
         ("train", True),
         ("train", "train"),
     }
@@ -130,7 +130,7 @@ def test_photos_that_a_folders_manifest_leaves_out_are_named():
     assert str(Path("blue/0.png")) in note
 
 
-@pytest.mark.parametrize(("text", "cause"), [('{"shapes": []}', "LabelMe"), ("", "is empty")])
+@pytest.mark.parametrize(("text", "cause"), [('{"shapes": 3}', "not a LabelMe file"), ("", "is empty")])
 def test_annotations_that_cannot_be_read_do_not_leave_a_set_of_class_folders(text, cause):
     photo("d/a.png")
     write("d/a.json", text)

@@ -1,6 +1,7 @@
 """COCO: one JSON file of images, categories and boxes."""
 
 from collections import defaultdict
+from dataclasses import replace
 from pathlib import Path
 
 import msgspec
@@ -11,7 +12,7 @@ from k210_host.base.limits import MAX_ANNOTATION_BYTES
 from k210_host.bundle.manifest import Label
 from k210_tools.data.annotations import PixelFrame
 from k210_tools.data.dataset import Dataset, LabelledBox, Sample
-from k210_tools.data.layout import Remap, group_in, locate, place_of, split_in, split_named
+from k210_tools.data.layout import Remap, group_in, locate, place_of, split_in, split_named, unannotated
 
 
 class _Image(msgspec.Struct):
@@ -51,9 +52,12 @@ def read_coco(file: Path, root: Path, remap: Remap) -> Dataset:
     annotations = _by_image(coco, class_ids, file)
     split = split_in(file) or place_of(file.parent, root).split
     bases = _photo_folders(file)
-    samples, notes = [], []
+    samples, notes, bare = [], [], []
     for image in coco.images:
         photo, own = locate(image.file_name, bases, remap), annotations[str(image.id)]
+        if not own:
+            bare.append(photo)
+            continue
         try:
             boxes = _boxes(
                 own, PixelFrame(photo, image.width or 0, image.height or 0), class_ids, f"{photo}, in {file}"
@@ -63,10 +67,12 @@ def read_coco(file: Path, root: Path, remap: Remap) -> Dataset:
             continue
         predicted = any(annotation.score is not None for annotation in own)
         where = split or place_of(photo.parent, root).split
-        samples.append(
-            Sample(photo, None, boxes, not boxes, where, group_in(photo), id=image.id, model_labelled=predicted)
-        )
-    return Dataset(tuple(Label(category.name.strip()) for category in categories), tuple(samples), tuple(notes))
+        samples.append(Sample(photo, None, boxes, False, where, group_in(photo), id=image.id, model_labelled=predicted))
+    # Exporters list every photo, whether anyone has looked at it or not.
+    negatives, unfinished = unannotated(bare, root)
+    samples += [replace(sample, split=split or sample.split) for sample in negatives]
+    labels = tuple(Label(category.name.strip()) for category in categories)
+    return Dataset(labels, tuple(samples), (*notes, *unfinished))
 
 
 def _classes(coco: _Coco) -> list[_Category]:

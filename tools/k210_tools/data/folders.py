@@ -15,13 +15,17 @@ _SYSTEM_FILES = frozenset({"thumbs.db", "ehthumbs.db", "desktop.ini", "picasa.in
 def read_class_folders(root: Path, photos: Sequence[Path], known: Sequence[Label] = ()) -> Dataset:
     """Folders inside a class's folder are source groups. A folder with no class folders is itself one class."""
     places = {folder: place_of(folder, root) for folder in dict.fromkeys(photo.parent for photo in photos)}
-    only, notes = _only_top_folder(places.values()), []
+    places, notes = _with_misread_class(places, root, known)
+    only = _only_top_folder(places.values())
     if only and (root / only).is_dir() and not means_background(only) and not _is_among(only, known):
         # Unpacking an archive often leaves one folder around all the classes.
         has_splits = not split_named(root.name) and any(place.split for place in places.values())
         if has_splits or any(_is_among(name, known) for place in places.values() for name in place.folders[1:]):
             return read_class_folders(root / only, photos, known)
         notes.append(f"{only} is the only class; if the folders in it are the classes, give {root / only} as the data")
+    for folder in _unsorted_tests(places, known):
+        places[folder] = Place(places[folder].split, ())
+        notes.append(f"{folder} is no class, since the training photos have none of that name")
     spellings = {name_key(place.folders[0]): place.folders[0] for place in places.values() if place.folders}
     own_name = "" if spellings else (root.parent if split_named(root.name) else root).name
     names = sorted(spellings.values()) or [own_name]
@@ -38,6 +42,29 @@ def read_class_folders(root: Path, photos: Sequence[Path], known: Sequence[Label
 
     ids_only = numbered and [int(name) for name in names] == list(range(len(names)))
     return Dataset(tuple(map(Label, names)), tuple(map(sample, photos)), tuple(notes), named=not ids_only)
+
+
+def _with_misread_class(
+    places: dict[Path, Place], root: Path, known: Sequence[Label]
+) -> tuple[dict[Path, Place], list[str]]:
+    """Beside class folders, a lone folder such as `test` or `photos` may be a class too."""
+    classes = {place.folders[0] for place in places.values() if place.folders and not place.negative}
+    odd = [folder for folder, place in places.items() if not place.folders and folder.parent == root]
+    in_splits = any(place.split and place.folders for place in places.values()) and not split_named(root.name)
+    if not classes or len(odd) != 1 or in_splits:
+        return places, []
+    [folder] = odd
+    if _is_among(folder.name, known) if known else len(classes) == 1:
+        return places | {folder: Place(split_named(root.name), (folder.name,))}, []
+    return places, [f"{folder} has a name that is not taken for a class; if it is one, list the classes with --labels"]
+
+
+def _unsorted_tests(places: dict[Path, Place], known: Sequence[Label]) -> list[Path]:
+    """Keras reads only class folders, so people keep their unlabelled photos in one such as `test/predict`."""
+    named = {folder: place for folder, place in places.items() if place.folders and not place.negative}
+    learnt = {name_key(place.folders[0]) for place in named.values() if place.split != "board_acceptance"}
+    new = (folder for folder, place in named.items() if learnt and name_key(place.folders[0]) not in learnt)
+    return [folder for folder in new if not _is_among(named[folder].folders[0], known)]
 
 
 def _only_top_folder(places: Iterable[Place]) -> str | None:

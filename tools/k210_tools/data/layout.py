@@ -2,10 +2,11 @@
 
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
 
+from k210_host.base.errors import InputError
 from k210_host.base.files import read_text
 from k210_host.base.label_names import means_background, name_key
 from k210_host.base.limits import MAX_ANNOTATION_BYTES
@@ -18,11 +19,18 @@ Remap = Sequence[tuple[str, Path]]
 
 _SPLIT_OF_WORD: dict[str, Split] = {
     **dict.fromkeys(["train", "training", "训练集"], "train"),
-    **dict.fromkeys(["dev", "val", "valid", "validation", "验证集"], "dev"),
+    # "vaild" is how M5Stack's training service spells it.
+    **dict.fromkeys(["dev", "val", "valid", "vaild", "validation", "验证集"], "dev"),
     **dict.fromkeys(["test", "testing", "acceptance", "boardacceptance", "测试集"], "board_acceptance"),
 }
+_CONTENTS = r"(?:jpeg)?images?|imgs?|photos|xmls?|jsons?|anns?|annots?|annotations?|labels"
+_PADDING = rf"(?:{_CONTENTS}|dataset|data|set|folder)"
+_SPLIT_NAME = re.compile(rf"{_PADDING}?({'|'.join(_SPLIT_OF_WORD)})(?:{_PADDING}|20\d\d){{0,2}}")
 _PLAIN_FOLDERS = frozenset({"images", "jpegimages", "imgs", "photos"})
-_LABEL_FILES = ("labels.json", "labels.txt", "classes.txt", "obj.names", "classes.names", "_darknet.labels")
+_LABEL_FILES = (
+    *("labels.json", "labels.txt", "classes.txt", "_classes.txt"),
+    *("obj.names", "classes.names", "_darknet.labels"),
+)
 
 
 def is_called(label: Label, name: str) -> bool:
@@ -30,7 +38,9 @@ def is_called(label: Label, name: str) -> bool:
 
 
 def split_named(name: str) -> Split | None:
-    return _SPLIT_OF_WORD.get(re.sub(r"(set|data|dataset|images|20\d\d)$", "", name_key(name)))
+    """Also of names such as `val2017`, `train_ann` and `imgs_validation`."""
+    match = _SPLIT_NAME.fullmatch(name_key(name))
+    return _SPLIT_OF_WORD[match[1]] if match else None
 
 
 def split_in(file: Path) -> Split | None:
@@ -66,6 +76,13 @@ def _split_ending(name: str) -> Split | None:
     return split_named(re.split(r"[\s_-]", name)[-1])
 
 
+def setting_of(folder: Path, root: Path) -> tuple[str | None, ...]:
+    """What a folder of photos shares with the folder of their annotations: `day1/images_val` with `day1/xml_val`."""
+    place = place_of(folder, root)
+    words = (word for name in place.folders for word in re.split(r"[\s_-]+", name.casefold()))
+    return place.split, *(word for word in words if not re.fullmatch(_CONTENTS, word))
+
+
 def group_in(photo: Path) -> str:
     """Roboflow names each augmented copy of a photo `<photo>.rf.<hash>`."""
     original, mark, _ = photo.name.partition(".rf.")
@@ -79,10 +96,32 @@ def unannotated(photos: Iterable[Path], root: Path) -> tuple[list[Sample], list[
     return negatives, [f"left out {photo}: it has no annotation" for photo, at in places.items() if not at.negative]
 
 
-def labels_beside(*folders: Path) -> tuple[Label, ...] | None:
+def is_class_list(file: Path) -> bool:
+    return file.name.lower() in _LABEL_FILES
+
+
+def class_list_in(*folders: Path) -> Path | None:
     names = [spelling for name in _LABEL_FILES for spelling in (name, name.replace(".txt", ".TXT"))]
-    files = (folder / name for folder in folders for name in names)
-    return next((read_labels(file) for file in files if file.is_file()), None)
+    return next(filter(Path.is_file, (folder / name for folder in folders for name in names)), None)
+
+
+def labels_beside(*folders: Path) -> tuple[Label, ...] | None:
+    file = class_list_in(*folders)
+    return read_labels(file) if file else None
+
+
+def labels_of_ids(class_list: Path, used_ids: Collection[int]) -> tuple[Label, ...]:
+    """A class list as annotation tools keep it: each line's number is an id, so no line is a header."""
+    labels = read_labels(class_list, may_have_header=False)
+    rows = [number - 1 for number, _ in lines_of(class_list)]
+    # Where an id in use falls on a blank line, the tool skipped such lines. Otherwise nothing tells.
+    if len(rows) == len(labels) and set(used_ids) <= set(rows) and any(rows.index(one) != one for one in used_ids):
+        blank = next(at for at, row in enumerate(rows) if at != row)
+        raise InputError(
+            f"{class_list}, line {blank + 1}: it is blank, and tools differ on whether that takes up class {blank}. "
+            "If it does, write any name there; if not, remove the line"
+        )
+    return labels
 
 
 def lines_of(path: Path) -> list[tuple[int, str]]:

@@ -17,7 +17,7 @@ from k210_tools.data.dataset import Dataset, Sample, Split, some_of
 from k210_tools.data.duplicates import lookalikes, thumbnail
 from k210_tools.data.frozen import is_frozen
 from k210_tools.data.layout import Remap
-from k210_tools.data.read import read_dataset, read_negatives
+from k210_tools.data.read import read_afresh, read_dataset, read_negatives
 from k210_tools.data.relabel import merge, relabel
 from k210_tools.data.sampling import class_counts
 from k210_tools.data.splitting import assign_splits, families_of
@@ -52,7 +52,11 @@ def prepare(
     if len(sources) == 1 and is_frozen(sources[0]) and not (negatives or acceptance or labels or plan):
         return read_dataset(sources[0], remap=remap)
     plan = plan or SplitPlan()
-    parts = [_within_splits(_read_labelled(source, labels, remap), bool(labels)) for source in sources]
+    parts = [_read_labelled(source, labels, remap) for source in sources]
+    parts = [
+        part if is_frozen(source) else _within_splits(part, bool(labels))
+        for source, part in zip(sources, parts, strict=True)
+    ]
     held_out = [_read_labelled(source, labels, remap) for source in acceptance]
     parts += [part.having(replace(sample, split="board_acceptance") for sample in part.samples) for part in held_out]
     dataset = merge(parts + [read_negatives(source, remap) for source in negatives])
@@ -65,7 +69,7 @@ def prepare(
 
 
 def _read_labelled(source: Path, labels: Sequence[Label] | None, remap: Remap) -> Dataset:
-    dataset = read_dataset(source, labels, remap)
+    dataset = read_afresh(source, labels, remap)
     if dataset.other_classes:
         raise InputError(f"{source} has classes that are not in the labels: {some_of(dataset.other_classes)}")
     return dataset
@@ -73,7 +77,11 @@ def _read_labelled(source: Path, labels: Sequence[Label] | None, remap: Remap) -
 
 def _within_splits(dataset: Dataset, fixed_classes: bool) -> Dataset:
     """Where a source has its own training split, a stray folder beside it is neither more training data nor a class."""
-    if not any(sample.split == "train" for sample in dataset.samples):
+    given = {sample.split for sample in dataset.samples if sample.class_ids}
+    if "train" not in given and given - {None}:
+        # As in `images` beside `images_valid`.
+        return dataset.having(replace(sample, split=sample.split or "train") for sample in dataset.samples)
+    if "train" not in given:
         return dataset
     kept: list[Sample] = []
     strays: dict[Path, list[Sample]] = defaultdict(list)
