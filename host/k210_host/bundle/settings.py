@@ -10,6 +10,8 @@ from msgspec import Struct
 
 from k210_firmware.k210_digest import digest
 from k210_host.base.errors import InputError
+from k210_host.base.files import read_text
+from k210_host.bundle.wiring import Pins
 
 if TYPE_CHECKING:
     from k210_host.bundle.store import Bundle
@@ -17,6 +19,9 @@ if TYPE_CHECKING:
 SETTINGS_VERSION = 1
 FRAME_WIDTH, FRAME_HEIGHT = 320, 240
 WINDOW_STEP_PX = 8
+APP_NAME = "app.py"
+# The camera's largest buffer that the firmware can pad within, and the KPU's own limit.
+_TALLEST_INPUT_PX = 256
 
 REPL_ONLY_FILES = frozenset({"__init__.py", "k210_channel.py", "k210_probe.py", "k210_remote.py"})
 
@@ -27,6 +32,8 @@ class Orientation(Struct, frozen=True):
     vflip: bool = False
     lcd_type: int = 0
     lcd_rotation: int = 0
+    pins: Pins = Pins()
+    """The board's usual pins, for a bundle that asks for them."""
 
 
 class BoardSettings(Struct, frozen=True, kw_only=True):
@@ -43,6 +50,7 @@ class BoardSettings(Struct, frozen=True, kw_only=True):
     input: tuple[int, int, int]
     """Width, height, channels."""
     camera_window: tuple[int, int]
+    centred: bool = False
     output_shape: tuple[int, int, int]
     values: Literal["logits", "probabilities"] = "logits"
     decoder: str = ""
@@ -54,6 +62,9 @@ class BoardSettings(Struct, frozen=True, kw_only=True):
     agree: int = 4
     window: int = 6
     release: int = 10
+    pins: Pins = Pins()
+    app_digest: str = ""
+    """Of the bundle's app.py. Without it, a file of that name on the board is somebody else's and is not run."""
     research_only: bool = True
     board: Orientation = Orientation()
 
@@ -71,12 +82,17 @@ def digest_of(data: bytes) -> str:
 
 
 def camera_window(width: int, height: int) -> tuple[int, int]:
-    """The model's own size where the camera can give it, else the largest window of about its shape."""
-    if width > FRAME_WIDTH or height > FRAME_HEIGHT:
+    """The model's own size where the camera can give it, else the largest window of about its shape.
+
+    An input that is taller than the camera's frame gets all the frame's rows, and the board pads it below them.
+    """
+    if width > FRAME_WIDTH or height > _TALLEST_INPUT_PX:
         raise InputError(
-            f"the model takes {width}x{height} pixels, but the camera's frame is {FRAME_WIDTH}x{FRAME_HEIGHT}; "
-            "export it with a smaller input"
+            f"the model takes {width}x{height} pixels, but the camera's frame is {FRAME_WIDTH}x{FRAME_HEIGHT} and "
+            f"can be padded to {FRAME_WIDTH}x{_TALLEST_INPUT_PX}; export it with a smaller input"
         )
+    if height > FRAME_HEIGHT:
+        return width + -width % WINDOW_STEP_PX, FRAME_HEIGHT
     if width % WINDOW_STEP_PX == height % WINDOW_STEP_PX == 0:
         return width, height
     zoom = min(FRAME_WIDTH / width, FRAME_HEIGHT / height)
@@ -84,10 +100,17 @@ def camera_window(width: int, height: int) -> tuple[int, int]:
     return columns * WINDOW_STEP_PX, rows * WINDOW_STEP_PX
 
 
+def app_source(bundle: "Bundle") -> bytes | None:
+    """The user's own code for the board, as it is flashed: UTF-8 with LF line ends, however it was saved."""
+    path = bundle.folder / APP_NAME
+    return read_text(path).replace("\r\n", "\n").replace("\r", "\n").encode() if path.is_file() else None
+
+
 def board_settings(bundle: "Bundle") -> BoardSettings:
     manifest, kmodel = bundle.manifest, bundle.kmodel_path.read_bytes()
     detection, contract = manifest.detection, manifest.input
     chinese = tuple(label.zh for label in manifest.labels)
+    app = app_source(bundle)
     return BoardSettings(
         task=manifest.task,
         labels=tuple(manifest.names),
@@ -111,6 +134,7 @@ def board_settings(bundle: "Bundle") -> BoardSettings:
         agree=manifest.confirmation.agree,
         window=manifest.confirmation.window,
         release=manifest.confirmation.release,
+        app_digest=digest_of(app) if app else "",
     )
 
 

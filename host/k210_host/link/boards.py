@@ -4,13 +4,16 @@ from functools import cache
 from importlib import resources
 
 import msgspec
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
-from k210_host.bundle.settings import Orientation
+from k210_host.base.errors import InputError
+from k210_host.bundle.settings import BoardSettings, Orientation
 from k210_host.bundle.tables import Table
+from k210_host.bundle.wiring import Pins
 
 # USB ids name a bridge chip, not a board. Where boards share one, the plainest comes first.
 _COMMONEST = ("dock", "bit")
+_TAKEN_ON_EVERY_BOARD = {"USB serial port": (4, 5), "camera": tuple(range(40, 48))}
 
 
 class Profile(Table, frozen=True):
@@ -20,8 +23,13 @@ class Profile(Table, frozen=True):
     isp_baud: int
     flash_mib: int
     orientation: Orientation
+    pins: Pins
+    taken_pins: dict[str, tuple[int, ...]]
     usb_port_index: int = 0
     """Which of a two-port bridge's ports reaches the K210."""
+    lcd_bytes: int = 320 * 240 * 2
+    """What the LCD's buffer takes of the system heap."""
+    start_script: str = "main.py"
 
 
 @cache
@@ -38,3 +46,24 @@ def profiles_with_usb_id(usb_id: str | None) -> list[Profile]:
 
 def likeliest_profile(usb_id: str | None) -> Profile:
     return next(iter(profiles_with_usb_id(usb_id) or profiles().values()))
+
+
+def fitted(settings: BoardSettings, orientation: Orientation) -> BoardSettings:
+    """A bundle's settings for one kind of board. Its LCD's type and its usual pins are the profile's of today."""
+    profile = profiles().get(orientation.name, profiles()[_COMMONEST[0]])
+    _refuse_clashes(settings, profile)
+    return replace(settings, board=replace(orientation, lcd_type=profile.orientation.lcd_type, pins=profile.pins))
+
+
+def _refuse_clashes(settings: BoardSettings, profile: Profile) -> None:
+    taken = _TAKEN_ON_EVERY_BOARD | profile.taken_pins
+    users = {pin: f"the {part} of the {profile.title}" for part, pins in taken.items() for pin in pins}
+    wanted = {
+        f"pins.{name}": getattr(profile.pins, name) if pin is True else pin
+        for name, pin in asdict(settings.pins).items()
+        if pin is not False
+    }
+    for key, pin in wanted.items():
+        if pin in users:
+            raise InputError(f"{key} in bundle.toml is IO{pin}, which {users[pin]} uses; choose another pin")
+        users[pin] = key
