@@ -1,10 +1,361 @@
-"""The state machine that turns frames into one stock-in for each presentation of an item."""
+"""Turns frames into one event for each item that goes in or out. The host replays logs through this same file.
+
+Durations are counted in beats. A beat is a frame, but there are at most ten a second, so that a setting means the same
+time at 10 frames a second and at 30.
+"""
 
 IDLE = "I"
 CONFIRMING = "C"
 HOLDING = "H"
 
+IN = "in"
+OUT = "out"
 NOTHING = -1
+
+BEAT_MS = 100
+_BEAT_SLACK_MS = 16
+
+# A class is still in view while it keeps this share of the threshold.
+_TRACE_SHARE = 0.4
+# A box this close to the threshold is apt to vanish while its item stays.
+_MARGINAL_SCORE = 0.2
+# How many times `release` such an item is remembered for.
+_LONG_MEMORY = 30
+# An item is still if its doubled centre moves by less than its size over this in a frame.
+_STILL = 12
+# Distances, in hundredths of a box. At 100 two boxes only just touch.
+_SAME_PLACE = 25
+_WITHIN_REACH = 100
+# Two boxes that share this many hundredths of their area are on one item.
+_COVERED = 70
+# A box must be clear of the line by this share of the picture to be on one side of it.
+_LINE_BAND = 0.04
+MAX_TRACKS = 40
+
+_NO_EVENTS = ()
+
+
+class Beats:
+    def __init__(self) -> None:
+        self._due_ms = -1
+
+    def strikes(self, now_ms: int) -> bool:
+        """Whether the frame at this time is a beat."""
+        due_ms = self._due_ms
+        if now_ms < due_ms - _BEAT_SLACK_MS:
+            return False
+        self._due_ms = (due_ms if due_ms >= 0 and now_ms - due_ms < BEAT_MS // 2 else now_ms) + BEAT_MS
+        return True
+
+
+class Track:
+    """One item. `recent` has a bit for each beat of the window, and `votes` is how many are set."""
+
+    def __init__(self, item: int, at_start: bool) -> None:
+        self.item = item
+        self.at_start = at_start
+        self.counted = False
+        self.score = 0.0
+        self.recent = self.votes = self.absent = 0
+        self.box = ()  # type: tuple
+
+
+class Counter:
+    """An item is confirmed by `agree` of the last `window` beats, and gone after `release` beats with no trace of it.
+
+    `step(sightings, accepted, beat)` takes a frame and returns its events, as (class id, score, direction, at_start).
+    Only a line gives a direction. `at_start` marks an item that was in view from the start, and so may have been
+    counted before it. Leave out frames in which the model could not look: they do not show that anything has gone.
+    """
+
+    def __init__(self, settings: dict) -> None:
+        self.agree = settings["agree"]
+        self.state = IDLE
+        self.item = NOTHING
+        self.votes = 0
+        self.tracks = []  # type: list
+        self.settled = False
+        """Whether every item that was in view at the start has been counted, or has gone."""
+        self.changes = 0
+        """Goes up whenever `held()` or `settled` may have changed."""
+        self._window = settings["window"]
+        self._oldest_bit = 1 << (self._window - 1)
+        self._release = settings["release"]
+        self._threshold = settings["threshold"]
+        self._opening = max(self._release, self._window)
+
+    def step(self, sightings: list, accepted: bool, beat: bool = True) -> "tuple | list":
+        raise NotImplementedError
+
+    def held(self) -> list:
+        """The class of each item in view that has been counted."""
+        return [track.item for track in self.tracks if track.counted]
+
+    def _vote(self, track: Track, vote: bool) -> None:
+        recent = track.recent
+        if recent >= self._oldest_bit:
+            recent -= self._oldest_bit
+            track.votes -= 1
+        if vote:
+            track.recent = recent + recent + 1
+            track.votes += 1
+        else:
+            track.recent = recent + recent
+
+    def _end_beat(self, gone: "list | None") -> None:
+        tracks = self.tracks
+        for track in gone or ():
+            tracks.remove(track)
+            self.changes += track.counted
+        if self._opening:
+            self._opening -= 1
+        if not (self.settled or self._opening or [one for one in tracks if one.at_start and not one.counted]):
+            self.settled = True
+            self.changes += 1
+        # An item on its way to being counted says more than one that has been.
+        state, item, votes = IDLE, NOTHING, 0
+        for track in tracks:
+            if track.counted:
+                if state != CONFIRMING:
+                    state, item, votes = HOLDING, track.item, self.agree
+            elif track.votes > (votes if state == CONFIRMING else 0 if state == IDLE else 1):
+                state, item, votes = CONFIRMING, track.item, track.votes
+        self.state, self.item, self.votes = state, item, votes
+
+
+class ClassCounter(Counter):
+    """For a classifier. A frame's sightings are its best classes, as (class id, probability), best first."""
+
+    def step(self, sightings: list, accepted: bool, beat: bool = True) -> "tuple | list":
+        tracks = self.tracks
+        trace = self._threshold * _TRACE_SHARE
+        best = sightings[0][0] if accepted else NOTHING
+        known = contested = False
+        for track in tracks:
+            track.absent += beat
+            for sighting in sightings:
+                if sighting[0] == track.item and sighting[1] >= trace:
+                    track.absent = 0
+                    # While a counted item still shows, another class is more likely a second opinion on it.
+                    contested = contested or track.counted
+            if track.item == best:
+                known, track.score = True, sightings[0][1]
+        if not beat:
+            return _NO_EVENTS
+        if accepted and not known:
+            tracks.append(Track(best, self._opening > 0))
+            tracks[-1].score = sightings[0][1]
+        events, gone = _NO_EVENTS, []  # type: tuple, list
+        newest = NOTHING
+        for track in tracks:
+            if not track.counted:
+                self._vote(track, track.item == best and not contested)
+                if track.votes >= self.agree:
+                    track.counted = True
+                    self.changes += 1
+                    self._opening = 0
+                    events = ((track.item, track.score, "", track.at_start),)
+            if track.counted and not track.absent:
+                newest = track.item
+        # An item that another has replaced need not be waited for as long.
+        release = self._release if newest == NOTHING else min(self._release, self._window)
+        for track in tracks:
+            if track.absent >= release and (track.counted or not track.votes):
+                gone.append(track)
+        self._end_beat(gone)
+        return events
+
+
+class BoxTrack(Track):
+    def __init__(self, box: tuple, at_start: bool) -> None:
+        Track.__init__(self, box[0], at_start)
+        self.box, self.score = box, box[1]
+        # The centre is doubled, so that it stays an integer: on the board every float is an allocation.
+        self.x, self.y = box[2] + box[2] + box[4], box[3] + box[3] + box[5]
+        self.dx = self.dy = 0
+        """Its motion in a frame, smoothed."""
+        self.missed = 0
+        """Frames since its box was last seen."""
+        self.lead = 0
+        """How many more frames have given it its class than another. Once counted, minus the beats of another."""
+        self.flickered = self.doubted = False
+        self.side = 0
+
+    def distance(self, box: tuple) -> int:
+        """From where it was, or from where it was heading, in hundredths of the two boxes' size."""
+        mine = self.box
+        width, height = mine[4] + box[4] + 1, mine[5] + box[5] + 1
+        across, down = box[2] + box[2] + box[4] - self.x, box[3] + box[3] + box[5] - self.y
+        frames = self.missed
+        still = max(abs(across) * 100 // width, abs(down) * 100 // height)
+        moving = max(abs(across - self.dx * frames) * 100 // width, abs(down - self.dy * frames) * 100 // height)
+        return min(still, moving) + abs(mine[4] + mine[5] - box[4] - box[5]) * 50 // (width + height)
+
+    def covers(self, box: tuple) -> bool:
+        """Whether a box is a second one on this item: a part of it, a frame around it, or another class for it."""
+        _, _, x, y, w, h = self.box
+        across = min(x + w, box[2] + box[4]) - max(x, box[2])
+        if across <= 0:
+            return False
+        shared = across * (min(y + h, box[3] + box[5]) - max(y, box[3]))
+        areas = w * h, box[4] * box[5]
+        return 100 * shared > _COVERED * (min(areas) if box[0] == self.item else max(areas))
+
+
+class BoxCounter(Counter):
+    """For a detector. A frame's sightings are its boxes, as (class id, score, x, y, w, h), each judged by itself."""
+
+    def __init__(self, settings: dict) -> None:
+        Counter.__init__(self, settings)
+        self._margin = settings["margin"]
+        self._background = settings["background"]
+        self._marginal = self._threshold + _MARGINAL_SCORE
+        self._order = []  # type: list
+        self._line = -1
+        if settings.get("line") is not None:
+            inward = settings["inward"]
+            self._upright = inward in ("left", "right")
+            self._inner_side = 1 if inward in ("right", "down") else -1
+            length = 2 * settings["input"][0 if self._upright else 1]
+            self._line, self._band = int(settings["line"] * length), int(_LINE_BAND * length)
+
+    def step(self, sightings: list, accepted: bool, beat: bool = True) -> "tuple | list":
+        tracks = self.tracks
+        for track in tracks:
+            track.missed += 1
+        self._match(sightings, beat)
+        if not beat:
+            return _NO_EVENTS
+        events, gone = [], []  # type: list, list
+        for track in tracks:
+            if track.missed:
+                track.absent += 1
+            if not track.counted:
+                self._vote(track, not (track.missed or track.doubted))
+                track.doubted = False
+                if track.votes >= self.agree:
+                    track.counted, track.lead = True, 0
+                    self.changes += 1
+                    if self._line < 0:
+                        events.append((track.item, track.score, "", track.at_start))
+                elif not track.votes and track.absent >= self._window:
+                    gone.append(track)
+            elif track.absent >= self._release and not self._may_be_hidden(track):
+                gone.append(track)
+            if self._line >= 0 and track.counted and not track.missed:
+                self._cross(track, events)
+        self._end_beat(gone)
+        return events
+
+    def _match(self, boxes: list, beat: bool) -> None:
+        """Decoders list boxes in much the same order each frame, so most find their track without a search."""
+        order, threshold, background = self._order, self._threshold, self._background
+        known = len(order)
+        at = -1
+        strays = None
+        for box in boxes:
+            at += 1
+            item, score, x, y, w, h = box
+            if not score >= threshold or item == background:
+                continue
+            track = order[at] if at < known else None
+            if track and track.missed == 1 and track.item == item:
+                across, down = x + x + w - track.x, y + y + h - track.y
+                if -w < 3 * across < w and -h < 3 * down < h:
+                    track.x += across
+                    track.y += down
+                    track.dx = (track.dx + across) >> 1
+                    track.dy = (track.dy + down) >> 1
+                    track.box, track.score = box, score
+                    track.missed = track.absent = 0
+                    track.lead = 0 if track.counted else track.lead + 1
+                    continue
+            if strays is None:
+                strays = []
+            strays.append(at)
+        if strays:
+            order += [None] * (len(boxes) - known)
+            self._search(boxes, strays, beat)
+
+    def _search(self, boxes: list, strays: list, beat: bool) -> None:
+        """The nearest pairs of box and track first. A box that is left over is a new item, or a second on an old one."""
+        order, pairs = self._order, []
+        free = [track for track in self.tracks if track.missed]
+        for at in strays:
+            order[at] = None
+            box = boxes[at]
+            item, x, reach = box[0], box[2] + box[2] + box[4], box[4] + box[4]
+            index = -1
+            for track in free:
+                index += 1
+                if track.missed == 1 and abs(x - track.x) > reach + track.box[4]:
+                    continue
+                distance = track.distance(box)
+                if track.item != item:
+                    distance = distance + _WITHIN_REACH // 2 if distance < _SAME_PLACE else _WITHIN_REACH
+                elif track.absent >= self._release and distance >= _SAME_PLACE:
+                    continue
+                if distance < _WITHIN_REACH:
+                    pairs.append(distance << 20 | at << 8 | index)
+        pairs.sort()
+        for pair in pairs:
+            at, track = pair >> 8 & 0xFFF, free[pair & 0xFF]
+            if track.missed and not order[at]:
+                order[at] = track
+                self._follow(track, boxes[at], beat)
+        for _, at in sorted([(-boxes[at][1], at) for at in strays if not order[at]]):
+            order[at] = self._new_track(boxes[at])
+
+    def _follow(self, track: BoxTrack, box: tuple, beat: bool) -> None:
+        x, y = box[2] + box[2] + box[4], box[3] + box[3] + box[5]
+        track.dx = (track.dx + (x - track.x) // track.missed) >> 1
+        track.dy = (track.dy + (y - track.y) // track.missed) >> 1
+        track.flickered = track.flickered or (track.counted and track.absent > 0)
+        track.x, track.y, track.box = x, y, box
+        track.missed = track.absent = 0
+        if box[0] == track.item:
+            track.score = box[1]
+            track.lead = 0 if track.counted else track.lead + 1
+            return
+        track.lead -= beat or not track.counted
+        if track.counted and track.lead <= -self._window:
+            # Another class for this long is another item in the same place.
+            track.counted = track.at_start = False
+            track.recent, track.votes = (1 << self._window) - 1, self._window
+            self.changes += 1
+        if not track.counted and track.lead < 0:
+            track.item, track.score, track.lead = box[0], box[1], 0
+
+    def _new_track(self, box: tuple) -> "BoxTrack | None":
+        for track in self.tracks:
+            if not track.missed and track.covers(box):
+                track.doubted = track.doubted or (box[0] != track.item and abs(track.score - box[1]) < self._margin)
+                return None
+        if len(self.tracks) >= MAX_TRACKS:
+            return None
+        track = BoxTrack(box, self._opening > 0)
+        if self._line >= 0:
+            track.side = 1 if (track.x if self._upright else track.y) >= self._line else -1
+        self.tracks.append(track)
+        return track
+
+    def _may_be_hidden(self, track: BoxTrack) -> bool:
+        """A box that was still and barely good enough has probably dipped, unless the whole view emptied with it."""
+        box = track.box
+        if track.score >= self._marginal or track.absent >= _LONG_MEMORY * self._release:
+            return False
+        if _STILL * abs(track.dx) > box[4] or _STILL * abs(track.dy) > box[5]:
+            return False
+        return track.flickered or min([other.absent for other in self.tracks]) < self._release // 2
+
+    def _cross(self, track: BoxTrack, events: list) -> None:
+        if ((track.x if self._upright else track.y) - self._line) * track.side < -self._band:
+            track.side = -track.side
+            events.append((track.item, track.score, IN if track.side == self._inner_side else OUT, False))
+
+
+def counter(settings: dict) -> Counter:
+    return BoxCounter(settings) if settings["task"] == "detector" else ClassCounter(settings)
 
 
 class StockMachine:

@@ -3,7 +3,7 @@
 import binascii
 import json
 
-VERSION = 1
+VERSION = 2
 SEQUENCE_MODULUS = 10000
 TENSOR_PIECE_BYTES = 1536
 
@@ -24,8 +24,8 @@ def quoted(label: str) -> str:
     return repr(label).encode("ascii", "backslashreplace").decode()
 
 
-def status(decision: str, state: str, votes: int) -> str:
-    return "%s%s%s" % (decision, state, _DIGITS[votes])
+def status(decision: str, state: str, votes: int, beat: bool = True) -> str:
+    return decision + (state if beat else state.lower()) + _DIGITS[votes]
 
 
 def _ascii_json(fields: dict) -> str:
@@ -108,6 +108,10 @@ def start(facts: dict, settings_json: str) -> tuple:
 
 def stock_in(event: dict) -> str:
     return sealed("@E " + _ascii_json(event))
+
+
+def queue_status(facts: dict) -> str:
+    return sealed("@Q " + json.dumps(facts))
 
 
 def fault(kind: str, text: str) -> str:

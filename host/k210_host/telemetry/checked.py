@@ -13,15 +13,19 @@ from k210_host.base.errors import InputError
 from k210_host.telemetry.grammar import STATUS
 from k210_host.telemetry.records import (
     Box,
+    Collected,
     Fault,
     Frame,
     Preview,
+    QueueStatus,
     Record,
     Request,
     Start,
     StockIn,
     TensorPiece,
 )
+
+CHECKED_KINDS = "BRSEXTPQC"
 
 _DETECTOR_FRAME = re.compile(rf"([0-9]{{1,4}}) (-?[0-9]{{1,10}}) {STATUS}(?: (.+))?")
 _decode_boxes = msgspec.json.Decoder(tuple[Box, ...]).decode
@@ -44,6 +48,10 @@ def read_checked(text: str, labels: Sequence[str]) -> Record | None:
                 return msgspec.json.decode(body, type=Request)
             case "E":
                 return msgspec.json.decode(body, type=StockIn)
+            case "Q":
+                return msgspec.json.decode(body, type=QueueStatus)
+            case "C":
+                return msgspec.json.decode(body, type=Collected)
             case "X":
                 return msgspec.json.decode(body, type=Fault)
             case "T":

@@ -1,11 +1,13 @@
 """What a serial stream holds. docs/telemetry.md gives each record's wire format."""
 
 import math
+from datetime import datetime
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct, field
 
 from k210_firmware.k210_rule import NOT_FINITE
+from k210_host.bundle.counting import Direction
 from k210_host.bundle.settings import BoardSettings
 from k210_host.telemetry.grammar import read_pairs, read_values
 
@@ -45,6 +47,11 @@ class Frame(Struct, gc=False):
     boxes: tuple[Box, ...] | None = None
 
     @property
+    def on_beat(self) -> bool:
+        """Whether the frame counts towards `agree`, `window` and `release`. Ten a second do, at most."""
+        return not self.state.islower()
+
+    @property
     def ranking(self) -> list[tuple[str, float]]:
         """Labels with their values as printed, best first."""
         if self.boxes is None:
@@ -76,6 +83,8 @@ class Request(Struct):
 
     scene: Annotated[str, Meta(min_length=1)]
     frames: Annotated[int, Meta(ge=1, le=MAX_FRAMES)]
+    pictures: str = ""
+    """The folder beside the log that holds this run's pictures."""
 
 
 class Start(Struct, kw_only=True):
@@ -83,21 +92,73 @@ class Start(Struct, kw_only=True):
     source: Literal["hardware", "virtual"]
     machine: str = ""
     maixpy: str = ""
+    maixpy_version: str = ""
+    board_id: str = ""
     run: str
     model_digest: str
     decoding: str = ""
+    second_buffer: bool = False
     frames: Annotated[int, Meta(ge=0)] | None = None
     settings: BoardSettings
 
 
+Milliseconds = Annotated[int, Meta(ge=0, le=2**62)]
+EventNumber = Annotated[int, Meta(ge=0, le=2**31)]
+BoardId = Annotated[str, Meta(pattern=r"^[0-9A-Za-z_-]{0,64}\Z")]
+
+
 class StockIn(Struct, kw_only=True):
+    """An item that went in, or out."""
+
     id: str
+    """The run's id and the event's number in it, joined by a hyphen."""
+    board: BoardId = ""
     sequence: int = field(name="seq")
     class_id: int = field(name="class")
     label: str
     score: float
-    uptime_ms: Annotated[int, Meta(ge=0, le=2**62)] = field(name="ms")
+    uptime_ms: Milliseconds = field(name="ms")
     at_start: bool = False
+    direction: Direction = "in"
+
+    @property
+    def run(self) -> str:
+        return self.id.rpartition("-")[0]
+
+    @property
+    def number(self) -> int:
+        """From 1. It is 0 where the id has none."""
+        digits = self.id.rpartition("-")[2]
+        return int(digits) if digits.isdecimal() and len(digits) < 10 else 0
+
+
+class QueueStatus(Struct, kw_only=True):
+    """The state of the board's counter. Events `first` to `last` wait for the host's acknowledgement."""
+
+    board: BoardId
+    run: str
+    first: EventNumber
+    last: EventNumber
+    lost: EventNumber = 0
+    """Events that a full queue has dropped since the host last acknowledged one."""
+    for_controller: EventNumber = 0
+    """Events that wait for the controller's acknowledgement."""
+    uptime_ms: Milliseconds = field(name="ms", default=0)
+    paused: bool = False
+    direction: Direction = "in"
+    held: tuple[int, ...] = ()
+    """The class of each counted item in view."""
+    settled: bool = False
+    """Whether every item that was in view at the start has been counted, or has gone."""
+
+
+class Collected(Struct, kw_only=True):
+    """Events that waited on the board while no host was attached. The host writes this record itself."""
+
+    time: datetime
+    """When they were collected, at which the board's clock read `status.uptime_ms`."""
+    status: QueueStatus
+    events: list[StockIn]
 
 
 class Fault(Struct):
@@ -164,6 +225,8 @@ Record = (
     | Request
     | Start
     | StockIn
+    | QueueStatus
+    | Collected
     | Fault
     | TensorPiece
     | Preview

@@ -1,0 +1,70 @@
+"""Numbered events, which wait in memory until each reader has acknowledged them."""
+
+import struct
+
+CAPACITY = 1024
+# Time, class id, frame number, score in ten-thousandths, whether it went out, whether it was in view at the start.
+_ROW = "<qHHHBB"
+_ROW_BYTES = 16
+_HEAD = "<12siii"
+_HEAD_BYTES = 24
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+clerk = None  # type: Any
+"""The latest k210_clerk.Clerk. It outlives Ctrl-C here, for the host to find."""
+
+
+def hand_over(command: bytes = b"", count: int = 0) -> None:
+    """The host calls this at the REPL: obey a line, then print the status and the oldest `count` events."""
+    if clerk:
+        clerk.hand_over(command, count)
+
+
+class Reader:
+    """How far the host, or the controller, has got."""
+
+    def __init__(self) -> None:
+        self.first = 1
+        """The number of the oldest event that waits for it."""
+        self.lost = 0
+        """How many it has missed because the queue was full."""
+
+
+class Queue:
+    """A ring that is allocated once. When it is full the oldest event makes way, so one absent reader stalls no other."""
+
+    def __init__(self, run: str, saved: bytes = b"") -> None:
+        self.run = run
+        self.last = 0
+        self.host, self.controller = Reader(), Reader()
+        self._ring = bytearray(CAPACITY * _ROW_BYTES)
+        if len(saved) == _HEAD_BYTES + len(self._ring):
+            name, self.last, self.host.first, self.controller.first = struct.unpack_from(_HEAD, saved)
+            self.run = name.decode().rstrip()
+            self._ring = bytearray(memoryview(saved)[_HEAD_BYTES:])
+
+    def add(self, now_ms: int, class_id: int, seq: int, score: float, out: bool, at_start: bool) -> None:
+        self.last += 1
+        at = self.last % CAPACITY * _ROW_BYTES
+        struct.pack_into(_ROW, self._ring, at, now_ms, class_id, seq, int(min(score, 1) * 10000 + 0.5), out, at_start)
+        for reader in (self.host, self.controller):
+            if self.last - reader.first >= CAPACITY:
+                reader.first += 1
+                reader.lost += 1
+
+    def row(self, number: int) -> tuple:
+        return struct.unpack_from(_ROW, self._ring, number % CAPACITY * _ROW_BYTES)
+
+    def acknowledge(self, reader: Reader, run: str, number: int) -> bool:
+        """The reader has every event up to this one. Return whether that is news."""
+        if run != self.run or not reader.first <= number <= self.last:
+            return False
+        reader.first, reader.lost = number + 1, 0
+        return True
+
+    def saved(self) -> bytes:
+        name = ("%-12s" % self.run).encode()
+        return struct.pack(_HEAD, name, self.last, self.host.first, self.controller.first) + bytes(self._ring)
