@@ -74,7 +74,7 @@ class Clerk:
         self._host = Peer(host, queue.host)
         self._controller = Peer(controller, queue.controller) if controller else None
         self._beats = k210_stock.Beats()
-        self._now_ms = 0
+        self._now_ms = queue.epoch_ms
         self._counted = ()  # type: tuple | list
         self._told = (0, False, self.direction)
         k210_events.clerk = self
@@ -82,7 +82,7 @@ class Clerk:
     def count(self, decision: str, sightings: list, now_ms: int) -> str:
         """Return the frame's status."""
         stock = self.stock
-        self._now_ms = now_ms
+        self._now_ms = now_ms + self.queue.epoch_ms
         beat = self._beats.strikes(now_ms)
         if decision == k210_rule.ACCEPTED or decision in k210_rule.REJECTIONS:
             # A pause drops events but goes on tracking, so that what is in view at its end is not counted then.
@@ -114,18 +114,21 @@ class Clerk:
 
     def finish(self, clock_ms: "Callable[[], int]") -> None:
         """The frames have ended. Go on for a moment, while a peer that is there lacks an event."""
-        until_ms = clock_ms() + FINISH_MS
+        epoch_ms = self.queue.epoch_ms
+        until_ms = clock_ms() + epoch_ms + FINISH_MS
         while self._now_ms < until_ms and (self._owes(self._host) or self._owes(self._controller)):
-            self._now_ms = clock_ms()
+            self._now_ms = clock_ms() + epoch_ms
             self._serve()
 
     def unsent(self) -> bytes:
         """What the next Clerk needs as `saved` if a restart is to lose no event. Empty where none waits."""
         queue = self.queue
         waits = queue.host.first <= queue.last or (self._controller and queue.controller.first <= queue.last)
-        return queue.saved() if waits else b""
+        return queue.saved(self._now_ms) if waits else b""
 
-    def hand_over(self, command: bytes, count: int) -> None:
+    def hand_over(self, command: bytes, count: int, now_ms: int) -> None:
+        """For the host, at the REPL: obey a line, then print the status and the oldest `count` events."""
+        self._now_ms = now_ms + self.queue.epoch_ms
         self._obey(self._host, command)
         self._print_status()
         self._print_events(count)

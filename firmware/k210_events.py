@@ -6,21 +6,11 @@ CAPACITY = 1024
 # Time, class id, frame number, score in ten-thousandths, whether it went out, whether it was in view at the start.
 _ROW = "<qHHHBB"
 _ROW_BYTES = 16
-_HEAD = "<12siii"
-_HEAD_BYTES = 24
+_HEAD = "<12siiiiiq"
+_HEAD_BYTES = 40
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
-
-clerk = None  # type: Any
-"""The latest k210_clerk.Clerk. It outlives Ctrl-C here, for the host to find."""
-
-
-def hand_over(command: bytes = b"", count: int = 0) -> None:
-    """The host calls this at the REPL: obey a line, then print the status and the oldest `count` events."""
-    if clerk:
-        clerk.hand_over(command, count)
+clerk = None  # type: object
+"""The latest k210_clerk.Clerk. It outlives Ctrl-C here, where the host calls its `hand_over`."""
 
 
 class Reader:
@@ -34,16 +24,19 @@ class Reader:
 
 
 class Queue:
-    """A ring that is allocated once. When it is full the oldest event makes way, so one absent reader stalls no other."""
+    """A ring, allocated once. When it is full the oldest event makes way, so an absent reader stalls no other."""
 
     def __init__(self, run: str, saved: bytes = b"") -> None:
         self.run = run
         self.last = 0
-        self.host, self.controller = Reader(), Reader()
+        self.epoch_ms = 0
+        """How long the run had lasted before the latest restart."""
+        self.host, self.controller = host, controller = Reader(), Reader()
         self._ring = bytearray(CAPACITY * _ROW_BYTES)
         if len(saved) == _HEAD_BYTES + len(self._ring):
-            name, self.last, self.host.first, self.controller.first = struct.unpack_from(_HEAD, saved)
-            self.run = name.decode().rstrip()
+            head = struct.unpack_from(_HEAD, saved)
+            self.run = head[0].decode().rstrip()
+            self.last, host.first, host.lost, controller.first, controller.lost, self.epoch_ms = head[1:]
             self._ring = bytearray(memoryview(saved)[_HEAD_BYTES:])
 
     def add(self, now_ms: int, class_id: int, seq: int, score: float, out: bool, at_start: bool) -> None:
@@ -65,6 +58,7 @@ class Queue:
         reader.first, reader.lost = number + 1, 0
         return True
 
-    def saved(self) -> bytes:
-        name = ("%-12s" % self.run).encode()
-        return struct.pack(_HEAD, name, self.last, self.host.first, self.controller.first) + bytes(self._ring)
+    def saved(self, now_ms: int) -> bytes:
+        name, host, controller = ("%-12s" % self.run).encode(), self.host, self.controller
+        head = struct.pack(_HEAD, name, self.last, host.first, host.lost, controller.first, controller.lost, now_ms)
+        return head + bytes(self._ring)

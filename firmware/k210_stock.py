@@ -278,7 +278,7 @@ class BoxCounter(Counter):
             self._search(boxes, strays, beat)
 
     def _search(self, boxes: list, strays: list, beat: bool) -> None:
-        """The nearest pairs of box and track first. A box that is left over is a new item, or a second on an old one."""
+        """The nearest pairs of box and track first. A box left over is a new item, or a second on an old one."""
         order, pairs = self._order, []
         free = [track for track in self.tracks if track.missed]
         for at in strays:

@@ -13,7 +13,6 @@ from k210_host.base.errors import InputError
 from k210_host.telemetry.grammar import STATUS
 from k210_host.telemetry.records import (
     Box,
-    Collected,
     Fault,
     Frame,
     Preview,
@@ -25,7 +24,7 @@ from k210_host.telemetry.records import (
     TensorPiece,
 )
 
-CHECKED_KINDS = "BRSEXTPQC"
+CHECKED_KINDS = "BRSEXTPQ"
 
 _DETECTOR_FRAME = re.compile(rf"([0-9]{{1,4}}) (-?[0-9]{{1,10}}) {STATUS}(?: (.+))?")
 _decode_boxes = msgspec.json.Decoder(tuple[Box, ...]).decode
@@ -50,8 +49,6 @@ def read_checked(text: str, labels: Sequence[str]) -> Record | None:
                 return msgspec.json.decode(body, type=StockIn)
             case "Q":
                 return msgspec.json.decode(body, type=QueueStatus)
-            case "C":
-                return msgspec.json.decode(body, type=Collected)
             case "X":
                 return msgspec.json.decode(body, type=Fault)
             case "T":

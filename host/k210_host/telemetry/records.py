@@ -1,7 +1,6 @@
 """What a serial stream holds. docs/telemetry.md gives each record's wire format."""
 
 import math
-from datetime import datetime
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct, field
@@ -152,15 +151,6 @@ class QueueStatus(Struct, kw_only=True):
     """Whether every item that was in view at the start has been counted, or has gone."""
 
 
-class Collected(Struct, kw_only=True):
-    """Events that waited on the board while no host was attached. The host writes this record itself."""
-
-    time: datetime
-    """When they were collected, at which the board's clock read `status.uptime_ms`."""
-    status: QueueStatus
-    events: list[StockIn]
-
-
 class Fault(Struct):
     kind: str
     text: str
@@ -226,7 +216,6 @@ Record = (
     | Start
     | StockIn
     | QueueStatus
-    | Collected
     | Fault
     | TensorPiece
     | Preview
