@@ -99,9 +99,8 @@ class LazyGroup(click.Group):
         except ModuleNotFoundError as error:
             if error.name not in EXTRA_OF_MODULE:
                 raise
-            extra = (
-                ctx.invoked_subcommand if ctx.invoked_subcommand in ("train", "teach") else EXTRA_OF_MODULE[error.name]
-            )
+            extra = EXTRA_OF_MODULE[error.name]
+            extra = "train" if extra == "compile" and ctx.invoked_subcommand == "train" else extra
             advice = f'in the k210-host folder, run: pip install ".[{extra}]"'
             fail(ctx, InputError(f"this needs {error.name}, which comes with the {extra} extra; {advice}"))
 

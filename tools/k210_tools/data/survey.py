@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path, PurePath
+from pathlib import Path
 
 from k210_host.base.errors import InputError
 from k210_host.base.files import read_bytes
@@ -25,7 +25,7 @@ from k210_tools.data.yolo import SETTINGS_SUFFIXES, has_yolo_labels, label_file,
 
 _ANNOTATION_SUFFIXES = (".xml", ".json", ".jsonl", ".txt", ".csv", ".tsv", ".xlsx", ".tfrecord", ".record", ".odgt")
 _ABOUT_THE_SET = re.compile(r"readme|licen[cs]e|notes\.json", re.IGNORECASE)
-_LEFT_OUT = re.compile(r"left out (.+?\.(?:xml|json|txt))[:,]", re.IGNORECASE)
+_LEFT_OUT = re.compile(r"left out (.+?\.\w{3,4})[:,]", re.IGNORECASE)
 _STRAY_ONE_IN = 10
 _OUR_FILES = {
     "eval.json": ("eval.html", "confusion.png", "thresholds.png"),
@@ -176,14 +176,14 @@ def _read_by_folder_names(root: Path, photos: list[Path], labels: Sequence[Label
 
 
 def _with_unlisted(dataset: Dataset, photos: list[Path], root: Path) -> Dataset:
-    listed, said = {sample.image for sample in dataset.samples}, set(dataset.notes)
-    # A photo whose annotation is faulty has been named through that file.
-    faulty = {PurePath(match[1]).stem for note in said if (match := _LEFT_OUT.match(note))}
-    unlisted = (photo for photo in photos if photo not in listed and photo.stem not in faulty)
-    negatives, notes = unannotated(unlisted, root)
-    return replace(
-        dataset, samples=(*dataset.samples, *negatives), notes=tuple(dict.fromkeys([*dataset.notes, *notes]))
+    # A photo that was left out has been named already, perhaps through its annotation.
+    named = {Path(match[1]) for note in dataset.notes if (match := _LEFT_OUT.match(note))}
+    listed, faulty = (
+        named | {sample.image for sample in dataset.samples},
+        {file.stem for file in named if not is_photo(file)},
     )
+    negatives, notes = unannotated((one for one in photos if one not in listed and one.stem not in faulty), root)
+    return dataset.having([*dataset.samples, *negatives], notes)
 
 
 def read_manifests(files: list[Path], remap: Remap) -> Dataset:
