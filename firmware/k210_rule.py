@@ -88,16 +88,17 @@ def rank(values: tuple) -> tuple:
 
 
 class Rule:
-    def __init__(self, threshold: float, margin: float = 0.0, background: int = -1) -> None:
+    def __init__(self, threshold: float, margin: float = 0.0, background: "int | list | tuple" = -1) -> None:
+        """`background` is the id of the class that means "nothing known", or several ids."""
         self.threshold = threshold
         self.margin = margin
-        self.background = background
+        self._backgrounds = (background,) if isinstance(background, int) else background
 
     def decide(self, class_id: int, score: float, runner_up: float) -> str:
         """`score` and `runner_up` are the probabilities of the best class and the next."""
         if not 0 <= score <= 1.001:
             return NOT_FINITE
-        if class_id == self.background:
+        if class_id in self._backgrounds:
             return BACKGROUND
         if score < self.threshold:
             return LOW_SCORE
@@ -111,6 +112,9 @@ class Rule:
         score = values[ids[0]]
         runner_up = values[ids[1]] if len(ids) > 1 else _NO_VALUE
         if logits:
+            if len(ids) == 1:
+                # A lone logit is set against 0, which makes it a sigmoid. Against itself it would always score 1.
+                lse = rank((score, 0.0))[1]
             # A NaN comes through to the score, which decide() refuses.
             score = exp(score - lse)
             return self.decide(ids[0], score, exp(runner_up - lse)), ids, score, lse
