@@ -5,9 +5,11 @@ from typing import Annotated, Literal
 from msgspec import Meta, field
 
 from k210_host.base.limits import MAX_CLASSES, MAX_LABEL_CHARS
-from k210_host.bundle.counting import Confirmation
+from k210_host.bundle.counting import Confirmation, Controller, Counting
 from k210_host.bundle.detection import Detection
+from k210_host.bundle.gate_pass import GatePass
 from k210_host.bundle.tables import Count, Fraction, Table
+from k210_host.bundle.wiring import CameraView, Pins
 
 FORMAT_VERSION = 1
 DEFAULT_ADDRESS = 0x400000
@@ -44,15 +46,6 @@ class Thresholds(Table, frozen=True):
     tuned: bool = False
 
 
-class GatePass(Table, frozen=True):
-    source: Literal["hardware", "virtual"]
-    date: str
-    model_sha256: str
-    firmware_sha256: str
-    settings_sha256: str
-    data_sha256: str
-
-
 class Manifest(Table, frozen=True, kw_only=True):
     format: int = FORMAT_VERSION
     address: Annotated[int, Meta(ge=0)] = DEFAULT_ADDRESS
@@ -64,10 +57,18 @@ class Manifest(Table, frozen=True, kw_only=True):
     detection: Detection | None = None
     thresholds: Thresholds = Thresholds()
     confirmation: Confirmation = Confirmation()
+    counting: Counting = Counting()
+    controller: Controller | None = None
+    pins: Pins = Pins()
+    camera: CameraView = CameraView()
     task: Task
     origin: dict[str, str] = field(default_factory=dict)
     sha256: dict[str, str] = field(default_factory=dict)
     gate: GatePass | None = None
+
+    def __post_init__(self) -> None:
+        if self.counting.line is not None and self.task != "detector":
+            raise ValueError("counting.line needs a detector, since a classifier does not say where an item is")
 
     @property
     def names(self) -> list[str]:
