@@ -1,18 +1,21 @@
 """What a large pretrained vision model makes of each photo, kept on disk because it is slow to work out."""
 
 import hashlib
+import json
 from collections.abc import Callable, Mapping
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import safetensors.numpy
+import safetensors.torch
 import torch
+from huggingface_hub import hf_hub_download
 
 from k210_host.base.errors import InputError
-from k210_host.base.files import write_atomically
+from k210_host.base.files import read_text, write_atomically
 from k210_host.vision.preprocess import normalise, preprocess
+from k210_tools.teach import dinov2
 
 SIZE_PX = 224
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
@@ -43,23 +46,33 @@ class FeatureExtractor:
         return {digest: known[digest] for digest in photos}
 
     @cached_property
-    def _model(self) -> Any:
-        import transformers
-
-        transformers.logging.disable_progress_bar()
+    def _model(self) -> Callable[[torch.Tensor], torch.Tensor]:
         try:
+            config = json.loads(read_text(self._file("config.json")))
+            if dinov2.can_run(config):
+                return dinov2.Dinov2(
+                    config, safetensors.torch.load_file(self._file("model.safetensors"), self.device.type)
+                )
+            import transformers
+
+            transformers.logging.disable_progress_bar()
             model = transformers.AutoModel.from_pretrained(self.model_name, trust_remote_code=False)
-        except (OSError, ValueError) as error:
+        except (OSError, ValueError, InputError, safetensors.SafetensorError) as error:
             raise InputError(f"cannot load the teacher {self.model_name}: {str(error).splitlines()[0]}") from error
         if model.main_input_name != "pixel_values":
             raise InputError(f"{self.model_name} is not a vision model, so it cannot be a teacher")
-        return model.to(self.device).eval()
+        network = model.to(self.device).eval()
+        return lambda pictures: network(pixel_values=pictures).last_hidden_state
+
+    def _file(self, name: str) -> Path:
+        folder = Path(self.model_name)
+        return folder / name if folder.is_dir() else Path(hf_hub_download(self.model_name, name))
 
     @torch.inference_mode()
     def _extract(self, paths: list[Path]) -> np.ndarray:
         pictures = np.stack([preprocess(path, SIZE_PX, SIZE_PX) for path in paths])
         inputs = torch.from_numpy(normalise(pictures, IMAGENET_MEAN, IMAGENET_STD)).to(self.device)
-        hidden = self._model(pixel_values=inputs).last_hidden_state
+        hidden = self._model(inputs)
         if hidden.ndim == 4:
             return hidden.mean((2, 3)).float().cpu().numpy()
         # A transformer's class token, beside the mean of its patches.
