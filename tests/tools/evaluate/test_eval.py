@@ -120,3 +120,72 @@ def test_the_public_fruit_model_has_its_published_map(host, shared):
     options = ["--labels", folder / "classes.txt", "--anchors", folder / "anchors.txt"]
     result = host("eval", folder / "yolov2.kmodel", shared / "data/fruit_voc", *options, "--json").json
     assert result["int8_map50"] == pytest.approx(0.72, abs=0.005)
+
+
+def test_no_file_of_an_earlier_report_is_replaced_without_force(host, classifier):
+    plot = photo("out/confusion.png")
+    mine = plot.read_bytes()
+    assert "--force" in host("eval", classifier, class_folders("d", 1), "-o", "out", status=2).stderr
+    assert plot.read_bytes() == mine
+
+
+@pytest.mark.parametrize(
+    ("labels", "colours"),
+    [
+        ("green,blue,red", ("red", "green", "blue")),
+        ("green,red,blue", ("red", "green")),
+        ("green,blue,red", ("red", "green")),
+    ],
+)
+def test_a_wrong_label_order_is_named_with_the_right_one(host, tmp_path, labels, colours):
+    bundle = twin_bundle(host, tmp_path / "b", colour_classifier(), None, labels=labels)
+    text = host("eval", bundle, class_folders("d", 3, colours)).stdout
+    assert "label order is wrong. Going by its answers, the model's outputs are: red, green, blue" in text
+
+
+def test_one_class_taken_for_another_is_not_blamed_on_the_order(host, classifier):
+    class_folders("d", 3, ["red"])
+    for number in range(3):
+        photo(f"d/blue/{number}.png", "green")
+    assert host("eval", classifier, "d", "--json").json["right_label_order"] is None
+
+
+def test_the_page_shows_mistakes_doubtful_labels_and_sources(host, tmp_path):
+    bundle = twin_bundle(
+        host, tmp_path / "b", colour_classifier(), colour_classifier_onnx("m.onnx"), labels="red,green,<b>"
+    )
+    for name in ("kitchen/1.png", "kitchen/2.png", "board-20270101-120000_0001.png"):
+        photo(f"d/red/{name}", "red")
+    photo("d/green/shop/wrong.png", "blue")
+    text = host("eval", bundle, "d", "-o", "out").stdout
+    assert text.index("top-1") < text.index("SNR")
+    assert "3 of 4 (75%, 30-95%)" in text
+    result, page = json.loads(Path("out/eval.json").read_text()), Path("out/eval.html").read_text("utf-8")
+    sources = {row["source"]: (row["known"], row["right_accepted"]) for row in result["by_source"]}
+    assert sources == {"board camera": (1, 1), "kitchen": (2, 1), "shop": (1, 0)}
+    assert [(Path(one["image"]).name, one["looks_like"]) for one in result["doubtful_labels"]] == [("wrong.png", "<b>")]
+    assert page.count("data:image/jpeg;base64,/9j/") == 2
+    assert "labelled green, looks like &lt;b&gt;" in page
+    assert "<b>" not in page
+
+
+def test_a_detectors_confusions_count_boxes(host):
+    voc_photo("d/a.png", [("red", (0, 0, 16, 16)), ("green", (32, 32, 48, 48)), ("grey", (48, 0, 64, 16))])
+    Path("d/a.xml").write_text(Path("d/a.xml").read_text().replace("green", "blue").replace("grey", "red"))
+    result = host("eval", yolo_export_onnx("y.onnx"), "d", "-o", "out", "--json").json
+    pairs = {(pair["label"], pair["predicted"]) for pair in result["confusion"]}
+    assert pairs == {("red", "red"), ("blue", "green"), ("red", "(missed)")}
+    page = Path("out/eval.html").read_text("utf-8")
+    assert (page.count('class="box labelled"'), page.count('class="box found"')) == (3, 2)
+
+
+def test_two_bundles_are_compared_on_the_classes_that_they_share(host, tmp_path, classifier):
+    other = twin_bundle(host, tmp_path / "other", colour_classifier(), None, labels="Red,lime,green")
+    class_folders("d", 2, ["red", "green", "blue", "grey"])
+    photo("d/lime/0.png", "green")
+    result = host("eval", classifier, "d", "--compare", other, "--json").json
+    comparison = result["comparison"]
+    assert (comparison["classes"], comparison["known"], comparison["unknown"]) == (["red", "green"], 4, 2)
+    assert (comparison["this"]["top1"], comparison["other"]["top1"]) == (1, 0.5)
+    assert (result["known"], result["unknown"]) == (6, 3)
+    assert "On the 2 shared classes" in host("eval", classifier, "d", "--compare", other, "-o", "out").stdout

@@ -12,7 +12,19 @@ from k210_host.inference.decision import decide, ranking
 from k210_host.inference.model import Precision
 from k210_tools.data.dataset import Sample
 from k210_tools.evaluate.running import Run
-from k210_tools.evaluate.shares import CURVE_THRESHOLDS, WORST_SHOWN, is_known, is_unknown, operating_point, share
+from k210_tools.evaluate.shares import (
+    CURVE_THRESHOLDS,
+    SURE,
+    WORST_SHOWN,
+    confusion_figures,
+    doubtful_label,
+    is_known,
+    is_unknown,
+    operating_point,
+    share,
+)
+
+_RULED_OUT = 0.01
 
 
 def classifier_figures(run: Run, manifest: Manifest, main: Precision) -> dict[str, Any]:
@@ -34,13 +46,13 @@ def classifier_figures(run: Run, manifest: Manifest, main: Precision) -> dict[st
         figures["agreement"] = share(
             tops["fp32"][row][0] == tops["int8"][row][0] for row in known or range(len(samples))
         )
-    confusion = Counter((class_id, tops[main][row][0]) for row, class_id in known.items())
     predictions = run.predictions[main]
     return figures | {
         "operating_point": operating_point(samples, predictions, manifest, manifest.thresholds.score),
         "threshold_curve": [operating_point(samples, predictions, manifest, value) for value in CURVE_THRESHOLDS],
         "per_class": list(per_class.values()),
-        "confusion": [{"label": names[a], "predicted": names[b], "images": n} for (a, b), n in confusion.most_common()],
+        **confusion_figures([(tops[main][row][0], class_id) for row, class_id in known.items()], names),
+        "doubtful_labels": _doubtful(samples, predictions, manifest),
         "worst": _worst(samples, predictions, manifest),
     }
 
@@ -56,3 +68,18 @@ def _worst(samples: Sequence[Sample], predictions: Sequence[Any], manifest: Mani
             fault = f"{truth} taken for {names[made.class_id]} at {made.score:.2f}"
             mistakes.append((made.accepted, made.score, {"image": str(sample.image), "fault": fault}))
     return [entry for *_, entry in sorted(mistakes, key=lambda mistake: mistake[:2], reverse=True)[:WORST_SHOWN]]
+
+
+def _doubtful(samples: Sequence[Sample], predictions: Sequence[Any], manifest: Manifest) -> list[dict[str, Any]]:
+    """Photos for which the model rules their label out, and is sure of another food."""
+    found = []
+    for sample, scores in zip(samples, predictions, strict=True):
+        best = int(scores.argmax())
+        if (
+            is_known(sample, manifest)
+            and best != manifest.background_id
+            and scores[best] >= SURE
+            and scores[sample.class_id] <= _RULED_OUT
+        ):
+            found.append(doubtful_label(sample, manifest.names, best, float(scores[best])))
+    return sorted(found, key=lambda entry: -entry["score"])

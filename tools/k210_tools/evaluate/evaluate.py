@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 
 from k210_host.base.errors import InputError
+from k210_host.bundle.seen import seen_among
 from k210_host.bundle.store import Bundle
 from k210_host.inference.loading import bundle_model
 from k210_host.inference.model import Model
@@ -18,10 +19,11 @@ from k210_tools.evaluate.classifier import classifier_figures
 from k210_tools.evaluate.detector import detector_figures
 from k210_tools.evaluate.precision import MATCH_IOU
 from k210_tools.evaluate.running import SCORE_FLOOR, Progress, run_model
-from k210_tools.evaluate.shares import is_known, is_unknown
+from k210_tools.evaluate.shares import by_source, photo_counts
 
 FORMAT_VERSION = 1
-RESULT_NAME = "eval.json"
+RESULT_NAME, PAGE_NAME = "eval.json", "eval.html"
+REPORT_NAMES = (RESULT_NAME, PAGE_NAME, "thresholds.png", "confusion.png")
 HEADLINE_KEYS = ("fp32_top1", "int8_top1", "fp32_top5", "int8_top5", "agreement", "fp32_map50", "int8_map50")
 _MAP_SETTINGS = {"match_iou": MATCH_IOU, "score_floor": SCORE_FLOOR}
 
@@ -43,15 +45,14 @@ def evaluate_model(
     run = run_model(model, fitted_to(model, dataset), as_camera, on_photo)
     dataset, samples = run.dataset, run.dataset.samples
     figures = (detector_figures if manifest.detection else classifier_figures)(run, manifest, model.nearest_to_board)
-    known_images = model.bundle.known_images() if model.bundle else frozenset()
+    seen = model.bundle.seen_entries() if model.bundle else ()
     return {
         "format": FORMAT_VERSION,
         "task": manifest.task,
         **dict.fromkeys(HEADLINE_KEYS),
         "images": len(samples),
-        "known": sum(is_known(sample, manifest) for sample in samples),
-        "unknown": sum(is_unknown(sample, manifest) for sample in samples),
-        "seen_before": sum(digest in known_images for digest in dataset.image_hashes),
+        **photo_counts(samples, manifest),
+        "seen_before": len(seen_among(seen, (sample.image for sample in samples))) if seen else 0,
         "data_sha256": dataset.sha256,
         "model_sha256": manifest.sha256,
         "labels": manifest.names,
@@ -60,6 +61,7 @@ def evaluate_model(
         "decoder": manifest.detection and msgspec.to_builtins(manifest.detection) | _MAP_SETTINGS,
         "details_of": model.nearest_to_board,
         **figures,
+        "by_source": by_source(samples, run.predictions[model.nearest_to_board], manifest),
         "layers": _layer_errors(model, samples) if layers else [],
         "notes": list(dataset.notes),
     }

@@ -1,4 +1,4 @@
-"""An evaluation as files: its JSON, and its plots."""
+"""An evaluation as files: its JSON, its page and its plots."""
 
 import json
 import warnings
@@ -10,15 +10,15 @@ from matplotlib import rc_context
 from matplotlib.figure import Figure
 
 from k210_host.base.files import replacing, write_atomically
-from k210_tools.evaluate.evaluate import RESULT_NAME
+from k210_tools.evaluate.evaluate import PAGE_NAME, RESULT_NAME
+from k210_tools.evaluate.page import confusion_matrix, evaluation_page
 from k210_tools.evaluate.text import title_of
-
-_MOST_CLASSES_PLOTTED = 120
 
 
 def write_report(result: dict[str, Any], folder: Path) -> list[Path]:
     write_atomically(folder / RESULT_NAME, json.dumps(result, indent=1).encode() + b"\n")
-    written = [folder / RESULT_NAME]
+    write_atomically(folder / PAGE_NAME, evaluation_page(result).encode(errors="replace"))
+    written = [folder / PAGE_NAME, folder / RESULT_NAME]
     # Labels are text: a dollar sign in one must not start a formula.
     with rc_context({"text.parse_math": False}), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
@@ -47,17 +47,9 @@ def _curve(result: dict[str, Any]) -> Figure | None:
 
 
 def _confusion(result: dict[str, Any]) -> Figure | None:
-    pairs = result.get("confusion")
-    if not pairs:
+    names, counts = confusion_matrix(result)
+    if not names:
         return None
-    # Of very many classes, those in the commonest mistakes.
-    by_interest = sorted(pairs, key=lambda pair: pair["label"] == pair["predicted"])
-    chosen = list(dict.fromkeys(pair[key] for pair in by_interest for key in ("label", "predicted")))
-    names = sorted(chosen[:_MOST_CLASSES_PLOTTED], key=result["labels"].index)
-    counts = np.zeros((len(names), len(names)), int)
-    for pair in pairs:
-        if pair["label"] in names and pair["predicted"] in names:
-            counts[names.index(pair["label"]), names.index(pair["predicted"])] = pair["images"]
     shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
     figure = Figure(figsize=(3 + 0.24 * len(names),) * 2)
     axes = figure.subplots()
