@@ -69,6 +69,8 @@ class Clerk:
         self.totals = {}  # type: dict
         """Items in less items out since the start, by class id."""
         self.on_event = on_event
+        self.say = print  # type: Callable[[str], None]
+        """Takes each line for the host."""
         self.queue = queue = k210_events.Queue(run_id, saved)
         self._labels, self._board_id = settings["labels"], board_id
         self._host = Peer(host, queue.host)
@@ -141,7 +143,7 @@ class Clerk:
             out = (direction or self.direction) == OUT
             self.totals[class_id] = self.totals.get(class_id, 0) + (-1 if out else 1)
             queue.add(self._now_ms, class_id, seq, score, out, at_start)
-            print(k210_telemetry.stock_in(self._event(queue.last)))
+            self.say(k210_telemetry.stock_in(self._event(queue.last)))
 
     def _event(self, number: int) -> dict:
         now_ms, class_id, seq, score, out, at_start = self.queue.row(number)
@@ -198,7 +200,7 @@ class Clerk:
     def _print_events(self, count: int) -> None:
         queue = self.queue
         for number in range(queue.host.first, min(queue.host.first + count, queue.last + 1)):
-            print(k210_telemetry.stock_in(self._event(number)))
+            self.say(k210_telemetry.stock_in(self._event(number)))
 
     def _print_status(self) -> None:
         queue = self.queue
@@ -215,7 +217,7 @@ class Clerk:
         ):
             if value:
                 facts[key] = value
-        print(k210_telemetry.queue_status(facts))
+        self.say(k210_telemetry.queue_status(facts))
 
     def _serve_controller(self, peer: Peer) -> None:
         """One event at a time and one line a frame, which a receive buffer of 64 bytes can keep up with."""

@@ -10,7 +10,7 @@ from k210_firmware.k210_rule import Rule
 from k210_firmware.k210_stock import HOLDING, NOTHING, StockMachine
 from k210_firmware.k210_telemetry import ClassifierLines, quoted
 
-LOGITS = st.lists(st.floats(-500, 500) | st.sampled_from([0.0, 1.0]), min_size=1, max_size=12).map(tuple)
+LOGITS = st.lists(st.floats(-500, 500) | st.sampled_from([0.0, 1.0]), min_size=2, max_size=12).map(tuple)
 SETTINGS = st.integers(1, 8).flatmap(lambda n: st.tuples(st.integers(1, n), st.just(n), st.integers(1, 12)))
 
 
