@@ -1,5 +1,6 @@
-"""Opening ONNX files and running them. Import this only on meeting one: it needs the compile extra."""
+"""Opening ONNX and TFLite files, and running them. Import this only on meeting one: it needs the compile extra."""
 
+import ast
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -8,12 +9,17 @@ from typing import Any
 import onnx
 import onnxruntime
 from numpy.typing import NDArray
-from onnx import numpy_helper
+from onnx import helper, numpy_helper
 from onnx.external_data_helper import ExternalDataInfo, load_external_data_for_model, uses_external_data
 
 from k210_host.base.errors import InputError
 from k210_host.base.files import read_bytes
 from k210_host.base.limits import MAX_ONNX_BYTES
+from k210_host.inference.source_files import is_source_model, is_tflite
+from k210_host.inference.tflite_file import read_tflite
+from k210_host.inference.tflite_onnx import RANGE_KEY, TO_CHANNELS_FIRST, TO_CHANNELS_LAST, as_onnx
+
+_SETS_LAYOUT = ("Transpose", "Reshape", "Conv", "MaxPool", "AveragePool", "Unsqueeze", "Expand")
 
 
 @contextmanager
@@ -28,9 +34,43 @@ def _refusing(cause: str) -> Iterator[None]:
 
 
 def load_onnx(path: Path) -> onnx.ModelProto:
-    """The whole model, with external weights brought inside, a fixed batch cut to one, and no final logarithm."""
-    with _refusing(f"{path} is not an ONNX file"):
-        model = onnx.load_from_string(read_bytes(path, MAX_ONNX_BYTES))
+    """An ONNX or TFLite file as one ONNX model, with its weights inside and a batch of one.
+
+    Its picture and the maps that it gives are channels first, and it ends in no logarithm.
+    """
+    is_source_model(path)
+    data = read_bytes(path, MAX_ONNX_BYTES)
+    model = _from_tflite(data, path) if is_tflite(data) else _from_onnx(data, path)
+    _drop_final_log(model.graph)
+    _put_channels_first(model)
+    return model
+
+
+def metadata(model: onnx.ModelProto, key: str) -> Any:
+    """A value as Ultralytics stores it: a Python literal, or else plain text. None if it is absent."""
+    text = next((entry.value for entry in model.metadata_props if entry.key == key), None)
+    try:
+        return text and ast.literal_eval(text)
+    except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
+        return text
+
+
+def stated_normalisation(model: onnx.ModelProto) -> tuple[tuple[float], tuple[float]]:
+    """The mean and std that a quantised TFLite file implies, and otherwise 0 and 1."""
+    match metadata(model, RANGE_KEY):
+        case (float(black), float(white)) if black < white:
+            return (0 - black / (white - black),), (1 / (white - black),)
+    return (0.0,), (1.0,)
+
+
+def _from_tflite(data: bytes, path: Path) -> onnx.ModelProto:
+    with _refusing(f"{path} is a TFLite file that is damaged or cannot be read"):
+        return as_onnx(read_tflite(data))
+
+
+def _from_onnx(data: bytes, path: Path) -> onnx.ModelProto:
+    with _refusing(f"{path} is not an ONNX file or a TFLite file"):
+        model = onnx.load_from_string(data)
     if not (model.graph.node and model.graph.output and graph_inputs(model)):
         raise InputError(f"{path} is not an ONNX file with a network in it")
     # Protobuf gives bytes for text that is not UTF-8.
@@ -43,7 +83,6 @@ def load_onnx(path: Path) -> onnx.ModelProto:
     if batch and batch[0].dim_value > 1:
         with _refusing(f"{path} has a fixed batch that cannot be cut to one"):
             _cut_batch(model, batch[0].dim_value)
-    _drop_final_log(model.graph)
     return model
 
 
@@ -63,6 +102,38 @@ def _drop_final_log(graph: onnx.GraphProto) -> None:
             node.op_type = "Softmax"
         elif node.op_type == "Log" and [kinds.get(name) for name in node.input] == ["Softmax"]:
             node.op_type = "Identity"
+
+
+def _put_channels_first(model: onnx.ModelProto) -> None:
+    graph = model.graph
+    producers = {name: node for node in graph.node for name in node.output}
+    for output in graph.output:
+        if _is_channels_last(output.name, producers):
+            turned = f"{output.name}/channels_first"
+            graph.node.append(helper.make_node("Transpose", [output.name], [turned], perm=TO_CHANNELS_FIRST))
+            output.CopyFrom(onnx.ValueInfoProto(name=turned))
+    picture = graph_inputs(model)[0]
+    sides = [dim.dim_value for dim in picture.type.tensor_type.shape.dim]
+    if len(sides) == 4 and sides[3] in (1, 3) and sides[1] not in (1, 3):
+        turned, shape = f"{picture.name}/channels_first", [1, sides[3], sides[1] or None, sides[2] or None]
+        graph.node.insert(0, helper.make_node("Transpose", [turned], [picture.name], perm=TO_CHANNELS_LAST))
+        picture.CopyFrom(helper.make_tensor_value_info(turned, picture.type.tensor_type.elem_type, shape))
+
+
+def _is_channels_last(tensor: str, producers: dict[str, onnx.NodeProto]) -> bool:
+    """Whether the last thing to set the tensor's layout was a transpose from channels first."""
+    for _ in producers:
+        node = producers.get(tensor)
+        if node is None or node.op_type in ("Squeeze", "Flatten", "Gather", "Gemm") or _drops_axes(node):
+            break
+        if node.op_type in _SETS_LAYOUT:
+            return any(given.name == "perm" and list(given.ints) == TO_CHANNELS_LAST for given in node.attribute)
+        tensor = next((name for name in node.input if name in producers and producers[name].input), "")
+    return False
+
+
+def _drops_axes(node: onnx.NodeProto) -> bool:
+    return any(given.name == "keepdims" and not given.i for given in node.attribute)
 
 
 def _cut_batch(model: onnx.ModelProto, batch: int) -> None:
@@ -94,8 +165,6 @@ def picture_shape(model: onnx.ModelProto) -> tuple[int, int, int]:
     dims = [dim.dim_value for dim in tensor.shape.dim]
     if len(inputs) > 1:
         raise InputError(f"the network has {len(inputs)} inputs; export it with the picture as its only one")
-    if len(dims) == 4 and dims[3] in (1, 3) and dims[1] not in (1, 3):
-        raise InputError("the network takes its picture as NHWC; export it as NCHW (tf2onnx: --inputs-as-nchw)")
     if len(dims) != 4 or dims[1] not in (1, 3) or min(dims[2:]) < 1:
         given = ", ".join(str(dim.dim_value or dim.dim_param or "?") for dim in tensor.shape.dim)
         raise InputError(f"the network's input is [{given}]; export it as [batch, 3 or 1, height, width] at one size")

@@ -1,6 +1,5 @@
-"""An ONNX file that takes one picture, perhaps of any size, and what its metadata says."""
+"""An ONNX or TFLite file that takes one picture, perhaps of any size, and what its metadata says."""
 
-import ast
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +8,14 @@ from onnx import TensorProto
 
 from k210_host.base.arrays import Floats
 from k210_host.base.errors import InputError
-from k210_host.inference.onnx_file import OnnxSession, graph_inputs, load_onnx, picture_shape
+from k210_host.inference.onnx_file import (
+    OnnxSession,
+    graph_inputs,
+    load_onnx,
+    metadata,
+    picture_shape,
+    stated_normalisation,
+)
 
 
 class OnnxNetwork:
@@ -24,7 +30,8 @@ class OnnxNetwork:
         tensor = graph_inputs(model)[0].type.tensor_type
         sides = [max(dim.dim_value, 0) for dim in tensor.shape.dim[1:]]
         self._type = np.float16 if tensor.elem_type == TensorProto.FLOAT16 else np.float32
-        self._metadata = {entry.key: entry.value for entry in model.metadata_props}
+        self._metadata = {entry.key: metadata(model, entry.key) for entry in model.metadata_props}
+        self.mean, self.std = stated_normalisation(model)
         try:
             # picture_shape explains any input that is not a picture.
             self.channels, self.height, self.width = (
@@ -36,13 +43,11 @@ class OnnxNetwork:
 
     def run(self, chw: Floats) -> Floats:
         """The first output, without its batch axis."""
-        output = np.asarray(self._session.run(chw.astype(self._type, copy=False))[0], np.float32)
-        return output[0] if output.ndim > 1 else output
+        return self.run_all(chw)[0]
+
+    def run_all(self, chw: Floats) -> list[Floats]:
+        outputs = [np.asarray(output, np.float32) for output in self._session.run(chw.astype(self._type, copy=False))]
+        return [output[0] if output.ndim > 1 else output for output in outputs]
 
     def metadata(self, key: str) -> Any:
-        """A value as Ultralytics stores it: a Python literal, or else plain text. None if it is absent."""
-        text = self._metadata.get(key)
-        try:
-            return text and ast.literal_eval(text)
-        except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
-            return text
+        return self._metadata.get(key)

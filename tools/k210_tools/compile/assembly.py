@@ -94,6 +94,8 @@ def _cpu_layer(op: Op, source: int, target: int) -> Layer:
             return layers.FullyConnected(source, target, count, op.shape[0], activation, table)
         case ops.Softmax():
             return layers.Softmax(source, target, count)
+        case ops.Normalise():
+            return layers.L2Normalise(source, target, count)
         case ops.MaxPool():
             return op.layer(source, target)
     raise TypeError(op)

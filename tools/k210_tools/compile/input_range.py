@@ -38,7 +38,7 @@ class InputRange(NamedTuple):
 
 
 _RAW_PIXELS = InputRange((0.0,), (1 / 255,))
-_USUAL = (
+USUAL_RANGES = (
     InputRange((0.0,), (1.0,)),
     InputRange((0.5,), (0.5,)),
     InputRange((0.485, 0.456, 0.406), (0.229, 0.224, 0.225)),
@@ -81,7 +81,9 @@ def checked_accuracy(session: OnnxSession, calibration: Calibration, manifest: M
     accuracy = share_right(answers)
     if accuracy > 1 - _CLEAR_GAIN:
         return accuracy
-    others = {other: share_right(answers_with(other)) for other in _USUAL if len(other.mean) <= manifest.input.channels}
+    others = {
+        other: share_right(answers_with(other)) for other in USUAL_RANGES if len(other.mean) <= manifest.input.channels
+    }
     best = max(others, key=others.__getitem__)
     seen = f"with inputs of {given}, the float network gets {accuracy:.0%} of {len(truths)} calibration photos right"
     if others[best] - accuracy >= max(_CLEAR_GAIN, len(truths) ** -0.5):

@@ -79,6 +79,9 @@ class Lowering:
             "BatchNormalization": self._batch_norm,
             "Concat": self._concat,
             "Conv": self._conv,
+            "LpNormalization": lambda node: ops.Normalise(
+                node.name, [self._op(node.inputs[0])], self._shape(node.output)
+            ),
             "Pad": self._pad,
             "Sigmoid": self._sigmoid,
             "Softmax": self._softmax,

@@ -73,6 +73,7 @@ def _vector_layer(op: ops.Affine, largest_float_head: int) -> Op:
     fits_kpu = op.sources[0].is_vector and max(matrix.shape) <= MAX_CHANNELS
     if isinstance(op.sources[0], Dense):
         largest_float_head = _LARGEST_FLOAT_HEAD
+    fits_kpu &= not isinstance(op.sources[0], ops.Normalise | ops.Softmax)
     if op.activation not in (LINEAR, RELU, RELU6) or (fits_kpu and matrix.size > largest_float_head):
         return Conv(op.name, op.sources, op.shape, matrix[:, :, None, None], op.bias, op.activation)
     return Dense(op.name, op.sources, op.shape, matrix, op.bias, op.activation)

@@ -180,6 +180,11 @@ class Softmax(Op):
         return powers / powers.sum()
 
 
+class Normalise(Op):
+    def run(self, x: Floats) -> Floats:
+        return x / np.sqrt(max(np.square(x).sum(), 1e-10))
+
+
 class Quantize(ByteOp):
     pass
 

@@ -77,7 +77,8 @@ def _needs_one_scale(op: Op, readers: dict[Op, list[Op]]) -> bool:
     """Channels may have scales of their own only if weights come next, to take those scales in."""
     passes_scales_on = ops.Copy | ops.MaxPool | ops.GlobalPool | ops.Dequantize | ops.Quantize
     return not readers[op] or any(
-        isinstance(reader, ops.Softmax) or (isinstance(reader, passes_scales_on) and _needs_one_scale(reader, readers))
+        isinstance(reader, ops.Softmax | ops.Normalise)
+        or (isinstance(reader, passes_scales_on) and _needs_one_scale(reader, readers))
         for reader in readers[op]
     )
 
