@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any, get_args
 
 import click
+from click.core import ParameterSource
 
 from k210_host.base.errors import InputError
 from k210_host.base.files import read_bytes
@@ -12,12 +13,15 @@ from k210_host.base.limits import MAX_KMODEL_BYTES
 from k210_host.bundle.anchors import read_anchors
 from k210_host.bundle.describe import describe_model
 from k210_host.bundle.detection import Decoder
+from k210_host.bundle.download import Download, is_download
 from k210_host.bundle.labels import read_labels
 from k210_host.bundle.manifest import DEFAULT_ADDRESS, Manifest
+from k210_host.bundle.seen import inherited_entries
 from k210_host.bundle.store import Bundle, write_bundle
 from k210_host.commands.model_options import FRACTION, numbers, parsed
-from k210_host.commands.options import EXISTING_FILE, PATH, force_option
+from k210_host.commands.options import EXISTING, EXISTING_FILE, PATH, force_option
 from k210_host.commands.output import Command, finish, json_option
+from k210_host.kmodel.summary import summarise
 
 
 def _shape(text: str) -> tuple[int, int, int]:
@@ -27,7 +31,7 @@ def _shape(text: str) -> tuple[int, int, int]:
 
 _MANIFEST_OPTIONS = (
     click.option(
-        "--labels", type=EXISTING_FILE, required=True, callback=parsed(read_labels), help="Class names, text or JSON."
+        "--labels", type=EXISTING_FILE, callback=parsed(read_labels), help="Class names: text, JSON, YAML or a script."
     ),
     click.option("--anchors", type=EXISTING_FILE, callback=parsed(read_anchors), help="YOLOv2 anchors, in cells."),
     click.option("--decoder", type=click.Choice(get_args(Decoder)), help="How a detector scores. Default: softmax."),
@@ -82,22 +86,42 @@ def _matching_onnx(path: Path, manifest: Manifest) -> bytes:
     return bytes(model.SerializeToString())
 
 
+def _fill_in(described: dict[str, Any], download: Download) -> None:
+    context = click.get_current_context()
+    for option in ("labels", "anchors", "address", "threshold", "nms"):
+        if context.get_parameter_source(option) is ParameterSource.DEFAULT:
+            described[option] = getattr(download, option)() or described[option]
+
+
 @click.command("bundle")
-@click.argument("kmodel", type=EXISTING_FILE)
+@click.argument("source", type=EXISTING)
 @manifest_options
 @click.option("--onnx", type=EXISTING_FILE, help="The float model that the kmodel came from, for eval and gate.")
 @click.option("--output-shape", metavar="CxHxW", callback=parsed(_shape), help="For a V4 model, which has none.")
 @click.option("--output", "-o", type=PATH, required=True, help="The bundle's folder.")
 @force_option
 @json_option()
-def command(kmodel: Path, onnx: Path | None, output: Path, force: bool, **described: Any) -> None:
-    """Wrap an existing KMODEL with its labels and settings."""
-    data = read_bytes(kmodel, MAX_KMODEL_BYTES)
+def command(source: Path, onnx: Path | None, output: Path, force: bool, **described: Any) -> None:
+    """Wrap an existing model with its labels and settings.
+
+    SOURCE is a kmodel, a kfpkg, or a folder or zip from MaixHub or maix_train. What the options leave out is read from
+    its scripts and reports, which are never run.
+    """
+    if is_download(source):
+        download = Download(source)
+        name, data = download.model_path, download.kmodel
+        _fill_in(described, download)
+    else:
+        name, data = source, read_bytes(source, MAX_KMODEL_BYTES)
     try:
-        manifest = describe_model(data, origin={"kmodel": kmodel.name}, **described)
+        if not described["labels"]:
+            summarise(data)  # A file that is no usable model is the first thing to say.
+            raise InputError("no class names came with it; give them with --labels FILE, in the order of its outputs")
+        manifest = describe_model(data, origin={"kmodel": name.name}, **described)
     except InputError as error:
-        raise InputError(f"{kmodel}: {error}") from error
-    bundle = write_bundle(output, manifest, data, _matching_onnx(onnx, manifest) if onnx else None, force=force)
+        raise InputError(f"{name}: {error}") from error
+    twin = _matching_onnx(onnx, manifest) if onnx else None
+    bundle = write_bundle(output, manifest, data, twin, inherited_entries(source, onnx), force)
     result = {
         "bundle": output,
         "task": manifest.task,

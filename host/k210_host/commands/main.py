@@ -26,6 +26,7 @@ GROUPS = {
         "data": Entry("Freeze photos and annotations into manifests.", "k210_tools"),
         "train": Entry("Train a model and leave a compiled, evaluated bundle.", "k210_tools"),
         "teach": Entry("Find wrong labels, and cache a teacher's logits for training.", "k210_tools"),
+        "prelabel": Entry("Draw boxes on unlabelled photos with a detector.", "k210_tools"),
         "runs": Entry("List training runs side by side.", "k210_tools"),
         "compile": Entry("Compile an ONNX or TFLite file to a kmodel V3 bundle.", "k210_tools"),
         "bundle": Entry("Wrap a kmodel, a kfpkg or a MaixHub download with its labels."),
