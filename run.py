@@ -18,7 +18,7 @@ ENVIRONMENT = ROOT / ".venv"
 PYTHON = ENVIRONMENT / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
 
 EXTRA_OF_COMMAND = {
-    **dict.fromkeys(["data", "compile", "eval", "gate"], "[compile]"),
+    **dict.fromkeys(["data", "compile", "eval", "gate", "prelabel"], "[compile]"),
     **dict.fromkeys(["train", "teach", "runs"], "[train]"),
     **dict.fromkeys(["test", "setup"], "[dev]"),
 }
@@ -41,8 +41,10 @@ def install(extra: str) -> None:
 def main(command: str = "--help", *words: str) -> int:
     if sys.version_info < (3, 11):  # noqa: UP036
         sys.exit("k210-host needs Python 3.11 or newer.")
-    needs_onnx = any(word == "--onnx" or word.lower().endswith(".onnx") for word in words)
+    needs_onnx = any(word == "--onnx" or word.lower().endswith((".onnx", ".tflite")) for word in words)
     install(EXTRA_OF_COMMAND.get(command, "[compile]" if needs_onnx else ""))
+    if any(word.startswith("--firmware") for word in words) and any("sim" in word for word in words):
+        install("[emulate]")
     if command == "setup":
         return 0
     if command == "test":

@@ -11,16 +11,18 @@ from k210_host.base.errors import InputError
 from k210_host.bundle.describe import describe_model
 from k210_host.bundle.manifest import Label
 from k210_host.bundle.store import write_bundle
+from k210_host.vision.preprocess import normalise, preprocess
 from k210_tools.data.dataset import Dataset, Sample
 from k210_tools.data.prepare import prepare
 from k210_tools.teach.cache import with_teacher
-from k210_tools.teach.features import FeatureExtractor
+from k210_tools.teach.doubt import doubtful_labels
+from k210_tools.teach.features import IMAGENET_MEAN, IMAGENET_STD, FeatureExtractor
 from k210_tools.teach.rows import read_teacher_rows
 from k210_tools.train.classifier import distillation_loss
 from k210_tools.train.data import training_data
 from k210_tools.train.recipe import Recipe
 from support.models import colour_detector
-from support.photos import photo
+from support.photos import class_folders, photo
 from support.training import SMALL, colour_photos
 
 
@@ -146,10 +148,45 @@ def test_distillation_stays_within_the_mask():
     assert student.grad.sign().tolist() == [[-1, 0, 1, 0], [0] * 4]
 
 
-def test_a_detector_pre_labels_photos(host):
+@pytest.mark.parametrize("command", ["prelabel", "teach"])
+def test_a_detector_pre_labels_photos(host, command):
     kmodel, labels = colour_detector(), [Label("red"), Label("green"), Label("blue")]
     write_bundle(Path("detector"), describe_model(kmodel, labels, anchors=[(1, 1)] * 5), kmodel)
     photo("new/a.png", size=(64, 64), patches=[("green", (16, 16, 32, 32))])
-    assert host("teach", "new", "--model", "detector", "-o", "new.jsonl", "--json").json["boxes"] == 1
+    assert host(command, "new", "--model", "detector", "-o", "new.jsonl", "--json").json["boxes"] == 1
     (box,) = json.loads(Path("new.jsonl").read_text())["boxes"]
     assert (box["label"], box["model_labelled"]) == ("green", True)
+
+
+def test_planted_wrong_labels_are_found_and_not_taught(taught, host):
+    class_folders("d/train", 12)
+    class_folders("d/dev", 1)
+    planted = {
+        photo(f"d/train/{label}/planted.png", colour).absolute(): colour
+        for label, colour in [("red", "blue"), ("blue", "green")]
+    }
+    result = host("teach", "d", "--model", taught[0] / "model", "-o", "teacher", "--json").json
+    assert {Path(entry["image"]): entry["looks_like"] for entry in result["doubtful_labels"]} == planted
+    samples = with_teacher(prepare([Path("d")]), Path("teacher")).split("train").samples
+    assert {sample.image for sample in samples if not sample.teacher_valid} == set(planted)
+
+
+def test_a_label_that_a_wide_head_could_memorise_is_still_doubted():
+    rng, class_ids = np.random.default_rng(0), np.arange(90) % 3
+    features = rng.normal(size=(3, 400))[class_ids] + rng.normal(size=(90, 400))
+    class_ids[:5] = (class_ids[:5] + 1) % 3
+    samples = [Sample(Path(str(row)), int(class_id), sha256=str(row)) for row, class_id in enumerate(class_ids)]
+    samples[-1] = Sample(Path("the only one of its class"), 3, sha256="x")
+    assert sorted(entry["image"] for entry in doubtful_labels(samples, features, "abcd")) == list("01234")
+
+
+@pytest.mark.parametrize("kind", ["dinov2", "another"])
+def test_a_teachers_features_are_those_of_the_transformers_library(kind):
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2, "patch_size": 28, "image_size": 140}
+    model = Dinov2Model(Dinov2Config(**sizes, layerscale_value=0.7, use_swiglu_ffn=kind == "another")).eval()
+    model.save_pretrained("model")
+    ours = FeatureExtractor("model", Path("cache")).features({"a": photo("a.png")}, print)["a"]
+    pixels = normalise(preprocess("a.png", 224, 224), IMAGENET_MEAN, IMAGENET_STD)
+    theirs = model(torch.from_numpy(pixels[None])).last_hidden_state[0].detach().numpy()
+    assert ours == pytest.approx(np.concatenate([theirs[0], theirs[1:].mean(0)]), abs=1e-5)

@@ -8,13 +8,14 @@ import click
 from k210_host.bundle.labels import read_labels
 from k210_host.bundle.manifest import Label
 from k210_host.bundle.store import MANIFEST_NAME
+from k210_host.commands.model_options import FRACTION
 from k210_host.commands.options import EXISTING, EXISTING_FILE, PATH, force_option
 from k210_host.commands.output import finish, json_option, note
+from k210_host.views.tables import columns
+from k210_tools.commands import prelabel
 from k210_tools.commands.data_options import photo_progress, remap_option
 from k210_tools.data.layout import Remap
 from k210_tools.teach.cache import DEFAULT_TEACHER, teach
-
-FRACTION = click.FloatRange(0, 1)
 
 
 @click.command()
@@ -44,13 +45,17 @@ def command(
     nms: float | None,
     force: bool,
 ) -> None:
-    """Cache a large model's logits for `host train --teacher`, or pre-label photos with a detector."""
+    """Find likely wrong labels with a large model, and cache its logits for `host train --teacher`.
+
+    With a detector as --model, this is `host prelabel`.
+    """
     taxonomy = read_labels(labels) if labels else None
     path = Path(model)
     if path.suffix.lower() == ".onnx" or path.name == MANIFEST_NAME or (path / MANIFEST_NAME).is_file():
         if len(sources) > 1:
             raise click.UsageError("a detector labels one folder of photos at a time")
-        _prelabel(path, sources[0], output, taxonomy, threshold, nms, force)
+        options = {"output": output, "labels": labels, "threshold": threshold, "nms": nms, "force": force}
+        click.get_current_context().invoke(prelabel.command, photos=sources[0], model=path, **options)
     if threshold is not None or nms is not None:
         raise click.UsageError("--threshold and --nms are for a detector; name one with --model")
     _cache_logits(model, sources, output, taxonomy, remap, force)
@@ -65,44 +70,21 @@ def _cache_logits(
     for remark in dataset.notes:
         note(remark)
     with photo_progress("teach") as advance:
-        index = teach(dataset, model, folder, force, partial(advance, "Photos"))
+        index, doubts = teach(dataset, model, folder, force, partial(advance, "Photos"))
     rows, valid = len(index.valid), sum(index.valid.values())
     dev = "There are no dev photos to measure it on" if index.dev_top1 is None else f"Dev top-1 is {index.dev_top1:.1%}"
+    table = [(entry["image"], entry["label"], entry["looks_like"]) for entry in doubts]
+    listing = columns(("likely wrong label", "labelled", "looks like"), table, left=3) + "\n\n" if table else ""
     finish(
-        {"model": model, "rows": rows, "valid": valid, "dev_top1": index.dev_top1, "folder": folder},
-        f"Cached {model}'s logits for {rows:,} training photos; {rows - valid:,} contradict their label and are "
+        {
+            "model": model,
+            "rows": rows,
+            "valid": valid,
+            "dev_top1": index.dev_top1,
+            "folder": folder,
+            "doubtful_labels": doubts,
+        },
+        listing
+        + f"Cached {model}'s logits for {rows:,} training photos; {rows - valid:,} contradict their label and are "
         f"marked not valid.\n{dev}. Use it with: host train ... --teacher {folder}",
-    )
-
-
-def _prelabel(
-    model: Path,
-    photos: Path,
-    output: Path,
-    labels: tuple[Label, ...] | None,
-    threshold: float | None,
-    nms: float | None,
-    force: bool,
-) -> None:
-    from k210_tools.teach.prelabel import prelabel
-
-    manifest = output if output.suffix.lower() == ".jsonl" else output / "model_labelled.jsonl"
-    with photo_progress("teach") as advance:
-        dataset = prelabel(
-            model,
-            photos,
-            manifest,
-            labels=labels,
-            threshold=threshold,
-            nms=nms,
-            force=force,
-            on_photo=partial(advance, "Photos"),
-        )
-    for remark in dataset.notes:
-        note(remark)
-    count, boxes = len(dataset.samples), sum(len(sample.boxes) for sample in dataset.samples)
-    finish(
-        {"model": model, "images": count, "boxes": boxes, "model_labelled": True, "manifest": manifest},
-        f"Wrote {boxes:,} model-labelled boxes on {count:,} photos to {manifest}.\n"
-        "Give it to `host data` or `host train` beside labelled data: it only ever joins the train split.",
     )

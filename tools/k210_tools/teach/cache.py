@@ -4,6 +4,7 @@ import io
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -12,6 +13,7 @@ from k210_host.base.errors import InputError
 from k210_host.base.files import refuse_overwrite, write_atomically
 from k210_host.base.versioned import read_versioned, write_json
 from k210_tools.data.dataset import Dataset, Sample
+from k210_tools.teach.doubt import doubtful_labels
 
 FORMAT_VERSION = 1
 INDEX_NAME = "teacher.json"
@@ -30,8 +32,8 @@ class TeacherIndex(msgspec.Struct, kw_only=True):
 
 def teach(
     dataset: Dataset, model: str, folder: Path, force: bool, progress: Callable[[int, int], None]
-) -> TeacherIndex:
-    """Fit a head to `model` on the training split alone. Dev photos only measure it."""
+) -> tuple[TeacherIndex, list[dict[str, Any]]]:
+    """Fit a head to `model` on the training photos whose labels it does not doubt, and return those doubts too."""
     from k210_tools.teach.features import FeatureExtractor
     from k210_tools.teach.head import LinearHead
 
@@ -43,9 +45,13 @@ def teach(
     known = FeatureExtractor(model, folder / "features").features(photos, progress)
     features = np.stack([known[sample.sha256] for sample in train + dev])
     class_ids = np.array([sample.class_id for sample in train + dev])
-    head = LinearHead(features[: len(train)], class_ids[: len(train)], len(dataset.labels))
+    doubts = doubtful_labels(train, features[: len(train)], dataset.names)
+    doubted = {entry["image"] for entry in doubts}
+    trusted = np.array([str(sample.image) not in doubted for sample in train])
+    head = LinearHead(features[: len(train)][trusted], class_ids[: len(train)][trusted], len(dataset.labels))
     logits = head.logits(features)
     right = (logits.argmax(1) == class_ids) & np.isfinite(logits).all(1)
+    right[: len(train)] &= trusted
 
     # The index goes last, so that a killed run leaves no mixture of two teachers in use.
     (folder / INDEX_NAME).unlink(missing_ok=True)
@@ -61,7 +67,7 @@ def teach(
         valid={sample.sha256: bool(valid) for sample, valid in zip(train, right, strict=False)},
     )
     write_json(folder / INDEX_NAME, index)
-    return index
+    return index, doubts
 
 
 def with_teacher(dataset: Dataset, folder: Path) -> Dataset:

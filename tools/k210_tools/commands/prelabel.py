@@ -1,0 +1,57 @@
+"""`host prelabel`."""
+
+from functools import partial
+from pathlib import Path
+
+import click
+
+from k210_host.bundle.labels import read_labels
+from k210_host.commands.model_options import FRACTION
+from k210_host.commands.options import EXISTING, EXISTING_FILE, PATH, force_option
+from k210_host.commands.output import finish, json_option, note
+from k210_tools.commands.data_options import photo_progress
+from k210_tools.teach.prelabel import prelabel
+
+
+@click.command()
+@click.argument("photos", type=EXISTING)
+@click.option("--model", type=EXISTING, required=True, help="The detector: a YOLO .onnx file, or a bundle.")
+@click.option("--output", "-o", type=PATH, required=True, help="A .jsonl manifest, or a folder to put one in.")
+@click.option("--labels", type=EXISTING_FILE, help="The classes to keep, in order. Default: those that it finds.")
+@click.option("--threshold", type=FRACTION, help="The lowest score of a box that is kept. Default: the model's.")
+@click.option("--nms", type=FRACTION, help="The overlap above which a box is dropped. Default: the model's.")
+@force_option
+@json_option()
+def command(
+    photos: Path,
+    model: Path,
+    output: Path,
+    labels: Path | None,
+    threshold: float | None,
+    nms: float | None,
+    force: bool,
+) -> None:
+    """Draw boxes on unlabelled PHOTOS with a detector, to train a smaller one on.
+
+    The boxes are marked model-labelled, so they are trained on and never measured on.
+    """
+    manifest = output if output.suffix.lower() == ".jsonl" else output / "model_labelled.jsonl"
+    with photo_progress("prelabel") as advance:
+        dataset = prelabel(
+            model,
+            photos,
+            manifest,
+            labels=read_labels(labels) if labels else None,
+            threshold=threshold,
+            nms=nms,
+            force=force,
+            on_photo=partial(advance, "Photos"),
+        )
+    for remark in dataset.notes:
+        note(remark)
+    count, boxes = len(dataset.samples), sum(len(sample.boxes) for sample in dataset.samples)
+    finish(
+        {"model": model, "images": count, "boxes": boxes, "model_labelled": True, "manifest": manifest},
+        f"Wrote {boxes:,} model-labelled boxes on {count:,} photos to {manifest}.\n"
+        "Give it to `host data` or `host train` beside labelled data: it only ever joins the train split.",
+    )
