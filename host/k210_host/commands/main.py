@@ -3,12 +3,14 @@
 import io
 import sys
 from importlib import import_module
+from pathlib import Path
 from typing import NamedTuple
 
 import click
 
 from k210_host.base.errors import HostError, InputError
-from k210_host.commands.output import error_as_json, fail
+from k210_host.commands.options import PATH
+from k210_host.commands.output import fail, report_error, start_reports
 
 
 class Entry(NamedTuple):
@@ -23,6 +25,7 @@ GROUPS = {
     },
     "Make a model": {
         "capture": Entry("Save the board's camera pictures into class folders."),
+        "learn": Entry("Add a food to a bundle from about 20 photos, in seconds."),
         "data": Entry("Freeze photos and annotations into manifests.", "k210_tools"),
         "train": Entry("Train a model and leave a compiled, evaluated bundle.", "k210_tools"),
         "teach": Entry("Find wrong labels, and cache a teacher's logits for training.", "k210_tools"),
@@ -75,6 +78,14 @@ class LazyGroup(click.Group):
         command: click.Command = import_module(f"{COMMANDS[cmd_name].package}.commands.{cmd_name}").command
         return command
 
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        name, command, words = super().resolve_command(ctx, args)
+        if name and command and not ctx.resilient_parsing:
+            start_reports(ctx, name, command, words)
+        return name, command, words
+
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         width = max(map(len, COMMANDS))
         for title, group in GROUPS.items():
@@ -87,7 +98,7 @@ class LazyGroup(click.Group):
         except HostError as error:
             fail(ctx, error)
         except click.UsageError as error:
-            error_as_json(ctx, error.format_message())
+            report_error(ctx, error.format_message())
             raise
         except BrokenPipeError:
             raise
@@ -95,7 +106,7 @@ class LazyGroup(click.Group):
             fail(ctx, InputError(f"{error.filename}: {error.strerror}" if error.filename else str(error)))
         except (KeyboardInterrupt, click.Abort):
             click.echo("Interrupted.", err=True)
-            error_as_json(ctx, "interrupted")
+            report_error(ctx, "interrupted")
             ctx.exit(130)
         except ModuleNotFoundError as error:
             if error.name not in EXTRA_OF_MODULE:
@@ -107,9 +118,15 @@ class LazyGroup(click.Group):
 
 
 @click.group(cls=LazyGroup, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.option("--trace", type=PATH, metavar="FILE", help="Add every byte and line change on the port to FILE.")
 @click.version_option(package_name="k210-host")
-def cli() -> None:
+@click.pass_context
+def cli(ctx: click.Context, trace: Path | None) -> None:
     """Build a model, put it on a K210 board, and prove that it works there."""
+    if trace:
+        from k210_host.link.trace import trace_to_file
+
+        ctx.with_resource(trace_to_file(trace))
 
 
 def main() -> None:
