@@ -10,8 +10,9 @@ from k210_host.kmodel.container import Model, write_model
 from k210_host.kmodel.convolution import Convolution
 from k210_host.kmodel.layers import Span
 from k210_host.kmodel.layout import FeatureMap, Pool, round_up
+from k210_host.kmodel.registers import WORDS, pack_registers
 from k210_host.kmodel.tables import Segment, pack_activation, pack_batch_norm, unpack_activation, unpack_batch_norm
-from support.models import pointwise
+from support.models import colour_strengths, pointwise
 
 
 def random_convolution(seed):
@@ -50,11 +51,49 @@ def after_picture(*cpu_layers, output):
     return write_model(Model((first, layers.Dequantize(0, 32, 32, 0.125, -16.0), *cpu_layers), (Span(*output),), 1024))
 
 
-def tiny_v4():
-    """Three nodes, from a 3x8x8 picture to five floats."""
-    header = struct.pack("<4s9I", b"LDMK", 4, 0, 1, 8, 64, 3, 1, 1, 0)
-    ends = struct.pack("<4I4i4I", 2, 1, 0, 192, 1, 3, 8, 8, 1, 0, 0, 20)
-    return header + ends + bytes(8) + struct.pack("<6I", 0x2002, 16, 3, 8, 11, 8) + bytes(32)
+def v4_range(start, size, kind="f", memory=1):
+    return struct.pack("<4I", memory, kind == "b", start, size)
+
+
+def v4_file(source, shape, nodes, outputs, constants=b"", main_bytes=8192):
+    """A node is its code and its body, or else a Convolution with the range that it is copied to."""
+    constants += bytes(-len(constants) % 8)
+    data = struct.pack("<4s9I", b"LDMK", 4, 0, 1, len(constants), main_bytes, len(nodes), 1, len(outputs), 0)
+    data += source + struct.pack("<4i", *shape) + b"".join(outputs) + constants
+    table, bodies, first = b"", b"", len(data) + 8 * len(nodes)
+    for kind, fields in nodes:
+        on_kpu = isinstance(kind, Convolution)
+        body = _v4_convolution(kind, fields, first + len(bodies)) if on_kpu else fields
+        body += bytes(-len(body) % 8)
+        table, bodies = table + struct.pack("<2I", 0x2002 if on_kpu else kind, len(body)), bodies + body
+    return data + table + bodies
+
+
+def _v4_convolution(layer, copy, position):
+    words, tables = list(WORDS.unpack(pack_registers(layer.registers))), b""
+    for word, part in ((4, layer.batch_norm), (7, layer.activation), (5, layer.weights)):
+        gap = -(position + 24 + WORDS.size + len(tables)) % 256
+        words[word] |= gap << 32
+        tables += bytes(gap) + part
+    return copy + struct.pack("<2i", 1, 0) + WORDS.pack(*words) + tables
+
+
+def tiny_v4(size=8, classes=5):
+    """As support.models.colour_classifier, with a softmax."""
+    colours = colour_strengths(size, pool=Pool.MEAN_4 if size >= 16 else Pool.NONE)
+    count = colours.kpu_target.size
+    means, logits, scores = v4_range(0, 12), v4_range(16, 4 * classes), v4_range(1024, 4 * classes)
+    copy, floats = v4_range(0, count, "b"), v4_range(count + 2048, 4 * count)
+    sides = struct.pack("<3i2f", 1, 3, classes, -99, 99) + bytes(4 * classes)
+    nodes = [
+        (colours, copy),
+        (3, copy + floats + struct.pack("<if", 0, 255)),
+        (7, floats + means + struct.pack("<9if", 0, 1, *colours.kpu_target.shape, 1, 3, 1, 1, 0)),
+        (4, means + v4_range(0, 12 * classes, memory=0) + logits + sides),
+        (11, logits + scores + struct.pack("<2if", classes, 1, 1)),
+    ]
+    weights = (12 * np.eye(3, classes)).astype("<f4").tobytes()
+    return v4_file(v4_range(0, 0, "b", memory=2), (1, 3, size, size), nodes, [scores], weights, 5 * count + 2048)
 
 
 def plain_convolution(layer, x, rounding):

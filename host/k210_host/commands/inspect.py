@@ -13,9 +13,9 @@ from k210_host.bundle.store import MANIFEST_NAME, load_bundle
 from k210_host.commands.bundle import bundle_summary
 from k210_host.commands.options import EXISTING
 from k210_host.commands.output import finish, json_option
-from k210_host.kmodel.layout import LARGEST_HEAP_BYTES, LINE_BYTES, RAM_LINES, USUAL_HEAP_BYTES, shape_text
+from k210_host.inference.source_files import is_source_model
+from k210_host.kmodel.layout import LINE_BYTES, RAM_LINES, shape_text
 from k210_host.kmodel.listing import list_kmodel
-from k210_host.kmodel.versions import EXPLANATIONS
 from k210_host.views.tables import columns
 
 _TITLES = {
@@ -25,6 +25,7 @@ _TITLES = {
     "output": "output",
     "bytes": "bytes",
     "kpu_ram_bytes": "KPU RAM",
+    "ms": "ms",
 }
 
 
@@ -32,23 +33,26 @@ _TITLES = {
 @click.argument("model", type=EXISTING, default=".")
 @json_option()
 def command(model: Path) -> None:
-    """Show the layers of a bundle, kmodel or ONNX file, where each runs, and the memory that it needs.
+    """Show the layers of a bundle, kmodel, ONNX or TFLite file, the MaixPy builds that it fits, and its speed.
 
-    Exits with 1 if a kmodel fails the structure check.
+    Exits with 1 if the model cannot run on a board.
     """
     result: dict[str, Any]
     if model.is_dir() or model.name == MANIFEST_NAME:
         bundle = load_bundle(model)
         result = _list_file(bundle.kmodel_path) | {"task": bundle.manifest.task, "labels": bundle.manifest.names}
         title = bundle_summary(bundle)
-    elif model.suffix.lower() == ".onnx":
+    elif is_source_model(model):
         # The compiler belongs to the tools, which are loaded only by name and only when called for.
         result = import_module("k210_tools.compile.outline").list_onnx(model)
         title = f"{model}: " + ", ".join(f"{count} {kind}" for kind, count in result["onnx_nodes"].items())
     else:
         result, title = _list_file(model), str(model)
-    parts = [title, result["obstacle"]] if "obstacle" in result else [title, _table(result["layers"]), _totals(result)]
-    finish(result, "\n\n".join(parts), 1 if result.get("faults") else 0)
+    if "obstacle" in result:
+        parts = [result["obstacle"]]
+    else:
+        parts = [_table(result["layers"]), _totals(result), _builds(result), _check(result["faults"])]
+    finish(result, "\n\n".join([title, *parts]), 1 if result.get("faults") or "obstacle" in result else 0)
 
 
 def _list_file(path: Path) -> dict[str, Any]:
@@ -66,23 +70,39 @@ def _table(layers: list[dict[str, Any]]) -> str:
 
 
 def _cell(value: object) -> str:
+    if isinstance(value, float):
+        return f"{value:.2f}"
     return f"{value:,}" if isinstance(value, int) else str(value)
 
 
 def _totals(result: dict[str, Any]) -> str:
     source = shape_text(result["input_shape"]) if result["input_shape"] else "a vector"
     sizes = " and ".join(f"{size:,}" for size in result["output_sizes"])
-    values = "probabilities" if result["ends_in_softmax"] else "floats" if result["float_output"] else "bytes"
-    lines = [
-        f"{'Compiles to ' if 'onnx_nodes' in result else ''}kmodel V{result['version']}: "
-        f"{result['file_bytes']:,} bytes, from {source} to {sizes} {values}",
-        f"Heap: {result['heap_bytes']:,} bytes, with a main buffer of {result['main_buffer_bytes']:,} "
-        f"(MaixPy leaves about {USUAL_HEAP_BYTES >> 20} MiB, or {LARGEST_HEAP_BYTES >> 20} in a minimum build)",
-    ]
-    if result["version"] == 4:
-        return "\n".join([*lines, f"Note: {EXPLANATIONS[4]}"])
-    lines.append(f"KPU RAM: {result['kpu_ram_bytes']:,} of {RAM_LINES * LINE_BYTES:,} bytes in the largest layer")
-    lines.append(f"KPU work: {result['multiplies']:,} multiplies a frame")
+    values = "floats" if result["float_output"] else "bytes"
+    if result["ends_in_softmax"] or result["ends_in_sigmoid"]:
+        values = "probabilities"
     return "\n".join(
-        [*lines, "Structure check: " + ("\n  ".join(["FAILED", *result["faults"]]) if result["faults"] else "passed")]
+        [
+            f"{'Compiles to ' if 'onnx_nodes' in result else ''}kmodel V{result['version']}: "
+            f"{result['file_bytes']:,} bytes, from {source} to {sizes} {values}",
+            f"Heap: {result['heap_bytes']:,} bytes, with a main buffer of {result['main_buffer_bytes']:,}; "
+            f"{-(-result['needed_heap_bytes'] // 1024):,} KiB with the LCD and the camera",
+            f"KPU RAM: {result['kpu_ram_bytes']:,} of {RAM_LINES * LINE_BYTES:,} bytes in the largest layer",
+            f"KPU work: {result['multiplies']:,} multiplies a frame",
+            f"Time: about {result['forward_ms']:.1f} ms a frame (an estimate, not a measurement on a board)",
+        ]
     )
+
+
+def _builds(result: dict[str, Any]) -> str:
+    def verdict(build: dict[str, Any]) -> str:
+        if build["fits"]:
+            return f"fits, about {build['frames_per_second']:g} frames a second"
+        return "does not fit" if build["loads"] else "does not load V4"
+
+    rows = [[build["name"], f"{build['heap_bytes'] // 1024:,} KiB", verdict(build)] for build in result["builds"]]
+    return columns(["MaixPy build", "free heap", "this model"], rows, left=3)
+
+
+def _check(faults: list[str]) -> str:
+    return "Structure check: " + ("\n  ".join(["FAILED", *faults]) if faults else "passed")

@@ -1,39 +1,116 @@
-"""Finds what would fail on the chip although it simulates: load counts, strides, DMA sizes, alignment, data flow."""
+"""Finds what would go wrong on a board although it simulates: what the KPU cannot do, and what MaixPy does wrongly."""
 
 from collections.abc import Iterator
 
 import numpy as np
 
 from k210_host.base.errors import InputError
-from k210_host.kmodel import layout, v4
+from k210_host.kmodel import layers, layout
 from k210_host.kmodel.container import Body, Model, read_header, read_model
 from k210_host.kmodel.convolution import ALIGNMENTS, RECORD, Convolution
-from k210_host.kmodel.layers import FullyConnected, QuantisedAdd
+from k210_host.kmodel.layers import Layer, Span
 from k210_host.kmodel.layout import FeatureMap, Pool, Shape, round_up, shape_text
 from k210_host.kmodel.registers import ARITHMETIC_FIELDS, channels_per_load, structural_registers
+from k210_host.kmodel.v4 import Graph, read_graph
 from k210_host.kmodel.versions import identify
 
+MAX_CPU_LAYERS_IN_A_ROW = 28
+"""Each calls the next, with 896 bytes of a 32 KiB stack that the Python code above them also uses."""
+_MAX_V4_OUTPUTS = 16
 _SET_BY_RUNTIME = ("int_en", "send_data_out")
+_COMPILE_AGAIN = "compile the model again with `host compile`"
+_PADDED = layout.MIN_SIDE**2
+_LOST_BYTE = f"that MaixPy does not copy from layer {{}}, whose width is a multiple of 64; {_COMPILE_AGAIN}"
+
+Faults = Iterator[tuple[int, str]]
+"""Each with the index of its layer."""
 
 
 def check_structure(data: bytes) -> list[str]:
-    """Every fault found; an empty list is a pass. Of a V4 file, only the outer layout is checked."""
+    """Every fault found; an empty list is a pass."""
     try:
-        if identify(data) == 4:
-            v4.read_outline(data)
-            return []
-        model = read_model(data)
+        model = read_graph(data) if identify(data) == 4 else read_model(data)
     except InputError as error:
         return [str(error)]
-    found = [*_kpu_flow_faults(model), *_main_flow_faults(model)]
-    for index, (layer, body) in enumerate(zip(model.layers, read_header(data).bodies, strict=True)):
-        found += [(index, fault) for fault in _alignment_faults(data, body)]
-        if isinstance(layer, Convolution):
-            found += [(index, fault) for fault in _convolution_faults(layer)]
-    faults = [f"layer {index} ({model.layers[index].NAME}): {fault}" for index, fault in sorted(found)]
-    if (heap_bytes := model.heap_bytes(len(data))) > layout.MAIN_RAM_BYTES:
+    if isinstance(model, Graph):
+        names, found = [operation.name for operation in model.operations], _v4_faults(model)
+    else:
+        names, found = [layer.NAME for layer in model.layers], _v3_faults(model, data)
+    faults = [f"layer {index} ({names[index]}): {fault}" for index, fault in sorted(found)]
+    if (heap_bytes := len(data) + model.main_bytes) > layout.MAIN_RAM_BYTES:
         faults.append(f"the model needs {heap_bytes:,} bytes of RAM, and a K210 has {layout.MAIN_RAM_BYTES:,}")
     return faults
+
+
+def _v3_faults(model: Model, data: bytes) -> Faults:
+    yield from _kpu_flow_faults(model)
+    yield from _main_flow_faults(model)
+    in_a_row = 0
+    for index, (layer, body) in enumerate(zip(model.layers, read_header(data).bodies, strict=True)):
+        own = _convolution_faults(layer) if isinstance(layer, Convolution) else _cpu_faults(layer, model, index)
+        yield from ((index, fault) for fault in (*_alignment_faults(data, body), *own))
+        in_a_row = 0 if isinstance(layer, Convolution) else in_a_row + 1
+        if in_a_row == MAX_CPU_LAYERS_IN_A_ROW + 1:
+            yield index, f"more than {MAX_CPU_LAYERS_IN_A_ROW} CPU layers in a row overflow MaixPy's stack"
+    for number, span in enumerate(model.outputs):
+        if model.producer(span).OUT_BYTES != model.layers[-1].OUT_BYTES:
+            yield len(model.layers) - 1, f"MaixPy reads every output as this layer's type, and output {number} is not"
+
+
+def _v4_faults(graph: Graph) -> Faults:
+    for index, operation in enumerate(graph.operations):
+        options = operation.options
+        if layer := options.get("layer"):
+            yield from ((index, fault) for fault in _convolution_faults(layer))
+        if options.get("lost"):
+            yield index, f"MaixPy copies whole words, and so loses the last {options['lost']} bytes"
+        if operation.name == "transposed conv2d" and options["bias"].any():
+            yield index, "MaixPy leaves its bias out"
+    if len(graph.outputs) > _MAX_V4_OUTPUTS:
+        yield len(graph.operations) - 1, f"MaixPy takes {_MAX_V4_OUTPUTS} outputs, not {len(graph.outputs)}"
+
+
+def _cpu_faults(layer: Layer, model: Model, index: int) -> Iterator[str]:
+    if isinstance(layer, layers.FullyConnected) and layer.activation and not _is_clamped_later(layer, model, index):
+        yield f"MaixPy ignores its {('ReLU', 'ReLU6')[layer.activation - 1]}; {_COMPILE_AGAIN}"
+    if isinstance(layer, layers.WindowPool) and (
+        (layer.out_width - 1) * layer.stride_x - layer.padding_x > layer.width
+        or (layer.out_height - 1) * layer.stride_y - layer.padding_y > layer.height
+    ):
+        yield "a window starts past the edge of its map, where MaixPy reads other memory"
+    if layer.writes and _overwrites_its_input(layer, layer.writes[0]):
+        yield "it overwrites its input before it has read all of it"
+
+
+def _is_clamped_later(dense: layers.FullyConnected, model: Model, index: int) -> bool:
+    """Whether its result goes only to a quantize layer whose range does the activation's work."""
+    (result,) = dense.writes
+    for later in model.layers[index + 1 :]:
+        if any(span.start < result.end and result.start < span.end for span in later.reads):
+            if not isinstance(later, layers.Quantize) or later.bias < 0:
+                return False
+            if dense.activation == 2 and later.bias + 255 * later.scale > 6.001:
+                return False
+        # A block is reused only once its result is dead.
+        if any(span.start < result.end and result.start < span.end for span in later.writes):
+            return True
+    return all(model.producer(output) is not dense for output in model.outputs)
+
+
+def _overwrites_its_input(layer: Layer, target: Span) -> bool:
+    """The runtime works forward, a value at a time, so some layers can write behind what they still have to read."""
+    at = target.start
+    for source in layer.reads:
+        if isinstance(layer, layers.Concat):
+            safe = source.start == at or source.start >= at + source.size
+            at += source.size
+        elif isinstance(layer, layers.Shaped | layers.FullyConnected):
+            safe = False
+        else:
+            safe = source.start - target.start >= max(0, target.size - source.size - layer.OUT_BYTES + layer.IN_BYTES)
+        if not safe and source.start < target.end and target.start < source.end:
+            return True
+    return False
 
 
 def limit_faults(source: Shape, out_channels: int, kernel: int, depthwise: bool, pool: Pool) -> Iterator[str]:
@@ -83,7 +160,7 @@ def _alignment_faults(data: bytes, body: Body) -> Iterator[str]:
                 yield f"the offset of its {name}, {offset:,}, is not a multiple of {alignment}"
 
 
-def _kpu_flow_faults(model: Model) -> Iterator[tuple[int, str]]:
+def _kpu_flow_faults(model: Model) -> Faults:
     first = model.layers[0]
     held = [first.kpu_source] if isinstance(first, Convolution) else []
     for index, layer in enumerate(model.layers):
@@ -103,19 +180,41 @@ def _is_held(source: FeatureMap, held: list[FeatureMap]) -> bool:
     return line in parts and channels == parts[line].channels
 
 
-def _main_flow_faults(model: Model) -> Iterator[tuple[int, str]]:
-    written = np.zeros(model.main_bytes, bool)
+def _main_flow_faults(model: Model) -> Faults:
+    """Each byte of the main buffer holds 0 once it is rightly written, and until then the reason why it is not."""
+    reasons = ["", "that no earlier layer wrote"]
+    state = np.ones(model.main_bytes, np.uint16)
+    padded: set[FeatureMap] = set()
+
+    def spoil(where: slice, reason: str) -> None:
+        state[where] = len(reasons)
+        reasons.append(reason)
+
     for index, layer in enumerate(model.layers):
-        is_input = index == 0 and isinstance(layer, FullyConnected)
         for span in layer.reads:
-            written[span.start : span.end] |= is_input
-            if not written[span.start : span.end].all():
-                yield index, f"it reads {span.size:,} bytes at offset {span.start:,} that no earlier layer wrote"
+            if index == 0:
+                state[span.start : span.end] = 0
+            if worst := state[span.start : span.end : _PADDED if isinstance(layer, layers.RemovePadding) else 1].max():
+                yield index, f"it reads {span.size:,} bytes at offset {span.start:,}, with some {reasons[worst]}"
+        is_padded = isinstance(layer, layers.AddPadding)
+        if isinstance(layer, Convolution) and layer.kpu_source in padded:
+            is_padded = True
+            if layer.kernel > 1 or layer.pool:
+                yield index, "it mixes in the pixels around a padded vector, which hold whatever was there before"
+        if target := layer.kpu_target:
+            padded = {other for other in padded if not other.overlaps(target)} | ({target} if is_padded else set())
         for span in layer.writes:
-            written[span.start : span.end] = True
-            in_words = isinstance(layer, Convolution | QuantisedAdd)
+            if is_padded:
+                spoil(slice(span.start, span.end), f"that layer {index} works out from the padding around a vector")
+            state[span.start : span.end : _PADDED if is_padded else 1] = 0
+            if isinstance(layer, Convolution) and layer.loses_last_byte:
+                spoil(slice(span.end - 1, span.end), _LOST_BYTE.format(index))
+            if isinstance(layer, layers.QuantisedAdd):
+                spoil(slice(span.end, round_up(span.end, 8)), f"that layer {index} overwrote, as it writes in eights")
+            in_words = isinstance(layer, Convolution | layers.QuantisedAdd)
             if in_words and (span.start % 8 or round_up(span.end, 8) > model.main_bytes):
                 yield index, "it writes 8 bytes at a time, to a block that is not aligned and rounded up to 8"
     for number, span in enumerate(model.outputs):
-        if not written[span.start : span.end].all():
-            yield len(model.layers) - 1, f"part of output {number} is never written"
+        if worst := state[span.start : span.end].max():
+            fault = "is never written" if worst == 1 else f"has bytes {reasons[worst]}"
+            yield len(model.layers) - 1, f"part of output {number} {fault}"

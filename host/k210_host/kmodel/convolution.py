@@ -1,4 +1,4 @@
-"""The one V3 layer that runs on the KPU."""
+"""The one layer that runs on the KPU."""
 
 import math
 import struct
@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from k210_host.base.errors import InputError
 from k210_host.kmodel.cursor import Cursor
 from k210_host.kmodel.layers import Layer, Span
-from k210_host.kmodel.layout import FeatureMap, Pool, round_up, shape_text
+from k210_host.kmodel.layout import LINE_BYTES, FeatureMap, Pool, round_up, shape_text
 from k210_host.kmodel.registers import WORDS, Registers, pack_registers, structural_registers, unpack_registers
 from k210_host.kmodel.tables import ACTIVATION
 
@@ -66,6 +66,22 @@ class Convolution(Layer, frozen=True):
             body.take_at(activation_at, ACTIVATION.size),
             copy_to if flags & 1 else None,
         )
+
+    @classmethod
+    def read_v4(cls, body: Cursor) -> Self:
+        """The tables follow the registers. Each one's address field holds the length of the padding before it."""
+        registers = body.take(WORDS.size)
+        bare, words = cls(unpack_registers(registers), b"", b"", b""), WORDS.unpack(registers)
+        bare.check_geometry()
+        batch_norm, activation, weights = (
+            body.take_at(body.position + (words[word] >> 32), size)
+            for word, size in (
+                (4, 8 * bare.kpu_target.channels),
+                (7, ACTIVATION.size),
+                (5, math.prod(bare.weight_shape)),
+            )
+        )
+        return cls(bare.registers, weights, batch_norm, activation)
 
     def pack(self, position: int) -> bytes:
         position += RECORD.size
@@ -126,6 +142,11 @@ class Convolution(Layer, frozen=True):
     @property
     def writes(self) -> list[Span]:
         return [] if self.copy_to is None else [Span(self.copy_to, self.kpu_target.size)]
+
+    @property
+    def loses_last_byte(self) -> bool:
+        """MaixPy's V3 runtime copies one byte too few of a map whose width is a multiple of 64."""
+        return self.copy_to is not None and self.kpu_target.width % LINE_BYTES == 0
 
     @property
     def multiplies(self) -> int:

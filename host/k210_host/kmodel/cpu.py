@@ -1,4 +1,4 @@
-"""What each CPU layer computes. Floats are 32-bit and are summed in order, as the board's runtime does."""
+"""What each V3 CPU layer computes on MaixPy. Floats are 32-bit, and are rounded where its runtime rounds them."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -7,14 +7,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from k210_host.kmodel import layers
+from k210_host.kmodel.kernels import dense_sums
 from k210_host.kmodel.layout import MIN_SIDE
 
 Values = NDArray[Any]
-_ACTIVATION_RANGES = ((-np.inf, np.inf), (0, np.inf), (0, 6))
+_ONE = np.float32(1)
 
 
-def compute(layer: layers.Layer, inputs: list[Values]) -> Values:
-    """The layer's result, given a flat array for each span that it reads."""
+def compute(layer: layers.Layer, inputs: list[Values], is_output: bool = False) -> Values:
+    """The layer's result, given a flat array for each span that it reads.
+
+    The board dequantizes with one rounding, and nncase's simulator with two. That last bit matters only if it is
+    quantised again, so an output is left equal to nncase's.
+    """
+    scaled_by = _unfused if is_output else fused
     if isinstance(layer, layers.Concat):
         return np.concatenate(inputs)
     x = inputs[0]
@@ -26,28 +32,30 @@ def compute(layer: layers.Layer, inputs: list[Values]) -> Values:
         case layers.RemovePadding():
             return x[:: MIN_SIDE * MIN_SIDE]
         case layers.Dequantize():
-            return x * np.float32(layer.scale) + np.float32(layer.bias)
+            return scaled_by(np.arange(256, dtype=np.uint8), np.float32(layer.scale), np.float32(layer.bias)).take(x)
         case layers.ChannelDequantize():
             table = np.frombuffer(layer.table, "<f4").reshape(-1, 2)
-            return x.reshape(layer.channels, -1) * table[:, :1] + table[:, 1:]
+            return scaled_by(x.reshape(layer.channels, -1), table[:, :1], table[:, 1:])
         case layers.Quantize():
-            scaled = (x - np.float32(layer.bias)) * (np.float32(1) / np.float32(layer.scale))
-            return np.floor(np.nan_to_num(scaled).clip(0, 255).astype(np.float64) + 0.5).astype(np.uint8)
+            # The runtime calls roundf, but MaixPy's own roundf truncates.
+            scaled = (x - np.float32(layer.bias)) * (_ONE / np.float32(layer.scale))
+            return np.fmin(scaled, 255).clip(0).astype(np.uint8)
         case layers.Requantize():
             return np.frombuffer(layer.table, np.uint8)[x]
         case layers.GlobalAveragePool():
-            return _sum_in_order(x.reshape(layer.channels, -1)) / np.float32(layer.channel_size)
+            return sum_in_order(x.reshape(layer.channels, -1)) * (_ONE / np.float32(layer.channel_size))
         case layers.FullyConnected():
-            weights, bias = np.split(np.frombuffer(layer.table, "<f4"), [layer.outputs * layer.count])
-            sums = _sum_in_order(weights.reshape(layer.outputs, -1) * x) + bias
-            return sums.clip(*_ACTIVATION_RANGES[layer.activation])
+            table, sums = np.frombuffer(layer.table, "<f4"), np.empty(layer.outputs, np.float32)
+            dense_sums(table[: -layer.outputs].reshape(layer.outputs, -1), np.array(x, np.float32), sums)
+            return sums + table[-layer.outputs :]
         case layers.Softmax():
-            powers = np.exp(x - x.max())
-            return powers / _sum_in_order(powers)
+            # The runtime's search for the largest value starts at 0, so inputs that are all below -89 give NaN.
+            powers = exp(x - x.max(initial=0))
+            return powers * (_ONE / sum_in_order(powers))
         case layers.Logistic():
-            return 1 / (1 + np.exp(-x))
+            return 1 / (1 + exp(-x))
         case layers.L2Normalise():
-            return x * (1 / np.sqrt(np.maximum(_sum_in_order(x * x), np.float32(1e-10))))
+            return x * (1 / np.sqrt(np.maximum(sum_in_order(x * x), np.float32(1e-10))))
         case layers.QuantisedAdd():
             return _quantised_add(layer, *inputs)
         case layers.Add():
@@ -62,8 +70,7 @@ def _compute_on_map(layer: layers.Shaped, x: Values) -> Values:
         case layers.Flatten():
             return x.transpose(1, 2, 0)
         case layers.Resize():
-            rows = np.arange(layer.out_height) * layer.height // layer.out_height
-            return x[:, rows[:, None], np.arange(layer.out_width) * layer.width // layer.out_width]
+            return nearest_resize(x, layer.out_height, layer.out_width)
         case layers.WindowPool():
             result = np.zeros((layer.channels, layer.out_height, layer.out_width), x.dtype)
             counts = np.zeros(result.shape[1:], np.float32)
@@ -84,8 +91,31 @@ def window_pixels(layer: layers.WindowPool, x: Values) -> Iterator[tuple[Values,
         yield np.where(inside, x[:, rows, columns], 0), inside
 
 
-def _sum_in_order(values: Values) -> Values:
+def nearest_resize(x: Values, rows: int, columns: int) -> Values:
+    for axis, out in ((-2, rows), (-1, columns)):
+        places = np.arange(out, dtype=np.float32) * (np.float32(x.shape[axis]) / np.float32(out))
+        x = x.take(places.astype(np.intp), axis, mode="clip")
+    return x
+
+
+def sum_in_order(values: Values) -> Values:
     return np.add.accumulate(values, axis=-1)[..., -1]
+
+
+def fused(x: Values, factor: Any, term: Any) -> Values:
+    """x * factor + term with one rounding, as the K210 does it."""
+    result: Values = (x.astype(np.float64) * factor + term).astype(np.float32)
+    return result
+
+
+def _unfused(x: Values, factor: Any, term: Any) -> Values:
+    result: Values = x * factor + term
+    return result
+
+
+def exp(x: Values) -> Values:
+    """numpy's own float32 exp is further from the truth than the board's, and differs between processors."""
+    return np.exp(x, dtype=np.float64).astype(np.float32)
 
 
 def _quantised_add(layer: layers.QuantisedAdd, source: Values, other: Values) -> Values:

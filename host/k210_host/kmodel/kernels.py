@@ -86,3 +86,41 @@ def depthwise_sums(padded: Array, weights: Array, out: Array) -> None:
         for y in range(height):
             for x in range(width):
                 out[channel, y, x] = sums[np.uint64(y * pitch + x)]
+
+
+@njit(cache=True, nogil=True)
+def add_convolution(
+    padded: Array, weights: Array, stride: tuple[int, int], dilation: tuple[int, int], out: Array
+) -> None:
+    """Adds a grouped convolution to `out`, one product at a time. Weights are float64, so only the sum rounds."""
+    channels, group_inputs, kernel_rows, kernel_columns = weights.shape
+    group_outputs = channels * group_inputs // len(padded)
+    for channel in range(channels):
+        for part in range(group_inputs):
+            plane = padded[channel // group_outputs * group_inputs + part]
+            for ky in range(kernel_rows):
+                for kx in range(kernel_columns):
+                    weight = weights[channel, part, ky, kx]
+                    for y in range(out.shape[1]):
+                        pixels, sums = plane[y * stride[0] + ky * dilation[0], kx * dilation[1] :], out[channel, y]
+                        if stride[1] == 1:
+                            for x in range(len(sums)):
+                                sums[x] += weight * pixels[x]
+                        else:
+                            for x in range(len(sums)):
+                                sums[x] += weight * pixels[x * stride[1]]
+
+
+@njit(cache=True, nogil=True)
+def dense_sums(weights: Array, x: Array, out: Array) -> None:
+    """As MaixPy's fully connected layer: fused steps, but where it unrolls by 8, each first pair is summed apart."""
+    unrolled = len(x) % 8 == 0
+    out[:] = 0
+    for i in range(len(x)):
+        value = np.float64(x[i])
+        if not unrolled or i % 8 > 1:
+            for row in range(len(out)):
+                out[row] += value * weights[row, i]
+        elif i % 8 == 0:
+            for row in range(len(out)):
+                out[row] += np.float32(value * weights[row, i] + x[i + 1] * weights[row, i + 1])

@@ -170,7 +170,7 @@ class Dequantize(Counted, frozen=True):
 
 class Quantize(Counted, frozen=True):
     TYPE, NAME, CODES, OUT_BYTES = 11, "quantize", "3I2f", 1
-    LOOP_INSTRUCTIONS = 35
+    LOOP_INSTRUCTIONS = 48
     scale: float
     bias: float
 
@@ -219,7 +219,7 @@ class GlobalAveragePool(Unary, frozen=True):
 
 class FullyConnected(Counted, frozen=True):
     TYPE, NAME, CODES = 18, "fully connected", "5I"
-    LOOP_INSTRUCTIONS = 9
+    LOOP_INSTRUCTIONS = 10
     outputs: int
     activation: int
     """0 none, 1 ReLU, 2 ReLU6. MaixPy ignores it."""
@@ -242,12 +242,12 @@ class FullyConnected(Counted, frozen=True):
 
 class Softmax(Counted, frozen=True):
     TYPE, NAME = 15, "softmax"
-    LOOP_INSTRUCTIONS = 100
+    LOOP_INSTRUCTIONS = 190
 
 
 class Logistic(Counted, frozen=True):
     TYPE, NAME = 25, "logistic"
-    LOOP_INSTRUCTIONS = 85
+    LOOP_INSTRUCTIONS = 170
 
 
 class L2Normalise(Counted, frozen=True):
@@ -323,12 +323,12 @@ class WindowPool(Shaped, frozen=True):
 
 class QuantisedMaxPool(WindowPool, frozen=True):
     TYPE, NAME, CODES, IN_BYTES, OUT_BYTES = 8, "quantised max pool", "14I", 1, 1
-    LOOP_INSTRUCTIONS = 17
+    LOOP_INSTRUCTIONS = 15
 
 
 class AveragePool(WindowPool, frozen=True):
     TYPE, NAME, CODES = 9, "average pool", "14I4x"
-    LOOP_INSTRUCTIONS = 24
+    LOOP_INSTRUCTIONS = 22
 
 
 class Concat(Layer, frozen=True):
@@ -362,7 +362,7 @@ class QuantisedConcat(Concat, frozen=True):
 
 class Resize(Shaped, frozen=True):
     TYPE, NAME, CODES = 22, "nearest resize", "7I4x"
-    LOOP_INSTRUCTIONS = 50
+    LOOP_INSTRUCTIONS = 72
     out_width: int
     out_height: int
 
@@ -377,7 +377,7 @@ class Resize(Shaped, frozen=True):
 
 class QuantisedResize(Resize, frozen=True):
     TYPE, NAME, IN_BYTES, OUT_BYTES = 23, "quantised nearest resize", 1, 1
-    LOOP_INSTRUCTIONS = 45
+    LOOP_INSTRUCTIONS = 68
 
 
 CPU_LAYERS: dict[int, type[Layer]] = {

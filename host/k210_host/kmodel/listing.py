@@ -1,33 +1,53 @@
-"""A kmodel's layers and memory, as plain data."""
+"""A kmodel's layers, memory and time, as plain data."""
 
 from typing import Any
 
 from msgspec.structs import asdict
 
-from k210_host.kmodel import v4
 from k210_host.kmodel.checker import check_structure
 from k210_host.kmodel.container import read_header, read_model
 from k210_host.kmodel.convolution import Convolution
 from k210_host.kmodel.layers import Layer
 from k210_host.kmodel.layout import LINE_BYTES, shape_text
+from k210_host.kmodel.memory import BUILDS, fit_text, fitting_builds, needed_bytes
 from k210_host.kmodel.summary import summarise
+from k210_host.kmodel.timing import forward_seconds, frames_per_second, work_by_layer
+from k210_host.kmodel.v4 import read_graph
 
 
 def list_kmodel(data: bytes) -> dict[str, Any]:
-    summary = summarise(data)
-    details = _v3_details(data) if summary.version == 3 else _v4_details(data)
-    return asdict(summary) | details | {"faults": check_structure(data)}
+    summary, work = summarise(data), work_by_layer(data)
+    rows, convolutions = _v3_rows(data) if summary.version == 3 else _v4_rows(data)
+    forward_s, builds = forward_seconds(data), fitting_builds(summary)
+    quick_builds = fitting_builds(summary, second_buffer=True)
+    return asdict(summary) | {
+        "main_buffer_bytes": summary.heap_bytes - summary.file_bytes,
+        "kpu_ram_bytes": max(map(_kpu_ram_bytes, convolutions), default=0),
+        "multiplies": sum(layer.multiplies for layer in convolutions),
+        "layers": [row | {"ms": round(1000 * each.seconds, 3)} for row, each in zip(rows, work, strict=True)],
+        "forward_ms": round(1000 * forward_s, 2),
+        "needed_heap_bytes": needed_bytes(summary),
+        "builds": [
+            {
+                "name": build.name,
+                "image": build.image,
+                "heap_bytes": build.heap_bytes,
+                "loads": build.takes_v4 or summary.version == 3,
+                "fits": build in builds,
+                "frames_per_second": round(frames_per_second(forward_s, build in quick_builds), 1)
+                if build in builds
+                else None,
+            }
+            for build in BUILDS
+        ],
+        "faults": check_structure(data) or ([] if builds else [fit_text(summary)]),
+    }
 
 
-def _v3_details(data: bytes) -> dict[str, Any]:
+def _v3_rows(data: bytes) -> tuple[list[dict[str, Any]], list[Convolution]]:
     model, bodies = read_model(data), read_header(data).bodies
     rows = [_row(layer) | {"bytes": body.end - body.start} for layer, body in zip(model.layers, bodies, strict=True)]
-    return {
-        "main_buffer_bytes": model.main_bytes,
-        "kpu_ram_bytes": max(row.get("kpu_ram_bytes", 0) for row in rows),
-        "multiplies": sum(layer.multiplies for layer in model.convolutions),
-        "layers": rows,
-    }
+    return rows, model.convolutions
 
 
 def _row(layer: Layer) -> dict[str, Any]:
@@ -40,13 +60,22 @@ def _row(layer: Layer) -> dict[str, Any]:
         "kind": f"{layer.kernel}x{layer.kernel} {'depthwise' if layer.depthwise else layer.NAME}{pool}",
         "on": "KPU",
         "output": shape_text(layer.kpu_target.shape),
-        "kpu_ram_bytes": (layer.kpu_source.lines + layer.kpu_target.lines) * LINE_BYTES,
+        "kpu_ram_bytes": _kpu_ram_bytes(layer),
     }
 
 
-def _v4_details(data: bytes) -> dict[str, Any]:
-    outline = v4.read_outline(data)
-    rows = [
-        {"kind": node.name, "on": "KPU" if node.on_kpu else "CPU", "bytes": node.body_bytes} for node in outline.nodes
-    ]
-    return {"main_buffer_bytes": outline.main_bytes, "layers": rows}
+def _kpu_ram_bytes(layer: Convolution) -> int:
+    return (layer.kpu_source.lines + layer.kpu_target.lines) * LINE_BYTES
+
+
+def _v4_rows(data: bytes) -> tuple[list[dict[str, Any]], list[Convolution]]:
+    rows, convolutions = [], []
+    for operation in read_graph(data).operations:
+        if layer := operation.options.get("layer"):
+            convolutions.append(layer)
+            row = _row(layer)
+        else:
+            shape = (operation.target or operation.sources[0]).shape
+            row = {"on": "CPU" if operation.target else "KPU", "output": shape_text(shape)}
+        rows.append(row | {"kind": operation.name, "bytes": operation.body_bytes})
+    return rows, convolutions

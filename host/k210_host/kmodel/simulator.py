@@ -1,4 +1,4 @@
-"""Runs a kmodel V3 on the PC, with the integer arithmetic of nncase's KPU simulator."""
+"""Runs a kmodel V3 or V4 on the PC: the KPU as nncase's simulator has it, and the CPU's layers as MaixPy does."""
 
 import os
 from collections.abc import Iterator
@@ -11,12 +11,16 @@ from k210_host.base.arrays import as_numbers
 from k210_host.base.errors import InputError
 from k210_host.base.files import read_bytes
 from k210_host.base.limits import MAX_KMODEL_BYTES
+from k210_host.kmodel import v4_cpu
 from k210_host.kmodel.container import Model, read_model
 from k210_host.kmodel.convolution import Convolution
 from k210_host.kmodel.cpu import Values, compute
 from k210_host.kmodel.kpu import KpuConvolution, Rounding
 from k210_host.kmodel.layers import Span
 from k210_host.kmodel.layout import LINE_BYTES, RAM_LINES, Bytes, FeatureMap, shape_text
+from k210_host.kmodel.v4 import Graph, read_graph
+from k210_host.kmodel.v4_operations import MAIN, Tensor
+from k210_host.kmodel.versions import identify
 
 
 class _Ram:
@@ -46,57 +50,146 @@ class Simulator:
     def __init__(self, kmodel: str | os.PathLike[str] | bytes, rounding: Rounding = "R") -> None:
         if rounding not in ("R", "R01"):
             raise InputError(f"rounding is R or R01, not {rounding!r}")
-        if not isinstance(kmodel, str | os.PathLike | bytes | bytearray | memoryview):
+        if isinstance(kmodel, bytes | bytearray | memoryview):
+            self._runner = _runner_for(bytes(kmodel), rounding)
+        elif isinstance(kmodel, str | os.PathLike):
+            data = read_bytes(Path(kmodel), MAX_KMODEL_BYTES)
+            try:
+                self._runner = _runner_for(data, rounding)
+            except InputError as error:
+                raise InputError(f"{kmodel}: {error}") from error
+        else:
             raise InputError(f"a kmodel is given as its path or its bytes, not as {type(kmodel).__name__}")
-        self.model = _read_file(Path(kmodel)) if isinstance(kmodel, str | os.PathLike) else read_model(bytes(kmodel))
+
+    @property
+    def model(self) -> Model:
+        if isinstance(self._runner, _V4Runner):
+            raise InputError("this needs a kmodel V3, and the model is a V4")
+        return self._runner.model
+
+    def run(self, x: ArrayLike) -> list[Values]:
+        """uint8 [C,H,W], or numbers for a model that takes floats, to one flat array for each output."""
+        main = np.zeros(self._runner.main_bytes, np.uint8)
+        with np.errstate(all="ignore"):
+            for _ in self._runner.execute(as_numbers(x, "the input"), main):
+                pass
+        return [output.copy() for output in self._runner.outputs(main)]
+
+    def trace(self, x: ArrayLike) -> list[Values]:
+        """The result of every layer."""
+        main = np.zeros(self._runner.main_bytes, np.uint8)
+        with np.errstate(all="ignore"):
+            return [result.copy() for result in self._runner.execute(as_numbers(x, "the input"), main)]
+
+
+def _runner_for(data: bytes, rounding: Rounding) -> "_V3Runner | _V4Runner":
+    return _V4Runner(read_graph(data), rounding) if identify(data) == 4 else _V3Runner(read_model(data), rounding)
+
+
+class _V3Runner:
+    def __init__(self, model: Model, rounding: Rounding) -> None:
+        self.model, self.main_bytes = model, model.main_bytes
         self._convolutions = {
             index: (layer.kpu_source, KpuConvolution(layer, rounding))
             for index, layer in enumerate(self.model.layers)
             if isinstance(layer, Convolution)
         }
+        # Where no earlier layer wrote the byte that MaixPy loses, a board has whatever its heap held. There is no
+        # telling what that is, so the KPU's own result stays.
+        self._keep_last_byte = {
+            index
+            for index, layer in enumerate(model.layers)
+            if isinstance(layer, Convolution) and layer.loses_last_byte
+            for earlier in model.layers[:index]
+            if any(span.start < layer.writes[0].end <= span.end for span in earlier.writes)
+        }
         self._is_chain = _is_chain(self.model)
         self._outputs = [(span, self.model.producer(span).OUT_BYTES) for span in self.model.outputs]
 
-    def run(self, x: ArrayLike) -> list[Values]:
-        """uint8 [C,H,W], or a vector for a model that takes floats, to one flat array for each output."""
-        main = np.zeros(self.model.main_bytes, np.uint8)
-        for _ in self._execute(x, main):
-            pass
-        return [_view(main, span, value_bytes).copy() for span, value_bytes in self._outputs]
+    def outputs(self, main: Bytes) -> list[Values]:
+        return [_view(main, span, value_bytes) for span, value_bytes in self._outputs]
 
-    def trace(self, x: ArrayLike) -> list[Values]:
-        """The result of every layer."""
-        return [result.copy() for result in self._execute(x, np.zeros(self.model.main_bytes, np.uint8))]
-
-    def _execute(self, x: ArrayLike, main: Bytes) -> Iterator[Values]:
-        ram = _LatestMap() if self._is_chain else _Ram()
-        self._load_input(as_numbers(x, "the input"), main, ram)
+    def execute(self, x: Values, main: Bytes) -> Iterator[Values]:
+        ram, first = _LatestMap() if self._is_chain else _Ram(), self.model.layers[0]
+        if isinstance(first, Convolution):
+            ram.store(first.kpu_source, _as_picture(x, first.kpu_source.shape))
+        else:
+            _fill_floats(_view(main, first.reads[0], 4), x)
         for index, layer in enumerate(self.model.layers):
-            if index in self._convolutions:
+            if isinstance(layer, Convolution):
                 source, convolution = self._convolutions[index]
                 result = convolution(ram.load(source))
             else:
-                with np.errstate(all="ignore"):
-                    result = compute(layer, [_view(main, span, layer.IN_BYTES) for span in layer.reads])
+                inputs = [_view(main, span, layer.IN_BYTES) for span in layer.reads]
+                result = compute(layer, inputs, is_output=any(span in self.model.outputs for span in layer.writes))
             if target := layer.kpu_target:
                 ram.store(target, result)
             for span in layer.writes:
-                _view(main, span, layer.OUT_BYTES)[:] = result.ravel()
+                count = result.size - (index in self._keep_last_byte)
+                _view(main, span, layer.OUT_BYTES)[:count] = result.ravel()[:count]
             yield result
 
-    def _load_input(self, x: Values, main: Bytes, ram: _Ram | _LatestMap) -> None:
-        first = self.model.layers[0]
-        given = f"{x.dtype} {shape_text(x.shape)}"
-        if isinstance(first, Convolution):
-            shape = first.kpu_source.shape
-            if not _holds_bytes(x) or x.shape not in (shape, (1, *shape)):
-                raise InputError(f"the model takes uint8 {shape_text(shape)} (channels, rows, columns), not {given}")
-            ram.store(first.kpu_source, x.reshape(shape).astype(np.uint8, copy=False))
+
+class _V4Runner:
+    def __init__(self, graph: Graph, rounding: Rounding) -> None:
+        self._graph, self.main_bytes = graph, graph.main_bytes
+        self._constants = np.frombuffer(graph.constants, np.uint8)
+        self._convolutions = {
+            index: KpuConvolution(operation.options["layer"], rounding)
+            for index, operation in enumerate(graph.operations)
+            if operation.name == "convolution"
+        }
+
+    def outputs(self, main: Bytes) -> list[Values]:
+        return [self._array(main, output) for output in self._graph.outputs]
+
+    def execute(self, x: Values, main: Bytes) -> Iterator[Values]:
+        ram, source = _Ram(), self._graph.input
+        if place := self._graph.input_place:
+            ram.store(place, _as_picture(x, place.shape))
+        elif source.is_bytes:
+            self._array(main, source)[:] = _as_picture(x, source.shape[1:])
         else:
-            vector = _view(main, first.reads[0], 4)
-            if x.size != vector.size:
-                raise InputError(f"the model takes {vector.size} numbers, not {given}")
-            vector[:] = x.ravel()
+            _fill_floats(self._array(main, source).ravel(), x)
+        for index, operation in enumerate(self._graph.operations):
+            sources, options = [self._array(main, tensor) for tensor in operation.sources], operation.options
+            if operation.name == "convolution":
+                layer, convolution = options["layer"], self._convolutions[index]
+                result = np.array([convolution(ram.load(at)) for at in _batch(layer.kpu_source, options["batch"])])
+                _store_batch(ram, layer.kpu_target, result)
+            elif operation.name == "upload":
+                _store_batch(ram, options["place"], result := sources[0])
+            else:
+                result = v4_cpu.compute(operation, sources)
+            if operation.target:
+                self._array(main, operation.target)[:] = result.reshape(operation.target.shape)
+            yield result
+
+    def _array(self, main: Bytes, tensor: Tensor) -> Values:
+        memory = main if tensor.memory == MAIN else self._constants
+        return _view(memory, Span(tensor.start, tensor.size), 1 if tensor.is_bytes else 4).reshape(tensor.shape)
+
+
+def _batch(first: FeatureMap, count: int) -> list[FeatureMap]:
+    return [FeatureMap(first.line + number * first.lines, *first.shape) for number in range(count)]
+
+
+def _store_batch(ram: _Ram, first: FeatureMap, maps: Bytes) -> None:
+    for place, dense in zip(_batch(first, len(maps)), maps, strict=True):
+        ram.store(place, dense)
+
+
+def _as_picture(x: Values, shape: tuple[int, ...]) -> Bytes:
+    if not _holds_bytes(x) or x.shape not in (shape, (1, *shape)):
+        given = f"{x.dtype} {shape_text(x.shape)}"
+        raise InputError(f"the model takes uint8 {shape_text(shape)} (channels, rows, columns), not {given}")
+    return x.reshape(shape).astype(np.uint8, copy=False)
+
+
+def _fill_floats(vector: Values, x: Values) -> None:
+    if x.size != vector.size:
+        raise InputError(f"the model takes {vector.size} numbers, not {x.dtype} {shape_text(x.shape)}")
+    vector[:] = x.ravel()
 
 
 def _holds_bytes(x: Values) -> bool:
@@ -113,14 +206,6 @@ def _is_chain(model: Model) -> bool:
             return False
         latest = layer.kpu_target or latest
     return True
-
-
-def _read_file(path: Path) -> Model:
-    data = read_bytes(path, MAX_KMODEL_BYTES)
-    try:
-        return read_model(data)
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from error
 
 
 def _view(main: Bytes, span: Span, value_bytes: int) -> Values:

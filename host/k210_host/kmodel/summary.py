@@ -1,19 +1,24 @@
 """What the rest of the project needs to know about a kmodel, without running it."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterable, Sequence
 
 from msgspec import Struct
 
 from k210_host.base.errors import InputError
 from k210_host.base.limits import MAX_KMODEL_BYTES
-from k210_host.kmodel import v4
-from k210_host.kmodel.container import Model, read_header, read_model
+from k210_host.kmodel import layers, v4
+from k210_host.kmodel.container import read_header, read_model
 from k210_host.kmodel.convolution import Convolution
-from k210_host.kmodel.layers import Flatten, FullyConnected, Softmax
+from k210_host.kmodel.layers import Span
 from k210_host.kmodel.layout import Shape
+from k210_host.kmodel.v4_operations import MAIN, Operation, Tensor
 from k210_host.kmodel.versions import MAX_LAYERS, MAX_OUTPUTS, identify
 
 __all__ = ["Summary", "identify", "stored_length", "summarise"]
+
+Grid = tuple[int, int]
+_VECTOR = (1, 1)
 
 
 class Summary(Struct, frozen=True):
@@ -24,11 +29,17 @@ class Summary(Struct, frozen=True):
     output_sizes: tuple[int, ...]
     """The number of values in each output."""
     output_shape: Shape | None
-    """Output 0 as run_yolo2 sees it, or (n, 1, 1) for a vector. V4 stores no output shapes."""
+    """That of output 0."""
     float_output: bool
     ends_in_softmax: bool
     file_bytes: int
     heap_bytes: int
+    """What the loaded model holds: the file and its main buffer."""
+    output_shapes: tuple[Shape, ...] = ()
+    """Channels, rows and columns, or (n, 1, 1) for a vector. No file stores them: they follow from the layers."""
+    ends_in_sigmoid: bool = False
+    run_yolo2_shape: Shape | None = None
+    """What run_yolo2 takes a V3 model's output to be: the map of the last convolution."""
 
 
 def summarise(data: bytes) -> Summary:
@@ -47,7 +58,7 @@ def stored_length(read: Callable[[int, int], bytes]) -> int | None:
             if counts.bodies_at > MAX_KMODEL_BYTES:
                 return None
             nodes = v4.read_nodes(read(counts.nodes_at, 8 * counts.nodes), counts)
-            length = counts.bodies_at + sum(node.body_bytes for node in nodes)
+            length = counts.bodies_at + sum(size for _, size in nodes)
     except InputError:
         return None
     return length if length <= MAX_KMODEL_BYTES else None
@@ -57,47 +68,105 @@ def _summarise_v3(data: bytes) -> Summary:
     model = read_model(data)
     first, last = model.layers[0], model.producer(model.outputs[0])
     input_shape = first.kpu_source.shape if isinstance(first, Convolution) else None
-    sizes = tuple(output.size // model.producer(output).OUT_BYTES for output in model.outputs)
+    grids = _Grids()
+    for layer in model.layers:
+        for span in layer.writes:
+            grids.note(span, _v3_grid(layer) or grids.shared_by(layer.reads))
+    shapes = tuple(grids.shape(span, span.size // model.producer(span).OUT_BYTES) for span in model.outputs)
     return Summary(
         version=3,
         input_shape=input_shape,
         takes_image=input_shape is not None and input_shape[0] in (1, 3),
-        output_sizes=sizes,
-        output_shape=_output_shape(model, sizes[0]),
+        output_sizes=tuple(map(math.prod, shapes)),
+        output_shape=shapes[0],
         float_output=last.OUT_BYTES == 4,
-        ends_in_softmax=isinstance(last, Softmax),
+        ends_in_softmax=isinstance(last, layers.Softmax),
         file_bytes=len(data),
         heap_bytes=model.heap_bytes(len(data)),
+        output_shapes=shapes,
+        ends_in_sigmoid=isinstance(last, layers.Logistic) and shapes[0][1:] == _VECTOR,
+        run_yolo2_shape=model.convolutions[-1].kpu_target.shape if model.convolutions else None,
     )
 
 
-def _output_shape(model: Model, size: int) -> Shape:
-    """V3 stores no output shape: a map is known by having the size of the last convolution's."""
-    for layer in reversed(model.layers):
-        if isinstance(layer, Flatten | FullyConnected | Softmax):
-            break
-        if isinstance(layer, Convolution) and layer.kpu_target.size == size:
-            return layer.kpu_target.shape
-    return size, 1, 1
+class _Grids:
+    """The rows and columns of what each part of the main buffer holds."""
+
+    def __init__(self) -> None:
+        self._written: list[tuple[Span, Grid]] = []
+
+    def note(self, span: Span, grid: Grid) -> None:
+        self._written.append((span, grid))
+
+    def shared_by(self, spans: Iterable[Span]) -> Grid:
+        found = {
+            next((grid for written, grid in reversed(self._written) if written.start <= start < written.end), _VECTOR)
+            for start, _ in spans
+        }
+        return found.pop() if len(found) == 1 else _VECTOR
+
+    def shape(self, span: Span, values: int) -> Shape:
+        rows, columns = self.shared_by([span])
+        is_map = values % (rows * columns) == 0 and values > max(rows, columns)
+        return (values // (rows * columns), rows, columns) if is_map else (values, 1, 1)
+
+
+def _v3_grid(layer: layers.Layer) -> Grid | None:
+    """None for a layer that keeps the grid of what it reads."""
+    match layer:
+        case Convolution():
+            return layer.kpu_target.height, layer.kpu_target.width
+        case layers.WindowPool() | layers.Resize():
+            return layer.out_height, layer.out_width
+        case layers.Flatten() | layers.FullyConnected() | layers.Softmax():
+            return _VECTOR
+        case layers.GlobalAveragePool() | layers.RemovePadding():
+            return _VECTOR
+    return None
 
 
 def _summarise_v4(data: bytes) -> Summary:
-    outline = v4.read_outline(data)
-    _, channels, height, width = outline.input_shape
+    graph = v4.read_graph(data)
+    grids = _Grids()
+    for operation in graph.operations:
+        if target := operation.target:
+            read = [_span(source) for source in operation.sources if source.memory == MAIN]
+            grid = (target.shape[2], target.shape[3]) if len(target.shape) == 4 else grids.shared_by(read)
+            grids.note(_span(target), grid)
+    shapes = tuple(grids.shape(_span(output), output.values) for output in graph.outputs)
+    _, channels, height, width = graph.input.shape
+    ending = _v4_ending(graph.operations) if shapes[0][1:] == _VECTOR else ""
     return Summary(
         version=4,
         input_shape=(channels, height, width),
-        takes_image=bool(outline.input.is_bytes) and channels in (1, 3),
-        output_sizes=tuple(output.values for output in outline.outputs),
-        output_shape=None,
-        float_output=not outline.outputs[0].is_bytes,
-        ends_in_softmax=_v4_ends_in_softmax([node.name for node in outline.nodes]),
+        takes_image=graph.input.is_bytes and channels in (1, 3),
+        output_sizes=tuple(output.values for output in graph.outputs),
+        output_shape=shapes[0],
+        float_output=not graph.outputs[0].is_bytes,
+        ends_in_softmax=ending == "softmax",
         file_bytes=len(data),
-        heap_bytes=len(data) + outline.main_bytes,
+        heap_bytes=len(data) + graph.main_bytes,
+        output_shapes=shapes,
+        ends_in_sigmoid=ending == "sigmoid",
     )
 
 
-def _v4_ends_in_softmax(names: list[str]) -> bool:
-    """nncase 0.2 may spell softmax out: exp, the sum, and a division."""
-    spelt = [name.removeprefix("quantised ") for name in names if name not in ("copy", "quantize", "dequantize")]
-    return spelt[-1:] == ["softmax"] or spelt[-3:] == ["unary", "reduce", "binary"]
+def _span(tensor: Tensor) -> Span:
+    return Span(tensor.start, tensor.size)
+
+
+def _v4_ending(operations: Sequence[Operation]) -> str:
+    """nncase 0.2 spells softmax and sigmoid out, and may fold the steps of one into a program or a table."""
+    steps = [
+        step
+        for operation in operations
+        if operation.name not in ("copy", "quantize", "dequantize", "transpose")
+        for step in operation.options.get("steps", [operation.options.get("variant", operation.name)])
+        if isinstance(step, str) and step not in ("input", "return")
+    ]
+    if steps[-1:] == ["softmax"] or steps[-2:] == ["sum", "divide"]:
+        return "softmax"
+    last = operations[-1].options
+    spans_0_to_1 = last.get("zero") == 0 and last["scale"] >= 254
+    is_sigmoid = steps[-3:] == ["exp", "add", "divide"] or (steps[-1:] == ["table lookup"] and spans_0_to_1)
+    return "sigmoid" if is_sigmoid else ""

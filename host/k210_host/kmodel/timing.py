@@ -1,10 +1,13 @@
 """How long a model takes on a board. These are estimates; docs/kmodel.md says what each figure rests on."""
 
 import math
+from typing import NamedTuple
 
 from k210_host.kmodel.container import read_model
 from k210_host.kmodel.convolution import Convolution
 from k210_host.kmodel.layers import Layer
+from k210_host.kmodel.v4 import read_graph
+from k210_host.kmodel.v4_operations import Operation
 from k210_host.kmodel.versions import identify
 
 KPU_HZ = 400_000_000
@@ -17,6 +20,8 @@ _WEIGHT_BYTES_PER_CYCLE = 2.9
 _CYCLES_PER_INSTRUCTION = 1.5
 _CYCLES_PER_FETCHED_BYTE = 34
 """The CPU reads KPU RAM a byte at a time, past its cache."""
+_START_FORWARD_S = 0.001
+"""The call itself, and copying the picture to KPU RAM."""
 _REST_OF_FRAME_S = 0.012
 """The firmware's rule, its record and the LCD."""
 
@@ -34,16 +39,40 @@ def convolution_cycles(layer: Convolution) -> int:
     return _START_CYCLES + round(busy)
 
 
-def layer_seconds(layer: Layer) -> float:
-    if not isinstance(layer, Convolution):
-        return layer.instructions * _CYCLES_PER_INSTRUCTION / CPU_HZ
-    fetched_bytes = sum(span.size for span in layer.writes)
-    return convolution_cycles(layer) / KPU_HZ + fetched_bytes * _CYCLES_PER_FETCHED_BYTE / CPU_HZ
+class Work(NamedTuple):
+    kpu_cycles: int = 0
+    instructions: float = 0
+    fetched_bytes: int = 0
+    """Copied out of KPU RAM."""
+
+    @property
+    def seconds(self) -> float:
+        cpu_cycles = self.instructions * _CYCLES_PER_INSTRUCTION + self.fetched_bytes * _CYCLES_PER_FETCHED_BYTE
+        return self.kpu_cycles / KPU_HZ + cpu_cycles / CPU_HZ
+
+
+def work_by_layer(kmodel: bytes) -> list[Work]:
+    if identify(kmodel) == 4:
+        return [_v4_work(operation) for operation in read_graph(kmodel).operations]
+    return [_v3_work(layer) for layer in read_model(kmodel).layers]
+
+
+def _v3_work(layer: Layer) -> Work:
+    if isinstance(layer, Convolution):
+        return Work(convolution_cycles(layer), fetched_bytes=sum(span.size for span in layer.writes))
+    return Work(instructions=layer.instructions)
+
+
+def _v4_work(operation: Operation) -> Work:
+    if layer := operation.options.get("layer"):
+        fetched_bytes = operation.target.size if operation.target else 0
+        return Work(convolution_cycles(layer) * operation.options["batch"], fetched_bytes=fetched_bytes)
+    return Work(instructions=operation.instructions)
 
 
 def forward_seconds(kmodel: bytes) -> float:
     """All of one kpu.forward."""
-    return sum(map(layer_seconds, read_model(kmodel).layers)) if identify(kmodel) == 3 else 0.05
+    return _START_FORWARD_S + sum(work.seconds for work in work_by_layer(kmodel))
 
 
 def frames_per_second(forward_s: float, second_buffer: bool = True) -> float:

@@ -7,10 +7,11 @@ from msgspec.structs import replace
 from k210_host.kmodel import layers
 from k210_host.kmodel.checker import check_structure, limit_faults
 from k210_host.kmodel.container import read_header, read_model, write_model
-from k210_host.kmodel.layout import Pool
+from k210_host.kmodel.layout import FeatureMap, Pool
 from k210_host.kmodel.simulator import Simulator
-from support.kmodels import after_picture
-from support.models import colour_detector
+from support.kmodels import after_picture, tiny_v4
+from support.layer_cases import v4_cases
+from support.models import colour_detector, pointwise
 
 
 def with_registers(index, **changes):
@@ -20,10 +21,13 @@ def with_registers(index, **changes):
     return write_model(replace(model, layers=tuple(changed)))
 
 
-def test_every_vendor_model_passes(shared):
+def test_vendor_models_pass_but_for_two_that_maixpy_runs_wrongly(shared):
     paths = [*shared.glob("models/**/*.kmodel"), *shared.glob("vectors/kpu/*.v3.kmodel")]
     assert len(paths) > 20
-    assert {path.name: check_structure(path.read_bytes()) for path in paths} == {path.name: [] for path in paths}
+    found = {path.name: faults for path in paths if (faults := check_structure(path.read_bytes()))}
+    assert found.keys() == {"iris.kmodel", "rand_dw1_pool0.v3.kmodel"}
+    assert "ignores its ReLU" in found["iris.kmodel"][0]
+    assert "multiple of 64" in found["rand_dw1_pool0.v3.kmodel"][0]
 
 
 @pytest.mark.parametrize(
@@ -71,3 +75,52 @@ def test_a_misaligned_table_is_found():
 def test_each_limit_of_the_kpu_is_named(geometry, message):
     (fault,) = limit_faults(*geometry)
     assert message in fault
+
+
+PADDED = layers.AddPadding(0, 0, 2), pointwise(FeatureMap(0, 2, 4, 4), np.eye(2), copy_to=256)
+WIDE = layers.QuantisedResize(0, 256, 4, 4, 2, 64, 4), layers.Upload(256, 0, 64, 4, 2)
+WIDE_COPY = pointwise(FeatureMap(0, 2, 4, 64), np.eye(2), copy_to=256)
+ADD = layers.QuantisedAdd(0, 8, 16, 5, 0, 1, 0, 0, 1, 0, 0, 1, 1)
+
+
+@pytest.mark.parametrize(
+    ("steps", "output", "message"),
+    [
+        ([layers.FullyConnected(32, 256, 1, 1, 1, bytes(8))], (256, 4), "MaixPy ignores its ReLU"),
+        ([layers.FullyConnected(32, 256, 1, 1, 1, bytes(8)), layers.Quantize(256, 0, 1, 1, 0)], (0, 1), None),
+        ([layers.FullyConnected(32, 256, 1, 1, 2, bytes(8)), layers.Quantize(256, 0, 1, 1, 0)], (0, 1), "ReLU6"),
+        ([layers.FullyConnected(32, 256, 1, 1, 1, bytes(8)), layers.Quantize(256, 0, 1, 1, -1)], (0, 1), "ReLU"),
+        ([*WIDE, WIDE_COPY], (256, 512), "width is a multiple of 64"),
+        ([*WIDE, WIDE_COPY], (256, 511), None),
+        (PADDED, (256, 32), "the padding around a vector"),
+        (
+            [
+                PADDED[0],
+                replace(
+                    PADDED[1],
+                    registers=pointwise(FeatureMap(0, 2, 4, 4), np.eye(2), pool=Pool.MAX_2_STRIDE_1).registers,
+                ),
+            ],
+            (256, 1),
+            "mixes in",
+        ),
+        ([layers.Dequantize(0, 0, 8, 1, 0)], (0, 32), "overwrites its input"),
+        ([layers.Dequantize(24, 0, 8, 1, 0)], (0, 32), None),
+        ([layers.Flatten(32, 32, 4, 4, 2)], (32, 128), "overwrites its input"),
+        ([layers.Softmax(32, 32, 32)], (32, 128), None),
+        ([layers.QuantisedMaxPool(0, 256, 4, 4, 2, 4, 1, 2, 1, 1, 2, 1, 0, 0)], (256, 8), "starts past the edge"),
+        ([ADD], (16, 8), "writes in eights"),
+        ([ADD], (16, 5), None),
+        ([ADD], (32, 128), "reads every output as this layer's type"),
+        ([layers.Logistic(32, 32, 4)] * 28, (32, 16), "overflow MaixPy's stack"),
+        ([layers.Logistic(32, 32, 4)] * 27, (32, 16), None),
+    ],
+)
+def test_what_maixpy_would_run_wrongly_is_refused_and_its_near_miss_is_not(steps, output, message):
+    faults = check_structure(after_picture(*steps, output=output))
+    assert [message in fault for fault in faults] == ([True] if message else [])
+
+
+def test_a_v4_is_checked_too():
+    assert check_structure(tiny_v4()) == []
+    assert "leaves its bias out" in check_structure(v4_cases()["V4 transposed conv2d"])[0]

@@ -1,5 +1,9 @@
+import shlex
 import struct
+import subprocess
+import sys
 from contextlib import suppress
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -14,10 +18,12 @@ from k210_host.kmodel.listing import list_kmodel
 from k210_host.kmodel.simulator import Simulator
 from k210_host.kmodel.summary import identify, stored_length, summarise
 from support.kmodels import after_picture, alone, random_convolution, tiny_v4
+from support.layer_cases import v4_cases
 from support.models import colour_classifier, colour_detector
 
 POOL = layers.AveragePool(32, 256, 4, 4, 2, 2, 2, 2, 3, 3, 2, 2, 1, 1)
 SAMPLES = [colour_classifier(softmax=True), colour_detector(), after_picture(POOL, output=(256, 32)), tiny_v4()]
+V4_SAMPLES = list(v4_cases().values())
 
 
 def in_flash(data):
@@ -32,14 +38,17 @@ def test_any_convolution_is_read_as_it_was_written(seed):
 
 @settings(max_examples=300)
 @given(
-    st.sampled_from(SAMPLES),
-    st.lists(st.tuples(st.floats(0, 1), st.sampled_from([0, 1, 3, 1000, 1 << 20, 1 << 31, (1 << 32) - 1])), max_size=3),
+    st.one_of(st.sampled_from(SAMPLES), st.sampled_from(V4_SAMPLES)),
+    st.lists(
+        st.tuples(st.floats(-1, 1), st.sampled_from([0, 1, 3, 1000, 1 << 20, 1 << 31, (1 << 32) - 1])), max_size=3
+    ),
     st.one_of(st.none(), st.integers(0, 800)),
 )
 def test_any_damage_gives_a_result_or_an_input_error(sample, edits, cut):
     data = bytearray(sample)
     for place, word in edits:
-        struct.pack_into("<I", data, int(place**2 * (len(data) // 4 - 1)) * 4, word)
+        # Headers lie near the start, and the CPU's layers near the end.
+        struct.pack_into("<I", data, int(place**3 * (len(data) // 4 - 1)) * 4, word)
     data = bytes(data[:cut])
     assert (stored_length(in_flash(data)) or 0) <= 9 << 20
     with suppress(InputError):
@@ -90,7 +99,8 @@ def test_summaries_tell_classifiers_from_detectors():
         True,
     )
     assert (detector.output_shape, detector.ends_in_softmax, detector.float_output) == ((40, 4, 4), False, True)
-    assert (old.version, old.input_shape, old.output_sizes, old.output_shape) == (4, (3, 8, 8), (5,), None)
+    assert (old.version, old.input_shape, old.output_sizes, old.output_shape) == (4, (3, 8, 8), (5,), (5, 1, 1))
+    assert old.ends_in_softmax
     assert not summarise(after_picture(output=(0, 32))).float_output
 
 
@@ -102,7 +112,15 @@ def test_vendor_v4_and_v5_files_are_recognised(shared):
 
 @pytest.mark.parametrize(
     ("data", "message"),
-    [(b"LDMK\5\0\0\0", "V5 .* no MaixPy build loads"), (b"", "empty"), (b"PK\3\4", "kfpkg"), (b"\xff" * 99, "ff ff")],
+    [
+        (b"LDMK\5\0\0\0", "V5 .* no MaixPy build loads"),
+        (b"", "empty"),
+        (b"PK\3\4", "kfpkg"),
+        (b"\xff" * 99, "ff ff"),
+        (b"\x13\x27\0\0 \3\0\0", "encrypted .* plain .kmodel"),
+        (b"LDMS\4\0\0\0", "encrypted"),
+        (b"KMDL\0\0\0\4", "V4 with the bytes of each word swapped"),
+    ],
 )
 def test_other_files_are_explained(data, message):
     with pytest.raises(InputError, match=message):
@@ -113,3 +131,10 @@ def test_other_files_are_explained(data, message):
 @pytest.mark.parametrize("sample", SAMPLES, ids=lambda sample: f"{len(sample)} bytes")
 def test_a_models_length_is_found_from_its_headers(sample):
     assert stored_length(in_flash(sample)) == len(sample)
+
+
+def test_the_command_given_for_a_swapped_file_mends_it(host):
+    Path("SWAPPED.kmodel").write_bytes(np.frombuffer(colour_classifier(), "<u4").byteswap().tobytes())
+    message = host("inspect", "SWAPPED.kmodel", "--json", status=2).json["error"]
+    subprocess.run([sys.executable, *shlex.split(message.partition(": python ")[2])], check=True)
+    assert Path("FIXED.kmodel").read_bytes() == colour_classifier()

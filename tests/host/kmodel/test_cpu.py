@@ -32,12 +32,10 @@ POOL = (4, 4, 2, 2, 2, 2, 3, 3, 2, 2, 1, 1)
 CASES = [
     ([layers.Dequantize(BYTES, OUT, 32, 2.0, 1.0)], 2.0 * Q + 1),
     ([layers.ChannelDequantize(BYTES, OUT, 2, 16, floats([2, 1, 3, -1]))], [2.0 * Q[0] + 1, 3.0 * Q[1] - 1]),
-    ([layers.Quantize(FLOATS, OUT, 32, 0.25, -8.0)], ((Q.astype(int) - 63) // 2).clip(0)),
+    ([layers.Quantize(FLOATS, OUT, 32, 0.25, -8.0)], ((Q.astype(int) - 64) // 2).clip(0)),
     ([layers.Requantize(BYTES, OUT, 32, bytes(reversed(range(256))))], 255 - Q),
     ([layers.GlobalAveragePool(FLOATS, OUT, 16, 2)], X.mean((1, 2))),
     ([layers.FullyConnected(FLOATS, OUT, 32, 3, 0, floats(WEIGHTS, [1, 2, 3]))], WEIGHTS @ X.ravel() + [1, 2, 3]),
-    ([layers.FullyConnected(FLOATS, OUT, 32, 3, 1, floats(0 * WEIGHTS, [-1, 2, 7]))], [0, 2, 7]),
-    ([layers.FullyConnected(FLOATS, OUT, 32, 3, 2, floats(0 * WEIGHTS, [-1, 2, 7]))], [0, 2, 6]),
     ([layers.Softmax(FLOATS, OUT, 32)], np.exp(X) / np.exp(X).sum()),
     ([layers.Logistic(FLOATS, OUT, 32)], 1 / (1 + np.exp(-X))),
     ([layers.L2Normalise(FLOATS, OUT, 32)], X / np.linalg.norm(X)),

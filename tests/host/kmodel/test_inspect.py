@@ -35,7 +35,7 @@ def test_a_structure_fault_fails(host):
 def test_v4_and_v5_are_explained(host):
     Path("4.kmodel").write_bytes(tiny_v4())
     Path("5.kmodel").write_bytes(b"LDMK\5\0\0\0")
-    assert "builds with V4 support" in host("inspect", "4.kmodel").stdout
+    assert "does not load V4" in host("inspect", "4.kmodel").stdout
     assert "5.kmodel: this is a kmodel V5" in host("inspect", "5.kmodel", status=2).stderr
 
 
@@ -44,5 +44,5 @@ def test_an_onnx_file_shows_what_it_would_become_or_what_is_in_the_way(host):
     first = host("inspect", "fits.onnx", "--json").json["layers"][0]
     assert (first["node"], first["on"], first["output"]) == ("Conv0", "KPU", "4x16x16")
     graph = Graph()
-    onnx.save(graph.model(graph.conv("x", 3, 4, 5)), "wide.onnx")
-    assert "Conv0 (Conv): a 5x5 kernel" in host("inspect", "wide.onnx").stdout
+    onnx.save(graph.model(graph.node("Erf", graph.conv("x", 3, 4, 3))), "odd.onnx")
+    assert "Erf" in host("inspect", "odd.onnx", status=1).stdout

@@ -6,11 +6,13 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
 from k210_host import Simulator, decode_yolo2
 from k210_host.base.errors import InputError
-from k210_host.kmodel.container import write_model
+from k210_host.kmodel.container import read_model, write_model
 from k210_host.kmodel.convolution import Convolution
+from k210_host.kmodel.layers import Quantize
 from k210_host.kmodel.layout import FeatureMap
 from k210_host.kmodel.tables import Segment, pack_activation, pack_batch_norm
 from k210_host.vision.preprocess import preprocess
@@ -18,11 +20,20 @@ from support.kmodels import alone, plain_convolution, random_convolution, tiny_v
 from support.models import RAMP, colour_classifier
 
 
+def rounding_like_nncase(kmodel):
+    """MaixPy's quantize layer truncates, so half a step makes it round."""
+    model = read_model(kmodel)
+    shifted = [
+        replace(one, bias=one.bias - one.scale / 2) if isinstance(one, Quantize) else one for one in model.layers
+    ]
+    return write_model(replace(model, layers=tuple(shifted)))
+
+
 def test_every_vector_of_nncases_simulator_matches_bit_for_bit(shared):
     vectors = sorted((shared / "vectors/kpu").glob("*.npz"))
     assert len(vectors) >= 17
     for path in vectors:
-        simulator, vector = Simulator(path.with_suffix(".v3.kmodel")), np.load(path)
+        simulator, vector = Simulator(rounding_like_nncase(path.with_suffix(".v3.kmodel").read_bytes())), np.load(path)
         for x, y in zip(vector["x"], vector["y"], strict=True):
             assert simulator.run(x)[0].tobytes() == y.tobytes(), path.name
 
@@ -97,6 +108,13 @@ def test_nested_lists_of_bytes_run_as_the_array_does():
 
 
 def test_a_file_that_cannot_be_simulated_is_named_and_explained(tmp_path):
-    (tmp_path / "old.kmodel").write_bytes(tiny_v4())
-    with pytest.raises(InputError, match=r"old\.kmodel: this is a kmodel V4"):
-        Simulator(str(tmp_path / "old.kmodel"))
+    (tmp_path / "new.kmodel").write_bytes(b"LDMK\5\0\0\0")
+    with pytest.raises(InputError, match=r"new\.kmodel: this is a kmodel V5"):
+        Simulator(str(tmp_path / "new.kmodel"))
+
+
+def test_a_v4_gives_what_the_same_network_gives_as_v3():
+    x = np.random.default_rng(0).integers(0, 256, (3, 32, 32), np.uint8) // np.uint8([[[1]], [[2]], [[3]]])
+    (scores,) = Simulator(tiny_v4(32, 3)).run(x)
+    assert scores == pytest.approx(Simulator(colour_classifier(softmax=True)).run(x)[0], rel=1e-5)
+    assert scores[0] > 0.8
