@@ -1,14 +1,24 @@
 """A bare client for the virtual board, which shares no code with the host's link."""
 
+import os
 import shutil
 import struct
+from pathlib import Path
 
+import pytest
 import serial
 
+from k210_host.base.flash_map import wrap_firmware
 from k210_host.virtual.address import url_for
 
 MODEL_ADDRESS = 0x400000
 RAW_PROMPT = b"raw REPL; CTRL-B to exit\r\n>"
+BUILDS = {
+    "standard": "maixpy_v*[0-9].bin",
+    "minimum": "maixpy_v*_minimum_with_ide_support.bin",
+    "v4": "maixpy_v*_openmv_kmodel_v4_with_ide_support.bin",
+    "lvgl": "maixpy_v*_with_lvgl.bin",
+}
 
 
 def hollow_v4(size=64, values=3):
@@ -70,6 +80,13 @@ class Terminal:
         """The last line of the traceback."""
         return self.attempt(code)[1].rpartition("\n")[2]
 
+    def put(self, path, content):
+        data = content.encode() if isinstance(content, str) else content
+        self.run("_data = b''")
+        for at in range(0, len(data), 2048):
+            self.run(f"_data += {data[at : at + 2048]!r}")
+        self.run(f"with open({path!r}, 'wb') as _file:\n _file.write(_data)\ndel _data, _file")
+
 
 def prepare(folder, flash=None, files=None):
     """Make a board that holds `flash` (bytes by address) and `files` (text by path, such as "flash/main.py")."""
@@ -85,3 +102,27 @@ def prepare(folder, flash=None, files=None):
 def flashed_copy(template, folder="board"):
     """A private copy of a board that was flashed once for many tests."""
     return f"sim:{shutil.copytree(template, folder)}"
+
+
+def maixpy_image(build="standard"):
+    """One of Sipeed's images, from the folder that K210_MAIXPY names."""
+    found = sorted(Path(os.environ.get("K210_MAIXPY", "K210_MAIXPY is not set")).glob(BUILDS[build]))
+    if not found:
+        pytest.skip(f"no {BUILDS[build]} in the folder that K210_MAIXPY names")
+    return found[-1]
+
+
+def real_board(folder, build="standard", flash=None, files=None, options=""):
+    """Make a board that holds a real MaixPy, without a flashing. It has booted once, so its file system exists.
+
+    `flash` is bytes by address, and `files` is text or bytes by path, such as "/flash/main.py". A file under /sd needs
+    `options="fault=sd-card"`. Returns the port's name.
+    """
+    name = prepare(Path(folder), {0: wrap_firmware(maixpy_image(build).read_bytes()), **(flash or {})})
+    name += f"?{options}" if options else ""
+    with open_port(name) as port:
+        port.timeout = 60
+        terminal = Terminal(port)
+        for path, content in (files or {}).items():
+            terminal.put(path, content)
+    return name

@@ -33,11 +33,20 @@ class Scene:
 
             self._photos = find_images(options.camera)
 
-    def frame(self, number: int, width: int, height: int, frame_size: tuple[int, int] = QVGA) -> "Pixels":
+    def frame(
+        self,
+        number: int,
+        width: int,
+        height: int,
+        frame_size: tuple[int, int] = QVGA,
+        mirrored: bool = False,
+        flipped: bool = False,
+    ) -> "Pixels":
         """The top left of the sensor's `number`th frame since it was reset, which is what a window takes of it."""
         import numpy as np
 
         pixels = self._view(number % max(1, len(self._photos)), width, height, frame_size)
+        pixels = pixels[:, :: -1 if flipped else 1, :: -1 if mirrored else 1][:, :height, :width]
         if not self._options.noise:
             return pixels
         noise = np.random.default_rng([self._options.seed, number]).standard_normal(pixels.shape, np.float32)
@@ -57,7 +66,7 @@ class Scene:
         photo = open_rgb(self._photos[index])
         fits = width <= frame_size[0] and height <= frame_size[1]
         if fits and (self._options.aim == "frame" or photo.size in (QVGA, frame_size)):
-            return preprocess(photo, *frame_size)[:, :height, :width]
+            return preprocess(photo, *frame_size)
         return preprocess(photo, width, height)
 
 

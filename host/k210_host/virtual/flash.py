@@ -8,7 +8,10 @@ from k210_host.base.flash_map import FIRMWARE_WRAPPING_BYTES, FLASH_BYTES, wrap_
 from k210_host.virtual.options import Options
 
 ERASED = b"\xff"
+MAKER_ID = 0x56
+"""No maker has this code, whose parity is wrong. MaixPy prints it as it starts, which marks a log as virtual."""
 
+_PROGRAM_START = 5
 _FACTORY_NAME = b"The virtual board's own MaixPy"
 _FACTORY_BYTES = 1_500_000
 _KMODEL_STARTS = (b"\x03\x00\x00\x00", b"LDMK")
@@ -46,17 +49,32 @@ class Flash:
         if len(data) > before_end:
             self.write(0, data[before_end:])
 
-    def bootable_build(self, options: Options) -> str | None:
-        """Which build the program at address 0 is, or None where there is none that would run."""
+    def program(self) -> bytes | None:
+        """What the boot ROM would start from address 0, or None where there is nothing that would run."""
         (length,) = struct.unpack("<I", self.read(1, 4))
-        if not 0 < length <= FLASH_BYTES - FIRMWARE_WRAPPING_BYTES:
+        if not 0 < length <= self.size_bytes - FIRMWARE_WRAPPING_BYTES:
             return None
         image = self.read(0, length + FIRMWARE_WRAPPING_BYTES)
-        if hashlib.sha256(image[:-32]).digest() != image[-32:] or image.startswith(_KMODEL_STARTS, 5):
+        if hashlib.sha256(image[:-32]).digest() != image[-32:] or image.startswith(_KMODEL_STARTS, _PROGRAM_START):
             return None
-        if image.startswith(_FACTORY_NAME, 5):
-            return None if "no-maixpy" in options.faults else options.build
-        # RISC-V code cannot be run here, so a real build is told by the messages that it holds.
-        if b"CanMV" in image:
-            return "canmv"
-        return "minimum" if b"only support kmodel V3" in image and b"kmodel V3/V4" not in image else "full"
+        return image[_PROGRAM_START:-32]
+
+
+def is_machine_code(flash_start: bytes) -> bool:
+    """Whether flash that begins so holds a program for the emulated chip. The stand-in's begins with text."""
+    start = flash_start[_PROGRAM_START : _PROGRAM_START + 8]
+    is_text = start.isascii() and start.decode().isprintable()
+    return (
+        not is_text
+        and not start.startswith((*_KMODEL_STARTS, ERASED * 4))
+        and not flash_start.startswith(_KMODEL_STARTS)
+    )
+
+
+def stand_in_build(program: bytes, options: Options) -> str | None:
+    """Which MaixPy the stand-in plays for this program, told by the messages that it holds."""
+    if program.startswith(_FACTORY_NAME):
+        return None if "no-maixpy" in options.faults else options.build
+    if b"CanMV" in program:
+        return "canmv"
+    return "minimum" if b"only support kmodel V3" in program and b"kmodel V3/V4" not in program else "full"

@@ -1,4 +1,7 @@
-"""The boot ROM's serial loader, and kflash's flash stub once the ROM has been given it and told to jump."""
+"""The boot ROM's serial loader, and an imitation of kflash's flash stub for boards that hold the stand-in.
+
+The real stub takes over, on the emulated chip, if the flash holds a real firmware or is about to be given one.
+"""
 
 import hashlib
 import math
@@ -9,8 +12,8 @@ from enum import IntEnum
 
 from k210_host.base import slip
 from k210_host.base.flash_map import BLOCK_BYTES, FILE_SYSTEM_START, FLASH_BYTES, SECTOR_BYTES
-from k210_host.virtual.events import Halt, Reset
-from k210_host.virtual.flash import ERASED
+from k210_host.virtual.events import Halt, Jump, Reset
+from k210_host.virtual.flash import ERASED, is_machine_code
 from k210_host.virtual.stage import Parts, Stage
 
 _HEADER = struct.Struct("<HHIII")
@@ -22,6 +25,8 @@ _STUB_BYTES = 16_512
 _STUB_SHA256 = "757776d0055048262ef92bd04a9f8cbad13647ec4f5c1f59494489a88d571129"
 _STUB_GREETING = 0xD2
 _STUB_WRITE = 0xD4
+_STUB_BAUD = 0xD6
+_STUB_INITIALISE = 0xD7
 # Long enough for a client to see "busy"; the true time of an erase is unknown.
 _BACKGROUND_ERASE_S = 0.01
 _REBOOT_DELAY_S = 0.001
@@ -49,6 +54,7 @@ class Loader(Stage):
         self._buffer = bytearray(_MAX_FRAME_BYTES)
         self._sram = bytearray()
         self._flash_ready = False
+        self._told: list[tuple[int, bytes]] = []
         self._erasing_until_s = -math.inf
         self._unknown = Status.INVALID
         self._handlers: dict[int, Handler] = {
@@ -89,9 +95,18 @@ class Loader(Stage):
         self._buffer[: len(frame)] = frame
         operation = self._buffer[0]
         handler = self._handlers.get(operation)
+        if handler and operation in (_STUB_BAUD, _STUB_INITIALISE, _STUB_WRITE):
+            told = [*self._told, (self._wire.board_baud, slip.encode(frame))]
+            if operation != _STUB_WRITE:
+                self._told = told
+            elif self._begins_real_firmware(*_HEADER.unpack_from(self._buffer)[3:]):
+                raise Jump(bytes(self._sram), told)
         status = handler(*_HEADER.unpack_from(self._buffer)[3:]) if handler else self._unknown
         if status is not None:
             self._reply(operation, status)
+
+    def _begins_real_firmware(self, address: int, length: int) -> bool:
+        return address == 0 and self._flash_ready and self._crc_holds(length) and is_machine_code(self._data(length))
 
     def _reply(self, operation: int, status: Status) -> None:
         self._wire.send(slip.encode(bytes([operation, status])))
@@ -127,6 +142,8 @@ class Loader(Stage):
     def _jump(self, address: int, length: int) -> Status | None:
         if not self._crc_holds(0):
             return Status.BAD_CRC
+        if address == _SRAM_START and is_machine_code(self._parts.flash.read(0, SECTOR_BYTES)):
+            raise Jump(bytes(self._sram), [])
         if address != _SRAM_START or hashlib.sha256(self._sram[:_STUB_BYTES]).hexdigest() != _STUB_SHA256:
             raise Halt
         self._wire.reset_board_end()
@@ -137,8 +154,8 @@ class Loader(Stage):
             0xD3: self._erase,
             _STUB_WRITE: self._write_flash,
             0xD5: self._reboot,
-            0xD6: self._set_baud,
-            0xD7: self._initialise,
+            _STUB_BAUD: self._set_baud,
+            _STUB_INITIALISE: self._initialise,
             0xD8: self._erase_in_background,
             0xD9: self._flash_status,
         }

@@ -52,6 +52,7 @@ class Options(Struct, frozen=True, forbid_unknown_fields=True):
     micropython: str | None = None
     rounding: Literal["R", "R01"] = "R"
     forward_ms: Annotated[float, Meta(ge=0, le=60_000)] = 25.0
+    fps: Annotated[float, Meta(ge=1, le=120)] = 30.0
     aim: Literal["window", "frame"] = "window"
     flash_mib: Literal[8, 16] = 16
     noise: Annotated[float, Meta(ge=0, le=255)] = 0.0
@@ -73,7 +74,7 @@ def parse_options(pairs: Iterable[tuple[str, str]]) -> Options:
         raise InputError(
             f"bad option for the virtual board: {error}. It takes fault=NAME, board=dan|kd233|goD|none, "
             "build=full|minimum|canmv, rounding=R|R01, aim=window|frame, flash_mib=8|16, "
-            "forward_ms, noise, seed and micropython"
+            "forward_ms, fps, noise, seed and micropython"
         ) from error
 
 

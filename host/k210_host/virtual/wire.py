@@ -59,6 +59,10 @@ class Wire:
         self._random = random.Random(options.seed)
         self._next_hit = {name: self._gap(name) for name in ("flip-bytes", "drop-bytes") if name in self._faults}
 
+    @property
+    def sending_baud(self) -> int:
+        return self.board_baud if self.host_follows_board else self.host_baud
+
     def set_host_baud(self, baud: int) -> None:
         if baud != self.host_baud:
             self.host_baud, self._host_baud_since_s = baud, self.now_s
@@ -80,7 +84,11 @@ class Wire:
 
     def deliver_to_host(self) -> None:
         packet = self._in_flight.popleft()
-        data = self._carry(packet.data, packet.baud, self.host_baud, steady=self._host_baud_since_s <= packet.start_s)
+        self.arrive(packet.data, packet.baud, packet.start_s)
+
+    def arrive(self, data: bytes, baud: int, start_s: float) -> None:
+        """Bytes that began to leave the board at `start_s` have reached the host."""
+        data = self._carry(data, baud, self.host_baud, steady=self._host_baud_since_s <= start_s)
         if self._faults.get("silence") != 0:
             self.received += data
 
