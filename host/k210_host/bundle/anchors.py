@@ -8,7 +8,11 @@ from k210_host.base.errors import InputError
 from k210_host.base.files import read_text
 from k210_host.bundle.literals import is_script, lists_named
 
-_NAME_OR_HEADER = re.compile(r"""["']?anchor\w{0,24}["']?\s*[=:]|\A\W*w(idth)?\W+h(eight)?\W*$|#.*""", re.IGNORECASE)
+# A spreadsheet's error, such as #DIV/0!, is no comment.
+_NAME_OR_HEADER = re.compile(
+    r"""["']?anchor\w{0,24}["']?\s*[=:]|\A\W*w(idth)?\W+h(eight)?\W*$|\Asep=|\A```\w*|#(?!N/A|[A-Z/0]+[!?]).*""",
+    re.IGNORECASE,
+)
 _WORD = re.compile(r"""[^\s,;，；()\[\]{}（）"']+""")
 
 

@@ -17,6 +17,8 @@ from k210_host.bundle.manifest import Label
 _SEPARATORS = ",;\t，；、"
 _LIST_NAMES = r"\w{0,24}(?:label|class|name|categor)\w{0,24}"
 _ASSIGNMENT = re.compile(r"\A\w+\s*[=:]\s*(?=[\[({])|\A\w+:(?=[\r\n])")
+# A blank row, a comment, a Markdown fence, or Excel's hint at the separator.
+_NO_LABEL = re.compile(rf"[{_SEPARATORS}\s]*|# .*|```\w*|sep=.")
 _ID = r"(?P<id>\d{1,9})"
 _WITH_ID = (
     re.compile(rf"""["']?{_ID}["']?(?:\s*[:,;=，：、)]\s*|\.\s+|\s+)(?P<name>\S.*)"""),
@@ -31,6 +33,7 @@ _EN_COLUMNS = ("en", "english", "英文", "英文名", "英文名称")
 _NAME_COLUMNS = (*_EN_COLUMNS, "name", "names", "class_name", "label", "labels", "class", "classes", "名称")
 _ZH_COLUMNS = ("zh", "chinese", "中文", "中文名", "中文名称")
 _COLUMNS = {*_ID_COLUMNS, *_NAME_COLUMNS, *_ZH_COLUMNS}
+_MAX_TITLE_LINES = 6
 _JSON_WRAPPERS = ("labels", "names", "classes", "id2label")
 # LabelMe's lists start with it, and give it the id -1.
 _NOT_A_CLASS = Label("__ignore__")
@@ -117,18 +120,19 @@ def _check_count(classes: int) -> None:
 def _from_text(text: str, may_have_header: bool) -> list[Label]:
     if text[:1] + text[-1:] in ("[]", "()"):
         text = " ".join(text[1:-1].splitlines())
-    lines = [line.strip() for line in text.splitlines() if line.strip(_SEPARATORS + " ") and line[:2] != "# "]
+    lines = [line.strip() for line in text.splitlines() if not _NO_LABEL.fullmatch(line)]
     if lines and all(line.endswith(",") for line in lines[:-1]) and not lines[-1].endswith(","):
         lines = ["".join(lines)]  # One list, wrapped.
     lines = [line.rstrip(_SEPARATORS + " ") for line in lines]
+    for at, line in enumerate(lines[:_MAX_TITLE_LINES]):
+        header = [cell.casefold() for cell in _cells(line)]
+        if len(_COLUMNS.intersection(header)) > 1:
+            return _from_table(header, [_cells(row, _separator(line)) for row in lines[at + 1 :]])
     if len(lines) == 1:
         return [Label(cell) for cell in _cells(lines[0])]
     if not lines or len(lines) - 1 > MAX_CLASSES:
         _check_count(len(lines))
-    header = [cell.casefold() for cell in _cells(lines[0])]
-    if len(_COLUMNS.intersection(header)) > 1:
-        return _from_table(header, [_cells(line, _separator(lines[0])) for line in lines[1:]])
-    if may_have_header and len(header) == 1 and header[0] in _COLUMNS:
+    if may_have_header and lines[0].strip('"').casefold() in _COLUMNS:
         del lines[0]
     return [_from_line(line) for line in _unnumbered(lines)]
 
@@ -151,6 +155,7 @@ def _look_like_ids(entries: list[tuple[int, str]]) -> bool:
 
 def _from_table(header: list[str], rows: list[list[str]]) -> list[Label]:
     """Columns go by their names, in any order. One such as "class" may hold either ids or names."""
+    _check_count(len(rows))
     if wide := next((row for row in rows if len(row) > len(header)), None):
         raise InputError(f"the row of {wide[1][:40]!r} has more cells than the header; quote a label that has a comma")
     columns = {name: [(row[at:] or [""])[0] for row in rows] for at, name in enumerate(header) if name in _COLUMNS}
@@ -208,9 +213,9 @@ def _from_literal(text: str) -> list[Label]:
 
 
 def _class_id(key: object) -> int:
-    if not re.fullmatch(r"\s*[0-9]{1,9}\s*", str(key)):
+    if not (number := re.fullmatch(r"\s*([0-9]{1,9})(?:\.0*)?\s*", str(key))):
         raise InputError(f"{key!r} is not a class id; ids are 0, 1, 2 and so on")
-    return int(str(key))
+    return int(number[1])
 
 
 def _in_id_order(entries: list[tuple[int, Any]]) -> list[Any]:

@@ -33,6 +33,9 @@ def saved(tmp_path):
         "0 apple\n1 sweet potato\n2 柠檬",
         "1. apple\n2. sweet potato\n3. 柠檬",
         "id,name\n2,柠檬\n0,apple\n1,sweet potato",
+        "Our foods,\n,\nid,name\n0,apple\n1,sweet potato\n2,柠檬",
+        "sep=;\nid;name\n0.0;apple\n1.0;sweet potato\n2.0;柠檬",
+        "```text\napple\nsweet potato\n柠檬\n```",
         "name,id\n柠檬,2\napple,0\nsweet potato,1",
         "class;name;remarks\n1;apple;red, or green\n2;sweet potato;\n3;柠檬;",
         "柠檬,2\napple,0\nsweet potato,1",
@@ -91,6 +94,7 @@ def test_a_comma_inside_a_line_belongs_to_the_label(saved):
     ("text", "cause"),
     [
         ("", "0 labels"),
+        ("id,en,zh", "0 labels"),
         ("apple,,kiwi", "class 1 has no name"),
         ("apple 0\nkiwi 1\npear 3", "2 is missing"),
         ("import KPU\ntask = KPU.load(0x300000)", "has no list of names"),
@@ -145,6 +149,8 @@ def test_a_repeated_name_gets_a_number(saved):
         "[net]\nwidth=224\n[region]\nanchors = 0.5,1.25, 2,3.5\nnum=2",
         "w,h\n0.5,1.25\n2,3.5",
         "0,5;1,25\n2;3,5",
+        "sep=;\n0,5;1,25\n2;3,5",
+        "#Anchors\n0.5,1.25\n2,3.5",
     ],
 )
 def test_every_form_gives_the_same_anchors(saved, text):
@@ -152,7 +158,14 @@ def test_every_form_gives_the_same_anchors(saved, text):
 
 
 @pytest.mark.parametrize(
-    ("text", "cause"), [("1,2,3", "3 numbers"), ("1,2\n3,x", "line 2: 'x'"), ("1,-2", "'-2'"), ("1,nan", "'nan'")]
+    ("text", "cause"),
+    [
+        ("1,2,3", "3 numbers"),
+        ("1,2\n3,x", "line 2: 'x'"),
+        ("1,-2", "'-2'"),
+        ("1,nan", "'nan'"),
+        ("#DIV/0!,1\n2,3", "'#DIV/0!'"),
+    ],
 )
 def test_bad_anchors_name_the_place(saved, text, cause):
     with pytest.raises(InputError, match=cause):
