@@ -99,7 +99,7 @@ READERS = {
     "model.onnx": "inspect model.onnx",
     "photo.jpg": "infer classifier.kmodel photo.jpg --labels labels.csv",
     "run.log": "replay run.log --scene banana --frames 8",
-    "stored/telemetry-v1.log": "report stored/telemetry-v1.log --scene empty -o out.html --force",
+    "stored/telemetry-v1.log": "report stored/telemetry-v1.log --scene empty -o out.html",
     "stored/ledger-v1.csv": "watch run.log --ledger stored/ledger-v1.csv",
     "stored/bundle-v1/bundle.toml": "infer stored/bundle-v1 photo.jpg",
     "stored/dataset-v1/dataset.json": "data stored/dataset-v1",

@@ -24,7 +24,8 @@ BOARD = "sim:board"
 
 
 def commands_in(page):
-    return [shlex.split(line, comments=True) for line in re.findall(r"^ *host (.+)$", page.read_text("utf-8"), re.M)]
+    text = re.sub(r"<!-- not run -->\s*```.*?```", "", page.read_text("utf-8"), flags=re.S)
+    return [shlex.split(line, comments=True) for line in re.findall(r"^ *host (.+)$", text, re.M)]
 
 
 @pytest.fixture(scope="module")
@@ -56,8 +57,8 @@ def earlier_steps(host, page):
     if page == "detectors.md":
         for number in range(12):
             voc_photo(Path("fruit", f"{number}.png"), [("green", (4 + number, 8, 40 + number, 44))])
-    if page == "evaluation.md":
-        twin_bundle(host, Path("bundle"), colour_classifier(), colour_classifier_onnx(Path("twin.onnx")), labels=LABELS)
+    for name in {"evaluation.md": ["food", "old-food"], "maixhub.md": ["fruit"]}.get(page, []):
+        twin_bundle(host, Path(name), colour_classifier(), colour_classifier_onnx(Path("twin.onnx")), labels=LABELS)
     if page in ("commands.md", "flashing.md"):
         host("bundle", "yolov2.kmodel", "--labels", "classes.txt", "--anchors", "anchors.txt", "-o", "fruit")
     if page == "judging.md":

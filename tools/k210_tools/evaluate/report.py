@@ -27,6 +27,8 @@ def write_report(result: dict[str, Any], folder: Path) -> list[Path]:
                 with replacing(folder / name) as scratch:
                     figure.savefig(scratch, format="png", dpi=110, bbox_inches="tight")
                 written.append(folder / name)
+            else:
+                (folder / name).unlink(missing_ok=True)  # An earlier model's plot would pass for this one's.
     return written
 
 
