@@ -28,21 +28,26 @@ decoder = {decoder}
 gc.collect()
 gc.disable()
 before = gc.mem_alloc()
-boxes = len(decoder.boxes(fmap))
+boxes = len(decoder.boxes([fmap]))
 allocated = gc.mem_alloc() - before
 gc.enable()
 started = utime.ticks_us()
 for _ in range(200):
-    decoder.boxes(fmap)
+    decoder.boxes([fmap])
 print([boxes, allocated, utime.ticks_diff(utime.ticks_us(), started) / 200])
 """
+
+
+def decoder_call(decoder: str, channels: int, anchors: list[float]) -> str:
+    shapes = {"input": (224, 224), "output_shape": (channels, GRID, GRID), "labels": range(CLASSES)}
+    return f"Decoder({shapes | {'decoder': decoder, 'anchors': anchors, 'threshold': 0.5, 'nms': 0.45}})"
 
 
 def anchor_free_scene(cells: np.ndarray) -> tuple[np.ndarray, str]:
     output = np.full((4 * BINS + CLASSES, GRID * GRID), -8, np.float32)
     output[1 : 4 * BINS : BINS] = 4
     output[4 * BINS + cells % CLASSES, cells] = 2
-    return output, f"DflDecoder({(len(output), GRID, GRID)}, (224, 224), {CLASSES}, 0.5, 0.45)"
+    return output, decoder_call("dfl", len(output), [])
 
 
 def yolo2_scene(cells: np.ndarray) -> tuple[np.ndarray, str]:
@@ -50,7 +55,7 @@ def yolo2_scene(cells: np.ndarray) -> tuple[np.ndarray, str]:
     output[:, 4] = -8
     output[0, 4, cells] = 2
     output[0, 5 + cells % CLASSES, cells] = 8
-    return output, f"Yolo2Decoder({(5 * (5 + CLASSES), GRID, GRID)}, (224, 224), {ANCHORS_CELLS}, 0.5, 0.45, True)"
+    return output, decoder_call("softmax", 5 * (5 + CLASSES), ANCHORS_CELLS)
 
 
 def measure(reference: Path, scratch: Path) -> Iterator[Row]:

@@ -1,140 +1,193 @@
 """Boxes from the raw output of `kpu.forward`, for the detectors that `run_yolo2` cannot read.
 
-An fmap has no length, and every value read from it takes a block of the heap, so a whole output would not fit. Only
-the score planes are scanned, a slice at a time; a cell's other values are read once it is over the threshold.
+Every float that is read takes a block of the heap, so a whole output would not fit. Only the score planes are scanned,
+and as integers; a cell's other values are read once it is over the threshold.
 A box is (class_id, score, x, y, w, h), with the order and rounding of the host's decoder.
 """
 
 from array import array
 from math import exp, log
 
-SLICE_VALUES = 256
+SLICE_VALUES = 128
 # MicroPython's exp raises where it would overflow. A box this many e-folds wide is far past any picture.
 LARGEST_EXPONENT = 40.0
 LARGEST_CORNER = 0xFFFFFFFF
+# A slot numbers a box's head, anchor and cell.
+_SLOTS_PER_HEAD, _SLOT_BITS = 1 << 20, 24
+_SLOT_MASK = (1 << _SLOT_BITS) - 1
+_RANK_STEPS = float(1 << 32)
 
 
-class _Decoder:
-    def __init__(self, shape: tuple, size: tuple, threshold: float, nms: float) -> None:
-        self.channels, rows, self.columns = shape
+class _Head:
+    """One grid of cells, whose channels may lie in several of the model's outputs."""
+
+    def __init__(self, described: dict, size: tuple, threshold: float) -> None:
+        rows, self.columns = described["grid"]
         self.cells = rows * self.columns
-        self.cell_width_px = size[0] / self.columns
-        self.cell_height_px = size[1] / rows
-        self.threshold = threshold
-        self.nms = nms
+        self.cell_width_px, self.cell_height_px = size[0] / self.columns, size[1] / rows
+        self.anchors = described["anchors_cells"] or [(1, 1)]
+        self.channels = described["channels"]
+        self.values = []  # type: list
         # Comparing logits saves a sigmoid for every value. The floor is a little low, and the score then decides.
-        self.logit_floor = log(threshold / (1 - threshold)) - 0.01 if 0 < threshold < 1 else -LARGEST_EXPONENT
+        self.floor = log(threshold / (1 - threshold)) - 0.01 if 0 < threshold < 1 else -LARGEST_EXPONENT
+        # Read as unsigned integers, the floats above a negative one are exactly those below it.
+        self._floor_bits = array("I", bytes(array("f", [min(self.floor, -0.001)])))[0]
 
-    def _over_floor(self, fmap: tuple, channel: int) -> list:
-        """(cell, logit) for each logit of one plane that may be over the threshold."""
-        found, floor = [], self.logit_floor
-        start, stop = channel * self.cells, (channel + 1) * self.cells
-        for first in range(start, stop, SLICE_VALUES):
-            logits = fmap[first : min(first + SLICE_VALUES, stop)]
-            if max(logits) <= floor:
-                continue
-            for cell, logit in enumerate(logits, first - start):
-                if logit > floor:
-                    found.append((cell, logit))
+    def _pieces(self, channel: int, count: int) -> list:
+        """For each output that holds some of these channels: its values, the first one's start, and their end."""
+        pieces = []
+        for part, held in enumerate(self.channels):
+            if channel < held and channel + count > 0:
+                pieces.append(
+                    (self.values[part], max(channel, 0) * self.cells, min(channel + count, held) * self.cells)
+                )
+            channel -= held
+        return pieces
+
+    def over_floor(self, channel: int, count: int) -> list:
+        """The place of each logit that may pass, counted from the start of the first of these channels."""
+        found, floor, floor_bits, passed = [], self.floor, self._floor_bits, 0
+        for values, start, stop in self._pieces(channel, count):
+            for first in range(start, stop, SLICE_VALUES):
+                words = array("I", bytes(values[first : min(first + SLICE_VALUES, stop)]))
+                if min(words) >= floor_bits:
+                    continue
+                at = first
+                for bits in words:
+                    if bits < floor_bits and values[at] > floor:
+                        found.append(passed + at - start)
+                    at += 1
+            passed += stop - start
         return found
 
-    def _of_cell(self, fmap: tuple, cell: int, channel: int, count: int) -> list:
-        first = channel * self.cells + cell
-        return [fmap[index] for index in range(first, first + count * self.cells, self.cells)]
+    def of_cell(self, cell: int, channel: int, count: int) -> list:
+        found = []
+        for values, start, stop in self._pieces(channel, count):
+            found += [values[at] for at in range(start + cell, stop, self.cells)]
+        return found
 
-    def _corners_px(self, cell: int, left: float, top: float, right: float, bottom: float) -> tuple:
+    def corners_px(self, cell: int, left: float, top: float, right: float, bottom: float) -> tuple:
         """The sides are given in cells, from the cell's top-left corner."""
         row, column = divmod(cell, self.columns)
         width, height = self.cell_width_px, self.cell_height_px
         return (column + left) * width, (row + top) * height, (column + right) * width, (row + bottom) * height
 
 
-class Yolo2Decoder(_Decoder):
-    """[anchor][tx, ty, tw, th, objectness, classes][row][column], for any number of anchors and of boxes."""
+class Decoder:
+    def __init__(self, settings: dict) -> None:
+        self._kind, self._classes = settings["decoder"], len(settings["labels"])
+        self._threshold, self._nms = settings["threshold"], settings["nms"]
+        shape, anchors = settings["output_shape"], settings["anchors"]
+        pairs = [anchors[at : at + 2] for at in range(0, len(anchors), 2)]
+        described = settings.get("heads") or [{"grid": shape[1:], "channels": shape[:1], "anchors_cells": pairs}]
+        self._heads = [_Head(head, settings["input"], self._threshold) for head in described]
 
-    def __init__(
-        self, shape: tuple, size: tuple, anchors_flat: list, threshold: float, nms: float, softmax: bool
-    ) -> None:
-        super().__init__(shape, size, threshold, nms)
-        self.anchors = anchors_flat
-        self.fields = 2 * self.channels // len(anchors_flat)
-        self.class_scores = _softmax if softmax else _sigmoids
+    def boxes(self, fmaps: list) -> list:
+        """`fmaps` are the outputs of each head in turn."""
+        values = [memoryview(fmap) for fmap in fmaps]
+        for head in self._heads:
+            head.values, values = values[: len(head.channels)], values[len(head.channels) :]
+        return self._dfl_boxes() if self._kind == "dfl" else self._anchored_boxes()
 
-    def boxes(self, fmap: tuple) -> list:
-        scores, classes_seen = self._scores_by_slot(fmap)
+    def _anchored_boxes(self) -> list:
+        """A head is [anchor][tx, ty, tw, th, objectness, classes][row][column]. Boxes come in that order."""
         # A box competes in every class that it passes, and then reports the best one that it still holds.
         best = {}  # type: dict
-        for class_id in sorted(classes_seen):
-            ranked = sorted((-row[class_id], slot) for slot, row in scores.items() if row[class_id] > self.threshold)
+        for class_id, ranks in self._ranks_by_class().items():
+            ranks.sort()
             kept = []  # type: list
-            for _, slot in ranked:
-                corners = self._slot_corners_px(fmap, slot)
-                if not _overlaps_any(corners, kept, self.nms):
+            for rank in ranks:
+                slot = rank & _SLOT_MASK
+                corners = self._slot_corners_px(slot)
+                if not _overlaps_any(corners, kept, self._nms):
                     kept.append(corners)
-                    if slot not in best or scores[slot][class_id] > scores[slot][best[slot]]:
-                        best[slot] = class_id
+                    best[slot] = min(best.get(slot, _SLOT_MASK), rank - slot + class_id)
         # Corners are worked out again, because holding them all would break the heap into pieces too small to use.
-        return [_box(best[slot], scores[slot][best[slot]], self._slot_corners_px(fmap, slot)) for slot in sorted(best)]
+        return [_box(best[at] & _SLOT_MASK, _value_of(best[at]), self._slot_corners_px(at)) for at in sorted(best)]
 
-    def _scores_by_slot(self, fmap: tuple) -> tuple:
-        """The class scores of each slot (anchor * cells + cell) with one over the threshold, and which classes are."""
-        scores, classes_seen = {}, set()
-        for anchor in range(len(self.anchors) // 2):
-            channel = anchor * self.fields
-            for cell, logit in self._over_floor(fmap, channel + 4):
-                objectness = _sigmoid(logit)
-                logits = self._of_cell(fmap, cell, channel + 5, self.fields - 5)
-                # An array holds a score in four bytes, a tenth of what a list would need.
-                row = array("f", [objectness * share for share in self.class_scores(logits)])
-                passed = [class_id for class_id, score in enumerate(row) if score > self.threshold]
-                if passed:
-                    classes_seen.update(passed)
-                    scores[anchor * self.cells + cell] = row
-        return scores, classes_seen
+    def _ranks_by_class(self) -> dict:
+        ranks = {}  # type: dict
+        classes, threshold = self._classes, self._threshold
+        for number, head in enumerate(self._heads):
+            floor = head.floor
+            for anchor in range(len(head.anchors)):
+                channel = anchor * (5 + classes)
+                for cell in head.over_floor(channel + 4, 1):
+                    logits = head.of_cell(cell, channel + 4, 1 + classes)
+                    objectness = _sigmoid(logits.pop(0))
+                    shares = _softmax(logits) if self._kind == "softmax" else None
+                    for class_id in range(classes):
+                        if shares or logits[class_id] > floor:
+                            score = objectness * (shares[class_id] if shares else _sigmoid(logits[class_id]))
+                            if score > threshold:
+                                slot = number * _SLOTS_PER_HEAD + anchor * head.cells + cell
+                                ranks.setdefault(class_id, []).append(_rank(score, slot))
+        return ranks
 
-    def _slot_corners_px(self, fmap: tuple, slot: int) -> tuple:
-        anchor, cell = divmod(slot, self.cells)
-        tx, ty, tw, th = self._of_cell(fmap, cell, anchor * self.fields, 4)
-        x, y = _sigmoid(tx), _sigmoid(ty)
-        half_width, half_height = _exp(tw) * self.anchors[2 * anchor] / 2, _exp(th) * self.anchors[2 * anchor + 1] / 2
-        return self._corners_px(cell, x - half_width, y - half_height, x + half_width, y + half_height)
+    def _slot_corners_px(self, slot: int) -> tuple:
+        head = self._heads[slot // _SLOTS_PER_HEAD]
+        anchor, cell = divmod(slot % _SLOTS_PER_HEAD, head.cells)
+        x, y, width, height = head.of_cell(cell, anchor * (5 + self._classes), 4)
+        if self._kind == "yolo5":
+            x, y = 2 * _sigmoid(x) - 0.5, 2 * _sigmoid(y) - 0.5
+            width, height = (2 * _sigmoid(width)) ** 2, (2 * _sigmoid(height)) ** 2
+        else:
+            width, height = _exp(width), _exp(height)
+            if self._kind != "yolox":
+                x, y = _sigmoid(x), _sigmoid(y)
+        half_width, half_height = width * head.anchors[anchor][0] / 2, height * head.anchors[anchor][1] / 2
+        return head.corners_px(cell, x - half_width, y - half_height, x + half_width, y + half_height)
 
-
-class DflDecoder(_Decoder):
-    """[left, top, right and bottom bins, then classes][row][column]. Boxes come best first."""
-
-    def __init__(self, shape: tuple, size: tuple, classes: int, threshold: float, nms: float) -> None:
-        super().__init__(shape, size, threshold, nms)
-        self.classes = classes
-        self.bins = (self.channels - classes) // 4
-
-    def boxes(self, fmap: tuple) -> list:
+    def _dfl_boxes(self) -> list:
+        """A head is [left, top, right and bottom bins, then classes][row][column]. Boxes come best first."""
         boxes = []
         kept_of_class = {}  # type: dict
-        for negated_logit, cell, class_id in self._ranked_cells(fmap):
-            score = _sigmoid(-negated_logit)
-            if score <= self.threshold:
+        best = self._best_classes()
+        for rank in sorted([held - (held & _SLOT_MASK) + slot for slot, held in best.items()]):
+            slot, score = rank & _SLOT_MASK, _sigmoid(_value_of(rank))
+            class_id = best[slot] & _SLOT_MASK
+            if score <= self._threshold:
                 break
-            left, top, right, bottom = [self._distance(fmap, cell, side) for side in range(4)]
-            corners = self._corners_px(cell, 0.5 - left, 0.5 - top, 0.5 + right, 0.5 + bottom)
+            head, cell = self._heads[slot // _SLOTS_PER_HEAD], slot % _SLOTS_PER_HEAD
+            bins = (sum(head.channels) - self._classes) // 4
+            logits = head.of_cell(cell, 0, 4 * bins)
+            left, top, right, bottom = [_mean_bin(logits[at : at + bins]) for at in range(0, 4 * bins, bins)]
+            corners = head.corners_px(cell, 0.5 - left, 0.5 - top, 0.5 + right, 0.5 + bottom)
             kept = kept_of_class.setdefault(class_id, [])
-            if not _overlaps_any(corners, kept, self.nms):
+            if not _overlaps_any(corners, kept, self._nms):
                 kept.append(corners)
                 boxes.append(_box(class_id, score, corners))
         return boxes
 
-    def _ranked_cells(self, fmap: tuple) -> list:
-        """(-logit, cell, class) of each promising cell's best class. Logits stay distinct where scores round to 1."""
+    def _best_classes(self) -> dict:
+        """For each promising slot, the rank of its best class. Logits stay distinct where scores round to 1."""
         best = {}  # type: dict
-        for class_id in range(self.classes):
-            for cell, logit in self._over_floor(fmap, 4 * self.bins + class_id):
-                if cell not in best or -logit < best[cell][0]:
-                    best[cell] = (-logit, cell, class_id)
-        return sorted(best.values())
+        for number, head in enumerate(self._heads):
+            first = sum(head.channels) - self._classes
+            for place in head.over_floor(first, self._classes):
+                class_id, cell = divmod(place, head.cells)
+                rank = _rank(min(head.of_cell(cell, first + class_id, 1)[0], LARGEST_EXPONENT), class_id)
+                slot = number * _SLOTS_PER_HEAD + cell
+                best[slot] = min(best.get(slot, rank), rank)
+        return best
 
-    def _distance(self, fmap: tuple, cell: int, side: int) -> float:
-        shares = _softmax(self._of_cell(fmap, cell, side * self.bins, self.bins))
-        return sum([distance * share for distance, share in enumerate(shares)])
+
+def _rank(value: float, index: int) -> int:
+    """Sorts by value, highest first, and then by index. Unlike a tuple or a float, it takes no room on the heap."""
+    return (-int(value * _RANK_STEPS) << _SLOT_BITS) + index
+
+
+def _value_of(rank: int) -> float:
+    return -(rank >> _SLOT_BITS) / _RANK_STEPS
+
+
+def _mean_bin(logits: list) -> float:
+    largest, total, weighted = max(logits), 0.0, 0.0
+    # The running total is added once for each bin below the one that a weight belongs to.
+    for logit in reversed(logits):
+        weighted += total
+        total += exp(logit - largest)
+    return weighted / total
 
 
 def _exp(value: float) -> float:
@@ -143,10 +196,6 @@ def _exp(value: float) -> float:
 
 def _sigmoid(logit: float) -> float:
     return 1 / (1 + _exp(-logit))
-
-
-def _sigmoids(logits: list) -> list:
-    return [_sigmoid(logit) for logit in logits]
 
 
 def _softmax(logits: list) -> list:

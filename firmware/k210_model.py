@@ -20,13 +20,9 @@ def suits_run_yolo2(settings: dict) -> bool:
 
 
 def _own_decoder(settings: dict) -> "Any":
-    from k210_decode import DflDecoder, Yolo2Decoder
+    from k210_decode import Decoder
 
-    shape, size = tuple(settings["output_shape"]), tuple(settings["input"][:2])
-    threshold, nms = settings["threshold"], settings["nms"]
-    if settings["decoder"] == "dfl":
-        return DflDecoder(shape, size, len(settings["labels"]), threshold, nms)
-    return Yolo2Decoder(shape, size, settings["anchors"], threshold, nms, settings["decoder"] == "softmax")
+    return Decoder(settings)
 
 
 class Model:
@@ -53,7 +49,7 @@ class Model:
         """Each box as (class id, score, x, y, w, h), or None where the output is not made of sane numbers."""
         if self._decoder:
             output = self.forward(picture)
-            return self._decoder.boxes(output) if _sane(output) else None
+            return self._decoder.boxes([output]) if _sane(output) else None
         found = self._timed(kpu.run_yolo2, picture) or ()
         # NaN is under every threshold, so a broken output would pass for an empty scene.
         if not _sane(kpu.get_output(self._task, 0)):

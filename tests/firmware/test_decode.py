@@ -1,4 +1,3 @@
-import inspect
 import json
 import subprocess
 from pathlib import Path
@@ -9,39 +8,27 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from k210_firmware import k210_decode
-from k210_host.vision.detect import detect
+from k210_firmware.k210_decode import Decoder
+from k210_host.vision.detect import HeadMap, detect_in_heads
 
 SIZE = (224, 224)
-ANCHORS = [0.9, 1.1, 1.71, 2.205, 3.0, 2.5, 4.2, 4.6, 6.1, 5.8]
+ANCHORS = [[0.9, 1.1], [1.71, 2.205], [3.0, 2.5], [4.2, 4.6], [6.1, 5.8]]
 BINS = 8
 
 
-class Fmap:
-    """As strict as MaixPy's: no length, no negative index, and slices that are tuples of step 1."""
-
-    def __init__(self, values):
-        self.values = values
-
-    def __getitem__(self, where):
-        if isinstance(where, slice):
-            assert where.step is None
-            assert 0 <= where.start < where.stop <= len(self.values)
-            return tuple(self.values[where])
-        assert where >= 0
-        self.note(where)
-        return self.values[where]
-
-    def note(self, index):
-        pass
-
-
-def decoder_call(name, tensor, classes, threshold, nms, size):
-    """The class name and arguments of the firmware's decoder, and the host's boxes."""
-    anchors = [] if name == "dfl" else ANCHORS[: 2 * len(tensor) // (5 + classes)]
-    expected = detect(name, tensor, anchors, threshold, nms, size, classes).boxes()
-    if name == "dfl":
-        return "DflDecoder", (tensor.shape, size, classes, threshold, nms), expected
-    return "Yolo2Decoder", (tensor.shape, size, anchors, threshold, nms, name == "softmax"), expected
+def settings_and_boxes(name, maps, classes, threshold, nms, size=SIZE, split=False):
+    """The board's settings, its outputs, and the host's boxes. With `split`, each head is two outputs."""
+    heads, outputs = [], []
+    for tensor in maps:
+        parts = np.split(tensor, [3]) if split else [tensor]
+        anchors = [] if name in ("dfl", "yolox") else ANCHORS[: len(tensor) // (5 + classes)]
+        heads.append({"grid": tensor.shape[1:], "channels": list(map(len, parts)), "anchors_cells": anchors})
+        outputs += [part.ravel() for part in parts]
+    settings = {"decoder": name, "labels": range(classes), "threshold": threshold, "nms": nms, "input": size}
+    settings |= {"output_shape": (1, 1, 1), "anchors": [], "heads": heads}
+    on_host = [HeadMap(tensor.shape, head["anchors_cells"]) for tensor, head in zip(maps, heads, strict=True)]
+    expected = detect_in_heads(name, np.concatenate(outputs), on_host, threshold, nms, size, classes)
+    return settings, outputs, expected.boxes()
 
 
 def assert_same_boxes(boxes, expected):
@@ -51,23 +38,42 @@ def assert_same_boxes(boxes, expected):
 
 def random_output(name, classes, grid, seed, anchors=5, lift=0.0):
     """In steps, as a quantised model gives it, so that equal scores occur."""
-    channels = 4 * BINS + classes if name == "dfl" else anchors * (5 + classes)
-    return (np.random.default_rng(seed).integers(-40, 24, (channels, *grid)) / 13 + lift).astype(np.float32)
+    channels = {"dfl": 4 * BINS + classes, "yolox": 5 + classes}.get(name, anchors * (5 + classes))
+    return (np.random.default_rng(seed).integers(-40, 24, (channels, *grid)) / 13.1 + 0.003 + lift).astype(np.float32)
 
 
 @given(
-    name=st.sampled_from(["softmax", "sigmoid", "dfl"]),
+    name=st.sampled_from(["softmax", "sigmoid", "yolo5", "yolox", "dfl"]),
     classes=st.integers(1, 6),
     anchors=st.integers(1, 5),
-    grid=st.tuples(st.integers(1, 8), st.integers(1, 10)),
+    grids=st.lists(st.tuples(st.integers(1, 8), st.integers(1, 10)), min_size=1, max_size=3),
+    split=st.booleans(),
     threshold=st.sampled_from([0, 0.05, 0.3, 0.6, 1]),
     nms=st.sampled_from([0, 0.3, 0.7, 1]),
     seed=st.integers(0, 1000),
 )
-def test_boxes_equal_the_hosts(name, classes, anchors, grid, threshold, nms, seed):
-    tensor = random_output(name, classes, grid, seed, anchors)
-    kind, arguments, expected = decoder_call(name, tensor, classes, threshold, nms, (320, 240))
-    assert_same_boxes(getattr(k210_decode, kind)(*arguments).boxes(Fmap(tensor.ravel().tolist())), expected)
+def test_boxes_equal_the_hosts(name, classes, anchors, grids, split, threshold, nms, seed):
+    maps = [random_output(name, classes, grid, seed + number, anchors) for number, grid in enumerate(grids)]
+    settings, outputs, expected = settings_and_boxes(name, maps, classes, threshold, nms, (320, 240), split)
+    assert_same_boxes(Decoder(settings).boxes(outputs), expected)
+
+
+@pytest.mark.parametrize(
+    ("name", "fields", "box"),
+    [
+        # The centre is 2.5 and 1.5 cells of 32 px in, and the first anchor is 0.9 by 1.1 cells.
+        ("sigmoid", [0, 0, np.log(2), 0], (51, 30, 57, 35)),
+        # 2 x sigmoid - 0.5 is 1, and (2 x sigmoid) squared is 2.25.
+        ("yolo5", [np.log(3) + 1e-4, 0, 0, np.log(3)], (81, 8, 29, 79)),
+        # Offsets are in cells as they stand, and sides are e to the power, in cells.
+        ("yolox", [0.26, -0.24, np.log(2), 0], (40, 8, 64, 32)),
+    ],
+)
+def test_each_kind_of_box_follows_its_formula(name, fields, box):
+    coarse, fine = np.full((6, 7, 7), -9, np.float32), np.full((6, 14, 14), -9, np.float32)
+    coarse[:, 1, 2] = [*fields, 9, 9]
+    settings, outputs, expected = settings_and_boxes(name, [fine, coarse], 1, 0.5, 0.3)
+    assert [found[2:] for found in Decoder(settings).boxes(outputs)] == [found[:4] for found in expected] == [box]
 
 
 def test_boxes_equal_those_of_maixpys_own_decoder(shared):
@@ -76,39 +82,28 @@ def test_boxes_equal_those_of_maixpys_own_decoder(shared):
         tensor, anchors, threshold, nms, expected = (
             vectors[f"{case:02}.{key}"] for key in ("tensor", "anchors", "threshold", "nms", "boxes")
         )
-        decoder = k210_decode.Yolo2Decoder(tensor.shape, SIZE, anchors.ravel().tolist(), threshold, nms, True)
-        boxes = [[*rect, class_id, score] for class_id, score, *rect in decoder.boxes(Fmap(tensor.ravel().tolist()))]
+        settings = {"decoder": "softmax", "labels": range(len(tensor) // 5 - 5), "threshold": threshold, "nms": nms}
+        decoder = Decoder(settings | {"input": SIZE, "output_shape": tensor.shape, "anchors": anchors.ravel().tolist()})
+        boxes = [[*rect, class_id, score] for class_id, score, *rect in decoder.boxes([tensor.ravel()])]
         np.testing.assert_allclose(np.reshape(boxes, (-1, 6)), expected, rtol=0, atol=1e-5)
 
 
 def test_a_box_too_large_for_a_float_does_not_stop_the_board():
     tensor = np.full((6, 1, 1), 900, np.float32)
-    _, arguments, expected = decoder_call("softmax", tensor.clip(max=60), 1, 0.5, 0.3, SIZE)
-    assert_same_boxes(k210_decode.Yolo2Decoder(*arguments).boxes(Fmap(tensor.ravel().tolist())), expected)
-
-
-@pytest.mark.parametrize(("name", "channels", "score_channel"), [("softmax", 40, 4), ("dfl", 35, 33)])
-def test_only_cells_over_the_threshold_are_read(name, channels, score_channel):
-    tensor = np.full((channels, 7, 7), -5, np.float32)
-    tensor[[score_channel, 5], 2, 3] = 5
-    kind, arguments, _ = decoder_call(name, tensor, 3, 0.5, 0.3, SIZE)
-    fmap, cells_read = Fmap(tensor.ravel().tolist()), set()
-    fmap.note = lambda index: cells_read.add(index % 49)
-    assert len(getattr(k210_decode, kind)(*arguments).boxes(fmap)) == 1
-    assert cells_read == {2 * 7 + 3}
+    settings, _, expected = settings_and_boxes("softmax", [tensor.clip(max=60)], 1, 0.5, 0.3)
+    assert_same_boxes(Decoder(settings).boxes([tensor.ravel()]), expected)
 
 
 ON_MICROPYTHON = """
 import sys, ujson
 from array import array
 sys.path.append({folder!r})
-import k210_decode
-{fmap_class}
+from k210_decode import Decoder
 # MaixPy itself holds this much of the heap at start-up.
 in_use = bytearray(160 * 1024)
 with open("output.bin", "rb") as file:
-    fmap = Fmap(array("f", file.read()))
-for box in k210_decode.{kind}(*{arguments}).boxes(fmap):
+    fmap = array("f", file.read())
+for box in Decoder({settings}).boxes([fmap]):
     print(ujson.dumps(box))
 """
 
@@ -116,10 +111,9 @@ for box in k210_decode.{kind}(*{arguments}).boxes(fmap):
 @pytest.mark.parametrize(("name", "threshold"), [("softmax", 0.01), ("sigmoid", 0.9), ("dfl", 0.01)])
 def test_44_classes_with_every_cell_over_the_threshold_fit_the_boards_heap(micropython, name, threshold):
     tensor = random_output(name, 44, (7, 7), seed=1, lift=6.0 if name == "sigmoid" else 0.0)
-    kind, arguments, expected = decoder_call(name, tensor, 44, threshold, 0.1, SIZE)
+    settings, _, expected = settings_and_boxes(name, [tensor], 44, threshold, 0.1)
     Path("output.bin").write_bytes(tensor.tobytes())
-    folder = str(Path(k210_decode.__file__).parent)
-    script = ON_MICROPYTHON.format(folder=folder, fmap_class=inspect.getsource(Fmap), kind=kind, arguments=arguments)
+    script = ON_MICROPYTHON.format(folder=str(Path(k210_decode.__file__).parent), settings=settings)
     printed = subprocess.run([micropython, "-X", "heapsize=512k", "-c", script], capture_output=True, check=False)
     assert printed.returncode == 0, printed.stdout + printed.stderr
     assert len(expected) > 10

@@ -3,16 +3,16 @@
 import math
 from collections.abc import Mapping, Sequence
 
+from msgspec.structs import replace
+
 from k210_host.base.errors import InputError
 from k210_host.base.flash_map import check_model_range
 from k210_host.base.label_names import means_background, name_key
 from k210_host.base.text import printable
 from k210_host.bundle.consistency import check_manifest
-from k210_host.bundle.detection import BOX_VALUES, Decoder, Detection
+from k210_host.bundle.detection import Decoder, Head, Shape, describe_detector
 from k210_host.bundle.manifest import DEFAULT_ADDRESS, InputContract, Label, Manifest, OutputContract, Thresholds
 from k210_host.kmodel.summary import Summary, summarise
-
-Shape = tuple[int, int, int]
 
 
 def describe_model(
@@ -29,27 +29,32 @@ def describe_model(
     address: int = DEFAULT_ADDRESS,
     background: str | None = None,
     output_shape: Shape | None = None,
+    output_shapes: Sequence[Shape] | None = None,
     origin: Mapping[str, str] | None = None,
 ) -> Manifest:
+    """`output_shape` says that the first output is enough. `output_shapes` overrides the shapes traced in the file."""
     summary = summarise(kmodel)
     channels, height, width = _picture_shape(summary)
-    if len(summary.output_sizes) > 1 and not output_shape:
-        raise InputError(
-            f"the model has {len(summary.output_sizes)} outputs and the firmware reads only the first; "
-            "if that one is enough, give its shape with --output-shape"
-        )
-    detection = None
+    shapes = [output_shape] if output_shape else list(output_shapes or summary.output_shapes)
     if anchors or decoder:
-        anchors_cells = tuple((float(anchor_w), float(anchor_h)) for anchor_w, anchor_h in anchors or ())
-        detection = Detection(decoder or "softmax", anchors_cells, Detection().nms if nms is None else nms)
-    shape = output_shape or summary.output_shape or _v4_shape(summary, len(labels), detection)
+        stacked = _needs_heads(shapes[0], summary)
+        detection, shape = describe_detector(shapes, anchors or (), decoder, (width, height), stacked)
+        detection = detection if nms is None else replace(detection, nms=nms)
+    elif len(shapes) > 1:
+        raise InputError(
+            f"the model has {len(shapes)} outputs. If it is a detector, give --anchors or --decoder; "
+            "if the first output is enough, give its shape with --output-shape"
+        )
+    else:
+        detection, shape = None, shapes[0]
+    is_scored = detection is None and (summary.ends_in_softmax or summary.ends_in_sigmoid)
     manifest = Manifest(
         task="detector" if detection else "classifier",
         labels=tuple(labels),
         background=_background(labels, background),
         address=address,
         input=InputContract(width, height, 1 if channels == 1 else 3, tuple(mean), tuple(std), crop_ratio),
-        output=OutputContract(shape, "probabilities" if summary.ends_in_softmax else "logits"),
+        output=OutputContract(shape, "probabilities" if is_scored else "logits"),
         detection=detection,
         thresholds=Thresholds() if threshold is None else Thresholds(threshold),
         origin={key: printable(text) for key, text in (origin or {}).items()},
@@ -67,11 +72,15 @@ def check_fit(manifest: Manifest, summary: Summary) -> None:
         raise InputError(f"the model takes {width}x{height}x{channels} pixels, which is not the bundle's [input]")
     if not summary.float_output:
         raise InputError("the model ends in raw bytes, with no scale to read them by; compile it with a float output")
-    if summary.output_shape not in (None, output.shape) or math.prod(output.shape) != summary.output_sizes[0]:
-        actual = summary.output_shape or f"{summary.output_sizes[0]} values"
-        raise InputError(f"the model's output is {actual}, not {output.shape}")
-    if summary.ends_in_softmax and output.values == "logits":
-        raise InputError('the model ends in softmax, so [output] values must be "probabilities"')
+    if heads := manifest.detection.heads if manifest.detection else ():
+        _check_heads(heads, summary)
+    elif math.prod(output.shape) != summary.output_sizes[0] or (manifest.detection and _is_misread(manifest, summary)):
+        raise InputError(f"the model's output is {summary.output_shape}, not {output.shape}")
+    # Read as a logit, a lone probability would never score under 0.5.
+    is_scored = summary.ends_in_softmax or (summary.ends_in_sigmoid and summary.output_sizes[0] == 1)
+    if is_scored and output.values == "logits" and not manifest.detection:
+        ending = "softmax" if summary.ends_in_softmax else "a sigmoid"
+        raise InputError(f'the model ends in {ending}, so [output] values must be "probabilities"')
     check_model_range(manifest.address, summary.file_bytes)
 
 
@@ -81,22 +90,25 @@ def _picture_shape(summary: Summary) -> Shape:
     return summary.input_shape
 
 
-def _v4_shape(summary: Summary, classes: int, detection: Detection | None) -> Shape:
-    """A V4 file gives its output's size alone. A YOLOv2 grid has about the input's proportions."""
-    values = summary.output_sizes[0]
-    if detection is None:
-        return values, 1, 1
-    _, height, width = _picture_shape(summary)
-    channels = len(detection.anchors_cells) * (BOX_VALUES + classes)
-    for stride in (32, 16, 8):
-        for rounded in (math.floor, math.ceil):
-            shape = channels, rounded(height / stride), rounded(width / stride)
-            if math.prod(shape) == values:
-                return shape
-    raise InputError(
-        f"this V4 model gives {values} values, which fit no grid of {len(detection.anchors_cells)} anchors and "
-        f"{classes} labels; check both, or give --output-shape"
-    )
+def _needs_heads(shape: Shape, summary: Summary) -> bool:
+    """run_yolo2 takes a V3 model's grid from its last convolution. With a listed head, the firmware avoids it."""
+    return summary.version == 3 and shape != summary.run_yolo2_shape and shape[1:] != (1, 1)
+
+
+def _is_misread(manifest: Manifest, summary: Summary) -> bool:
+    assert manifest.detection
+    if manifest.detection.decoder == "softmax":
+        return _needs_heads(manifest.output.shape, summary)
+    return summary.version == 3 and manifest.output.shape != summary.output_shape
+
+
+def _check_heads(heads: Sequence[Head], summary: Summary) -> None:
+    sizes = dict(enumerate(summary.output_sizes))
+    for head in heads:
+        for index, channels in zip(head.outputs, head.channels, strict=True):
+            if sizes.get(index) != channels * math.prod(head.grid):
+                actual = f"has {sizes[index]:,} values" if index in sizes else "does not exist"
+                raise InputError(f"a head reads output {index} as {(channels, *head.grid)}, but that output {actual}")
 
 
 def _background(labels: Sequence[Label], named: str | None) -> str | None:

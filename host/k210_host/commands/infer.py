@@ -16,7 +16,7 @@ from k210_host.commands.options import EXISTING, PATH, force_option
 from k210_host.commands.output import finish, json_option
 from k210_host.inference.decision import Prediction, decide, ranking
 from k210_host.inference.drawing import draw_boxes
-from k210_host.inference.loading import Given, load_model
+from k210_host.inference.loading import Given, as_on_board, load_model
 from k210_host.inference.model import Model
 from k210_host.views.tables import columns
 from k210_host.vision.boxes import Detections
@@ -34,9 +34,13 @@ from k210_host.vision.images import find_images, open_rgb
 def command(
     model_path: Path, images: tuple[str, ...], output: Path | None, fp32: bool, force: bool, **given: Any
 ) -> None:
-    """Run a bundle, kmodel or ONNX file on photos, folders or globs, and show the top 5 or the boxes."""
+    """Run a bundle, kmodel, ONNX or TFLite file on photos, folders or globs, and show the top 5 or the boxes.
+
+    A bundle's kmodel sees each photo in the camera's colours, and a 320x240 photo through the camera's window.
+    """
     photos = list(dict.fromkeys(photo for entry in images for photo in find_images(entry)))
     model = load_model(model_path, Given(**given), ["fp32" if fp32 else "int8"])
+    model = model if fp32 else as_on_board(model)
     if output and not model.manifest.detection:
         raise InputError("--output draws boxes, and this model is a classifier")
     drawings = _drawing_paths(photos, output, force) if output else {}

@@ -30,7 +30,9 @@ def numbers(text: str) -> tuple[float, ...]:
 
 _MODEL_OPTIONS = (
     click.option("--labels", type=EXISTING_FILE, callback=parsed(read_labels), help="Class names, text or JSON."),
-    click.option("--anchors", type=EXISTING_FILE, callback=parsed(read_anchors), help="YOLOv2 anchors, in cells."),
+    click.option(
+        "--anchors", type=EXISTING_FILE, callback=parsed(read_anchors), help="In cells; in pixels for several heads."
+    ),
     click.option("--decoder", type=click.Choice(get_args(Decoder)), help="How a detector's map is read."),
     click.option("--threshold", type=FRACTION, help="Lowest score to accept. Default: the model's."),
     click.option("--nms", type=FRACTION, help="Overlap above which a box is dropped. Default: the model's."),

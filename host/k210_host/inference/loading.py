@@ -1,5 +1,6 @@
-"""Opening a bundle, a bare kmodel or a bare ONNX file as a Model."""
+"""Opening a bundle, or a bare kmodel, ONNX or TFLite file as a Model."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,11 +15,14 @@ from k210_host.base.files import read_bytes
 from k210_host.base.limits import MAX_KMODEL_BYTES
 from k210_host.bundle.consistency import check_manifest
 from k210_host.bundle.describe import describe_model
-from k210_host.bundle.detection import BOX_VALUES, Decoder, Detection
+from k210_host.bundle.detection import BOX_VALUES, Decoder, Detection, Shape, describe_detector, with_anchors
 from k210_host.bundle.labels import numbered_labels
 from k210_host.bundle.manifest import InputContract, Label, Manifest, OutputContract, Thresholds
+from k210_host.bundle.settings import camera_window
 from k210_host.bundle.store import MANIFEST_NAME, Bundle, load_bundle
-from k210_host.inference.model import Model, Network, Precision, YoloExport
+from k210_host.inference.model import BoardModel, Model, Network, Precision, YoloExport
+from k210_host.inference.source_files import is_source_model
+from k210_host.kmodel.layout import shape_text
 from k210_host.kmodel.simulator import Simulator
 from k210_host.kmodel.summary import summarise
 from k210_host.vision.dfl import SIDES
@@ -50,7 +54,16 @@ def load_model(path: Path, given: Given | None = None, precisions: Sequence[Prec
     if path.is_dir() or path.name == MANIFEST_NAME:
         bundle = load_bundle(path)
         return bundle_model(bundle._replace(manifest=_checked(_overridden(bundle.manifest, given), path)), precisions)
-    return _onnx_model(path, given) if path.suffix.lower() == ".onnx" else _kmodel_model(path, given)
+    return _onnx_model(path, given) if is_source_model(path) else _kmodel_model(path, given)
+
+
+def as_on_board(model: Model) -> Model:
+    """A bare file, or a bundle too large for the camera, has no board to follow and stays as it is."""
+    try:
+        camera_window(*model.size)
+    except InputError:
+        return model
+    return BoardModel(model.manifest, model.networks, model.bundle) if model.bundle else model
 
 
 def bundle_model(bundle: Bundle, precisions: Sequence[Precision] = ("fp32", "int8")) -> Model:
@@ -66,22 +79,43 @@ def bundle_model(bundle: Bundle, precisions: Sequence[Precision] = ("fp32", "int
 
 
 def integer_network(simulator: Simulator, manifest: Manifest) -> Network:
-    return Network(lambda pixels: simulator.run(pixels)[0], manifest.output.values == "probabilities")
+    read = manifest.detection.outputs if manifest.detection else [0]
+
+    def run(pixels: Pixels) -> Floats:
+        outputs = simulator.run(pixels)
+        return _joined([outputs[index] for index in read])
+
+    if max(read) >= simulator.output_count:
+        raise InputError(f"a head of the bundle reads output {max(read)}, which its kmodel does not have")
+    return Network(run, manifest.output.values == "probabilities")
 
 
 def float_network(onnx: "OnnxNetwork", manifest: Manifest) -> Network:
-    contract, (channels, rows, columns) = manifest.input, manifest.output.shape
+    contract, heads = manifest.input, (manifest.detection or Detection()).all_heads(manifest.output.shape)
+    shapes = {index: (n, *head.grid) for head in heads for index, n in zip(head.outputs, head.channels, strict=True)}
 
     def run(pixels: Pixels) -> Floats:
-        output = onnx.run(normalise(pixels, contract.mean, contract.std))
-        channels_last = output.shape == (rows, columns, channels) != manifest.output.shape
-        return output.transpose(2, 0, 1) if channels_last else output
+        outputs = onnx.run_all(normalise(pixels, contract.mean, contract.std))
+        return _joined([_channels_first(outputs[index], shape) for index, shape in shapes.items()])
 
+    grey = np.full((contract.channels, contract.height, contract.width), 128, np.uint8)
+    probes = onnx.run_all(normalise(grey, contract.mean, contract.std))
+    for index, shape in shapes.items():
+        if (size := probes[index].size if index < len(probes) else 0) != math.prod(shape):
+            raise InputError(f"{onnx.path} gives {size} values in output {index}, not the bundle's {shape_text(shape)}")
     # The ONNX may end in softmax where its kmodel does not, or the other way round.
-    probe = run(np.full((contract.channels, contract.height, contract.width), 128, np.uint8))
-    if probe.size != channels * rows * columns:
-        raise InputError(f"{onnx.path} gives {probe.size} values, not the bundle's {channels}x{rows}x{columns}")
-    return Network(run, bool(probe.min() >= 0 and abs(probe.sum() - 1) < 1e-3))
+    least, total = probes[0].min(), probes[0].sum()
+    sums_to_one = probes[0].size > 1 and least >= 0 and abs(total - 1) < 1e-3
+    may_be_shares = manifest.output.values == "probabilities" and least >= 0 and total <= 1
+    return Network(run, bool(sums_to_one or may_be_shares))
+
+
+def _channels_first(output: Floats, shape: Shape) -> Floats:
+    return output.transpose(2, 0, 1) if output.shape == (*shape[1:], shape[0]) != shape else output
+
+
+def _joined(outputs: list[Floats]) -> Floats:
+    return outputs[0] if len(outputs) == 1 else np.concatenate([output.ravel() for output in outputs])
 
 
 def _open_onnx(path: Path) -> "OnnxNetwork":
@@ -93,7 +127,7 @@ def _open_onnx(path: Path) -> "OnnxNetwork":
 def _kmodel_model(path: Path, given: Given) -> Model:
     simulator, data = Simulator(path), read_bytes(path, MAX_KMODEL_BYTES)
     try:
-        labels = given.labels or _numbered((summarise(data).output_shape or (0,))[0], given)
+        labels = given.labels or _numbered(summarise(data).output_shapes, given)
         manifest = describe_model(data, labels, anchors=given.anchors, decoder=given.decoder)
     except InputError as error:
         raise InputError(f"{path}: {error}") from error
@@ -103,24 +137,35 @@ def _kmodel_model(path: Path, given: Given) -> Model:
 def _onnx_model(path: Path, given: Given) -> Model:
     onnx = _open_onnx(path)
     height, width = _input_size(onnx)
-    contract = InputContract(width, height, 1 if onnx.channels == 1 else 3)
-    shape = onnx.run(np.zeros((contract.channels, height, width), np.float32)).shape
+    contract = InputContract(width, height, 1 if onnx.channels == 1 else 3, onnx.mean, onnx.std)
+    stated = [output.shape for output in onnx.run_all(np.zeros((contract.channels, height, width), np.float32))]
     labels = given.labels or _labels_in(onnx)
-    if len(shape) == 2 and min(shape) > 1:
-        return _yolo_export(onnx, contract, shape, labels, given)
-    if not 1 <= len(shape) <= 3 or not min(shape):
-        raise InputError(f"{path} gives {list(shape)}, which is neither class scores nor a map of boxes")
-    channels, rows, columns = shape if len(shape) == 3 and np.prod(shape) > max(shape) else (max(shape), 1, 1)
-    detector = bool(given.anchors or given.decoder)
+    if len(stated[0]) == 2 and min(stated[0]) > 1:
+        return _yolo_export(onnx, contract, stated[0], labels, given)
+    if not 1 <= len(stated[0]) <= 3 or not min(stated[0]):
+        raise InputError(f"{path} gives {list(stated[0])}, which is neither class scores nor a map of boxes")
+    shapes = [_as_map(shape) for shape in stated]
+    detection, shape = None, shapes[0]
+    if given.anchors or given.decoder:
+        maps = shapes if all(shape[1:] != (1, 1) for shape in shapes) else shapes[:1]
+        detection, shape = describe_detector(maps, given.anchors or (), given.decoder, (width, height))
     manifest = Manifest(
-        task="detector" if detector else "classifier",
-        labels=tuple(labels or _numbered(channels, given)),
+        task="detector" if detection else "classifier",
+        labels=tuple(labels or _numbered(shapes, given)),
         input=contract,
-        output=OutputContract((channels, rows, columns)),
-        detection=Detection() if detector else None,
+        output=OutputContract(shape),
+        detection=detection,
     )
     manifest = _checked(_overridden(manifest, given), path)
     return Model(manifest, {"fp32": float_network(onnx, manifest)})
+
+
+def _as_map(shape: tuple[int, ...]) -> Shape:
+    return (
+        (shape[0], shape[1], shape[2])
+        if len(shape) == 3 and math.prod(shape) > max(shape)
+        else (math.prod(shape), 1, 1)
+    )
 
 
 def _yolo_export(
@@ -176,10 +221,13 @@ def _labels_in(onnx: "OnnxNetwork") -> tuple[Label, ...] | None:
     return tuple(Label(str(name)) for name in names) if names else None
 
 
-def _numbered(channels: int, given: Given) -> tuple[Label, ...]:
+def _numbered(shapes: Sequence[Shape], given: Given) -> tuple[Label, ...]:
     if given.decoder == "dfl":
         raise InputError("the dfl decoder needs --labels, to tell the classes from the box values")
-    return numbered_labels(max(1, channels // len(given.anchors) - BOX_VALUES) if given.anchors else channels)
+    if not (given.anchors or given.decoder):
+        return numbered_labels(shapes[0][0])
+    boxes_a_cell = len(given.anchors or {shape[1:] for shape in shapes})
+    return numbered_labels(max(1, sum(shape[0] for shape in shapes) // boxes_a_cell - BOX_VALUES))
 
 
 def _overridden(manifest: Manifest, given: Given) -> Manifest:
@@ -188,12 +236,15 @@ def _overridden(manifest: Manifest, given: Given) -> Manifest:
 
     if manifest.detection is None and (given.anchors or given.decoder or given.nms is not None):
         raise InputError("--anchors, --decoder and --nms are for detectors, and this model is a classifier")
-    anchors = given.anchors and tuple(given.anchors)
+    anchors, heads = given.anchors and tuple(given.anchors), None
+    if anchors and manifest.detection and manifest.detection.heads:
+        size = manifest.input.width, manifest.input.height
+        anchors, heads = None, with_anchors(manifest.detection.heads, anchors, size)
     overridden: Manifest = changed(
         manifest,
         labels=given.labels and tuple(given.labels),
         input=changed(manifest.input, mean=given.mean, std=given.std),
-        detection=changed(manifest.detection, decoder=given.decoder, anchors_cells=anchors, nms=given.nms),
+        detection=changed(manifest.detection, decoder=given.decoder, anchors_cells=anchors, heads=heads, nms=given.nms),
         thresholds=changed(
             manifest.thresholds, score=given.threshold, tuned=None if given.threshold is None else False
         ),

@@ -9,27 +9,35 @@ import numpy as np
 from numpy.typing import ArrayLike
 from PIL import Image
 
-from k210_host.base.arrays import Floats, softmax
+from k210_host.base.arrays import Floats, sigmoid, softmax
 from k210_host.base.errors import InputError
 from k210_host.bundle.detection import Detection
 from k210_host.bundle.manifest import Manifest
+from k210_host.bundle.settings import FRAME_HEIGHT, FRAME_WIDTH, camera_window
 from k210_host.bundle.store import Bundle
+from k210_host.vision import rgb565
 from k210_host.vision.boxes import Detections
-from k210_host.vision.detect import detect
+from k210_host.vision.detect import HeadMap, detect_in_heads
 from k210_host.vision.dfl import SIDES, detect_in_prediction
-from k210_host.vision.letterbox import Letterbox
-from k210_host.vision.preprocess import Fit, Pixels, preprocess
+from k210_host.vision.letterbox import PAD_VALUE, Letterbox
+from k210_host.vision.preprocess import Fit, Pixels, centre_crop_box, preprocess
 
 Precision = Literal["fp32", "int8"]
 Size = tuple[int, int]
 
+_PADDING = rgb565.reduce(np.full((3, 1, 1), PAD_VALUE, np.uint8))
+
 
 class Network(NamedTuple):
     run: Callable[[Pixels], Floats]
-    ends_in_softmax: bool = False
+    """Gives one array. For a detector with several heads, that is all their values end to end."""
+    gives_probabilities: bool = False
 
     def probabilities(self, output: Floats) -> Floats:
-        return output.ravel() if self.ends_in_softmax else softmax(output.ravel().astype(np.float64))
+        if self.gives_probabilities:
+            return output.ravel()
+        # The softmax of a lone logit would be 1, whatever the picture.
+        return (softmax if output.size > 1 else sigmoid)(output.ravel().astype(np.float64))
 
 
 @dataclass(frozen=True)
@@ -56,6 +64,38 @@ class Model:
     def detections(self, output: Floats, photo_size: Size, threshold: float) -> Detections:
         """In the photo's own pixels."""
         return detect_with(self.manifest, output, threshold).rescaled(self.size, photo_size)
+
+
+@dataclass(frozen=True)
+class BoardModel(Model):
+    """A bundle that sees a photo as its board would: through the camera's window and colours, padded if need be.
+
+    A photo of the size of the camera's frame is taken to be such a frame, as the virtual camera takes it.
+    """
+
+    def pixels(self, photo: Image.Image) -> Pixels:
+        (width, height), window = self.size, camera_window(*self.size)
+        seen = rgb565.reduce(preprocess(photo.crop(self._region(photo.size)), *window, fit="stretch"))
+        if height > FRAME_HEIGHT:
+            below = np.broadcast_to(_PADDING, (3, height - FRAME_HEIGHT, width))
+            seen = np.concatenate([seen[:, :, :width], below], axis=1)
+        picture = Image.fromarray(seen.transpose(1, 2, 0)).resize(self.size, Image.Resampling.NEAREST)
+        return preprocess(picture, width, height, channels=self.manifest.input.channels)
+
+    def detections(self, output: Floats, photo_size: Size, threshold: float) -> Detections:
+        left, top, right, bottom = self._region(photo_size)
+        filled = self.size[0], min(self.size[1], FRAME_HEIGHT)
+        found = detect_with(self.manifest, output, threshold).rescaled(filled, (right - left, bottom - top))
+        return found._replace(corners_px=found.corners_px + np.tile((left, top), 2))
+
+    def _region(self, photo_size: Size) -> tuple[int, int, int, int]:
+        width, height = camera_window(*self.size)
+        if photo_size != (FRAME_WIDTH, FRAME_HEIGHT):
+            return (0, 0, *photo_size) if self.manifest.detection else centre_crop_box(photo_size, width, height)
+        left, top = (
+            ((FRAME_WIDTH - width) // 2, (FRAME_HEIGHT - height) // 2) if self.manifest.camera.centred else (0, 0)
+        )
+        return left, top, left + width, top + height
 
 
 @dataclass(frozen=True)
@@ -92,8 +132,8 @@ def detect_with(manifest: Manifest, output: ArrayLike, threshold: float) -> Dete
     if manifest.detection is None:
         raise InputError("this bundle is a classifier, so it has no boxes")
     settings, size = manifest.detection, (manifest.input.width, manifest.input.height)
-    tensor = np.reshape(output, manifest.output.shape)
-    return detect(settings.decoder, tensor, settings.anchors_cells, threshold, settings.nms, size, len(manifest.labels))
+    heads = [HeadMap(head.shape, head.anchors_cells) for head in settings.all_heads(manifest.output.shape)]
+    return detect_in_heads(settings.decoder, output, heads, threshold, settings.nms, size, len(manifest.labels))
 
 
 def model_input(image: Image.Image | str | Path, manifest: Manifest) -> Pixels:

@@ -67,6 +67,10 @@ class Simulator:
             raise InputError("this needs a kmodel V3, and the model is a V4")
         return self._runner.model
 
+    @property
+    def output_count(self) -> int:
+        return len(self._runner.outputs(np.empty(self._runner.main_bytes, np.uint8)))
+
     def run(self, x: ArrayLike) -> list[Values]:
         """uint8 [C,H,W], or numbers for a model that takes floats, to one flat array for each output."""
         main = np.zeros(self._runner.main_bytes, np.uint8)

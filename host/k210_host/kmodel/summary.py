@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Sequence
 
+import numpy as np
 from msgspec import Struct
 
 from k210_host.base.errors import InputError
@@ -80,13 +81,23 @@ def _summarise_v3(data: bytes) -> Summary:
         output_sizes=tuple(map(math.prod, shapes)),
         output_shape=shapes[0],
         float_output=last.OUT_BYTES == 4,
-        ends_in_softmax=isinstance(last, layers.Softmax),
+        ends_in_softmax=isinstance(last, layers.Softmax) or _adds_up_shares(model.layers, last),
         file_bytes=len(data),
         heap_bytes=model.heap_bytes(len(data)),
         output_shapes=shapes,
         ends_in_sigmoid=isinstance(last, layers.Logistic) and shapes[0][1:] == _VECTOR,
         run_yolo2_shape=model.convolutions[-1].kpu_target.shape if model.convolutions else None,
     )
+
+
+def _adds_up_shares(every: Sequence[layers.Layer], last: layers.Layer) -> bool:
+    """Whether a dense layer only sums a softmax's shares, each into one class at most. Those are probabilities too."""
+    before = every[every.index(last) - 1]
+    if not (isinstance(last, layers.FullyConnected) and isinstance(before, layers.Softmax)):
+        return False
+    table = np.frombuffer(last.table, "<f4")
+    weights, biases = table[: -last.outputs].reshape(last.outputs, -1), table[-last.outputs :]
+    return bool(before.writes == last.reads and not biases.any() and weights.min() >= 0 and weights.sum(0).max() <= 1)
 
 
 class _Grids:

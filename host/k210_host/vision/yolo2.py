@@ -1,4 +1,6 @@
-"""YOLOv2 decoding, step for step as MaixPy's run_yolo2 does it, for any anchor count and any number of boxes."""
+"""Decoding boxes that have an objectness: YOLOv2 step for step as MaixPy's run_yolo2 does it, YOLOv3, v5 and X."""
+
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -37,7 +39,7 @@ def decode_yolo2(
         raise InputError(f"anchors are pairs of width and height above zero, not {sides.tolist()}")
     if values.shape in ((values.size,), (1, values.size)):
         values = _unflattened(values, sides.size // 2, size)
-    return detect_yolo2(values, sides, threshold, nms, size, class_sigmoid=class_sigmoid).boxes()
+    return detect_anchored("sigmoid" if class_sigmoid else "softmax", [(values, sides)], threshold, nms, size).boxes()
 
 
 def _unflattened(values: Floats, anchor_count: int, size: tuple[int, int]) -> Floats:
@@ -53,28 +55,41 @@ def _unflattened(values: Floats, anchor_count: int, size: tuple[int, int]) -> Fl
     return values.reshape(-1, *fitting[0])
 
 
-def detect_yolo2(
-    tensor: ArrayLike, anchors: ArrayLike, threshold: float, nms: float, size: tuple[int, int], *, class_sigmoid: bool
+def detect_anchored(
+    decoder: str, heads: Sequence[tuple[ArrayLike, ArrayLike]], threshold: float, nms: float, size: tuple[int, int]
 ) -> Detections:
-    fields, anchors_cells = _by_anchor(np.asarray(tensor), np.asarray(anchors, np.float64))
-    objectness = sigmoid(fields[:, 4].astype(np.float64))
-    # A score is never above its objectness, so most cells need no more work.
-    anchor, row, column = np.nonzero(objectness > threshold)
-    cells = fields[anchor, :, row, column].astype(np.float64)
-    class_scores = (sigmoid if class_sigmoid else softmax)(cells[:, BOX_FIELDS:])
-    scores = objectness[anchor, row, column, None] * class_scores
-
-    grid = fields.shape[:1:-1]
-    with np.errstate(over="ignore", invalid="ignore"):
-        centres = (np.column_stack([column, row]) + sigmoid(cells[:, :2])) / grid
-        sides = np.exp(cells[:, 2:4]) * anchors_cells[anchor] / grid
-        corners_px = corners_of(np.hstack([centres, sides])) * np.tile(size, 2)
+    """Each head is a map and its anchors. Boxes come by head, anchor, row and column."""
+    found = [_promising_cells(decoder, tensor, anchors, threshold, size) for tensor, anchors in heads]
+    corners_px, scores = map(np.concatenate, zip(*found, strict=True)) if len(found) > 1 else found[0]
 
     # A box competes in every class that it passes, and then reports the best one that it still holds.
     cell, class_ids = np.nonzero(scores > threshold)
     candidates = Detections(corners_px[cell], scores[cell, class_ids], class_ids)
     kept = suppress(candidates, nms)
     return candidates.select(kept[np.unique(cell[kept], return_index=True)[1]])
+
+
+def _promising_cells(
+    decoder: str, tensor: ArrayLike, anchors: ArrayLike, threshold: float, size: tuple[int, int]
+) -> tuple[Floats, Floats]:
+    """The corners in pixels, and every class's score, of each box whose objectness is over the threshold."""
+    anchors_cells = np.asarray((1, 1) if decoder == "yolox" else anchors, np.float64)
+    fields, anchors_cells = _by_anchor(np.asarray(tensor), anchors_cells)
+    objectness = sigmoid(fields[:, 4].astype(np.float64))
+    # A score is never above its objectness, so most cells need no more work.
+    anchor, row, column = np.nonzero(objectness > threshold)
+    cells = fields[anchor, :, row, column].astype(np.float64)
+    class_scores = (softmax if decoder == "softmax" else sigmoid)(cells[:, BOX_FIELDS:])
+
+    grid, offsets, growths = fields.shape[:1:-1], cells[:, :2], cells[:, 2:4]
+    with np.errstate(over="ignore", invalid="ignore"):
+        if decoder == "yolo5":
+            offsets, growths = 2 * sigmoid(offsets) - 0.5, (2 * sigmoid(growths)) ** 2
+        else:
+            offsets, growths = offsets if decoder == "yolox" else sigmoid(offsets), np.exp(growths)
+        centres, sides = (np.column_stack([column, row]) + offsets) / grid, growths * anchors_cells[anchor] / grid
+        corners_px = corners_of(np.hstack([centres, sides])) * np.tile(size, 2)
+    return corners_px, objectness[anchor, row, column, None] * class_scores
 
 
 def _by_anchor(tensor: Floats, anchors: Floats) -> tuple[Floats, Floats]:

@@ -7,7 +7,7 @@ import pytest
 from junitparser import JUnitXml
 
 from k210_firmware import k210_telemetry
-from k210_firmware.k210_decode import DflDecoder, Yolo2Decoder
+from k210_firmware.k210_decode import Decoder
 from k210_host.bundle.settings import BoardSettings
 from support.bundles import make_bundle
 from support.models import colour_detector
@@ -24,11 +24,9 @@ def random_tensors(decoder, count=4):
 
 
 def firmware_boxes(tensor, decoder, anchors=ANCHORS, threshold=0.4, nms=0.3):
-    if decoder == "dfl":
-        reader = DflDecoder(tensor.shape, SIZE_PX, 3, threshold, nms)
-    else:
-        reader = Yolo2Decoder(tensor.shape, SIZE_PX, anchors, threshold, nms, decoder == "softmax")
-    return reader.boxes(tuple(tensor.ravel().tolist()))
+    settings = {"decoder": decoder, "labels": "abc", "input": SIZE_PX, "output_shape": tensor.shape}
+    settings |= {"anchors": () if decoder == "dfl" else anchors, "threshold": threshold, "nms": nms}
+    return Decoder(settings).boxes([tensor.ravel()])
 
 
 def write_log(decoder, frames):

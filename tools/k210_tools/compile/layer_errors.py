@@ -97,7 +97,7 @@ def _fitted_snr_db(real_parts: list[Floats], held_parts: list[Floats]) -> float:
 def _output_error(bundle: Bundle, pictures: Sequence[Bytes]) -> LayerError:
     networks = bundle_model(bundle).networks.values()
     outputs = [np.array([network.run(picture).ravel() for picture in pictures]) for network in networks]
-    if any(network.ends_in_softmax for network in networks):
+    if any(network.gives_probabilities for network in networks):
         outputs = [
             np.array([*map(network.probabilities, rows)]) for network, rows in zip(networks, outputs, strict=True)
         ]
