@@ -106,7 +106,7 @@ def float_network(onnx: "OnnxNetwork", manifest: Manifest) -> Network:
     # The ONNX may end in softmax where its kmodel does not, or the other way round.
     least, total = probes[0].min(), probes[0].sum()
     sums_to_one = probes[0].size > 1 and least >= 0 and abs(total - 1) < 1e-3
-    may_be_shares = manifest.output.values == "probabilities" and least >= 0 and total <= 1
+    may_be_shares = manifest.output.values == "probabilities" and least >= 0 and 0 < total <= 1
     return Network(run, bool(sums_to_one or may_be_shares))
 
 
