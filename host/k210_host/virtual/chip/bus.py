@@ -18,6 +18,7 @@ from k210_host.virtual.chip.state import (
     OPTIONS,
     PAGE_WORDS,
     PRIORITY_SLOT,
+    RX_BYTES,
     SECOND,
     SENT_CAPACITY,
     SOFT_SLOT,
@@ -121,7 +122,7 @@ def _read_uart(chip: Any, index: int, register: int, stored: int) -> int:
         uart.rx_taken += 1
         _disturb(chip)
         _update_interrupts(chip)
-        return np.int64(uart.rx[uart.rx_taken - 1 & 15])  # type: ignore[return-value]
+        return np.int64(uart.rx[uart.rx_taken - 1 & RX_BYTES - 1])  # type: ignore[return-value]
     if index == 0:
         return _UARTHS_FLAG * is_full if register == 0 else 2 * has_input if register == 5 else stored
     if register == 2:
@@ -165,15 +166,17 @@ def _move_bytes(chip: Any, index: int) -> None:
         _start_byte(chip, index, uart.sent_at)
         _disturb(chip)
     if uart.arrives_at <= chip.now:
-        if uart.rx_count - uart.rx_taken < _depth(index):
-            uart.rx[uart.rx_count & 15] = uart.line[uart.line_taken & LINE_BYTES - 1]
-            uart.rx_count += 1
-        else:
-            uart.overruns += 1
-        uart.line_taken += 1
+        for _ in range(min(1 + uart.slack, uart.line_count - uart.line_taken)):
+            if uart.rx_count - uart.rx_taken < _depth(index) + 2 * uart.slack:
+                uart.rx[uart.rx_count & RX_BYTES - 1] = uart.line[uart.line_taken & LINE_BYTES - 1]
+                uart.rx_count += 1
+            else:
+                uart.overruns += 1
+            uart.line_taken += 1
         # A core whose clock was moved on in one step would have served its interrupts meanwhile.
-        after = max(uart.arrives_at + uart.line_ps, chip.cores[0].clock + uart.line_ps // 2)
-        uart.arrives_at = after if uart.line_count > uart.line_taken else NEVER
+        count = min(1 + uart.slack, uart.line_count - uart.line_taken)
+        after = max(uart.arrives_at + count * uart.line_ps, chip.cores[0].clock + uart.line_ps // 2)
+        uart.arrives_at = after if count else NEVER
         _disturb(chip)
 
 

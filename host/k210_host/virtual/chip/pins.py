@@ -117,7 +117,7 @@ class Pins:
         uart["line_count"] += len(data)
         uart["line_ps"] = picoseconds(wire_time_s(1, baud))
         if uart["arrives_at"] == NEVER:
-            uart["arrives_at"] = self._machine.now + uart["line_ps"]
+            uart["arrives_at"] = self._machine.now + min(1 + uart["slack"], len(data)) * uart["line_ps"]
 
     def take_sent(self) -> Iterator[Sent]:
         """The bytes that have wholly left the UARTs."""

@@ -31,6 +31,7 @@ _WARM_UP_FRAMES = 30
 _LONGEST_RUN_S = 0.05
 _WRITE_REQUEST = slip.END + b"\xd4\0"
 _SETTLING_S = 0.1
+_STUB_BATCH_BYTES = 128
 
 
 class Program(Stage):
@@ -152,6 +153,8 @@ class FlashStub(Program):
     def __init__(self, parts: Parts, jump: Jump) -> None:
         super().__init__(parts, jump.program)
         self._tail, self._spoils_request = b"", False
+        # A stub does nothing else while a request comes in, so it is woken for a batch of bytes and not for each.
+        self.machine.state["uarts"]["slack"] = _STUB_BATCH_BYTES - 1
         if jump.told:
             self._catch_up(jump.told)
 

@@ -31,6 +31,7 @@ PLAIN, CALL, CALL_IF_CHANGED, FIRST_QUEUE = range(4)
 QUEUES, QUEUE_WORDS = 8, 1024
 
 LINE_BYTES = 1 << 20
+RX_BYTES = 512
 SENT_CAPACITY = 1 << 14
 TRACKED_PAGES = 24
 COMPARED_REGISTERS = 63
@@ -56,8 +57,8 @@ CORE = _record(
 )
 UART = _record(
     "bit_ticks latch_low latch_high tx_pin rx_taken rx_count tx_taken tx_count shifted shift_ps sent_at "
-    "line_taken line_count line_ps arrives_at overruns",
-    rx=(np.uint8, 16),
+    "line_taken line_count line_ps arrives_at overruns slack",
+    rx=(np.uint8, RX_BYTES),
     tx=(np.uint8, 16),
     line=(np.uint8, LINE_BYTES),
 )
