@@ -10,7 +10,7 @@ _LABEL = "(?:{})".format(
     "|".join(f"{q}[^{q}{_NOT_IN_LABEL}]*+(?:{_ESCAPE}[^{q}{_NOT_IN_LABEL}]*+)*+{q}" for q in "'\"")
 )
 NUMBER = r"-?(?:[0-9]{1,40}+(?:\.[0-9]{1,40}+)?+(?:e[-+]?[0-9]{1,3})?+|nan|inf)"
-STATUS = r"([ASMGNFDO])([ICH])([0-9a-zA-Z])"
+STATUS = r"([ASMGNFDO])([ICHich])([0-9a-zA-Z])"
 
 _PAIR = re.compile(rf"\(({_LABEL}), ({NUMBER})\)")
 _VALUE = re.compile(rf"\({_LABEL}, ([^)]++)\)")

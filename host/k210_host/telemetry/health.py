@@ -9,10 +9,13 @@ from k210_host.bundle.settings import mismatch
 from k210_host.bundle.store import Bundle
 from k210_host.telemetry.records import Boot, Crash, Damage, Fault, Interrupt, Lost, Message, Record, Reset, Start
 
+VIRTUAL_MARK = "Flash:0x56:"
+"""In a virtual board's boot banner, whatever script it runs. No maker of flash chips has this id."""
 MAX_ERRORS_KEPT = 100
 _MAX_CLUES = 4
 # The reason for a traceback is often in a line that C code printed before it.
-_CLUE = re.compile(r"\[MAIXPY\](?:: |kpu)|^Cause 0x|Out of memory")
+_CLUE = re.compile(r"\[MAIXPY\](?:: |kpu)|^Cause 0x|Out of memory|we only support V3|//\.///")
+_CLUE_CHARS = 200
 
 
 class Health(Struct):
@@ -40,8 +43,8 @@ class Health(Struct):
                 self.errors.append(text)
             case Interrupt():
                 self.keyboard_interrupt = True
-            case Message(text) if _CLUE.search(text) and text.strip() not in self.clues:
-                self.clues = [*self.clues[1 - _MAX_CLUES :], text.strip()]
+            case Message(text) if _CLUE.search(text) and (clue := text.strip()[:_CLUE_CHARS]) not in self.clues:
+                self.clues = [*self.clues[1 - _MAX_CLUES :], clue]
 
 
 def percentile(counts: Counter[int], fraction: float) -> int | None:

@@ -9,8 +9,9 @@ from pathlib import Path
 from k210_firmware.k210_rule import NOT_FINITE, plausible
 from k210_firmware.k210_telemetry import checksum, sealed
 from k210_host.base.errors import InputError
-from k210_host.telemetry.checked import read_checked
+from k210_host.telemetry.checked import CHECKED_KINDS, read_checked
 from k210_host.telemetry.grammar import CLASSIFIER_FRAME, read_values, unquote
+from k210_host.telemetry.health import VIRTUAL_MARK
 from k210_host.telemetry.records import (
     UNDECIDED,
     Boot,
@@ -22,18 +23,18 @@ from k210_host.telemetry.records import (
     Record,
     Start,
 )
-from k210_host.telemetry.terminal import Lines
+from k210_host.telemetry.terminal import Lines, gbk_undone
 from k210_host.telemetry.timeline import Timeline
 
 CHUNK_BYTES = 64 * 1024
 _MAX_CHECKSUM_CANDIDATES = 16
 
-_CHECKED_START = re.compile(r"@[BRSEXTP] ")
+_CHECKED_START = re.compile(rf"@[{CHECKED_KINDS}] ")
 _CHECKED_END = re.compile(r" ([0-9a-f]{6})(?![0-9a-f,.])")
-_SECOND_LINE = re.compile(r"^@[0-9]|(?:^| )[ASMGNFDO][ICH][0-9a-zA-Z] [0-9a-f]{6}$")
+_SECOND_LINE = re.compile(r"^@[0-9]|(?:^| )[ASMGNFDO][ICHich][0-9a-zA-Z] [0-9a-f]{6}$")
 _SECOND_LINE_START = re.compile(r"@[0-9]")
 _BOX_FRAGMENT = re.compile(r"@B |[0-9],[01]\.[0-9]+,-?[0-9]+,.{0,200} [0-9a-f]{6}$")
-_CHECKED_FRAGMENT = re.compile(r"@[RSEXTP] |^@| [0-9a-f]{6}$")
+_CHECKED_FRAGMENT = re.compile(rf"@[{CHECKED_KINDS}] |^@| [0-9a-f]{{6}}$")
 _FORWARD_FRAGMENT = re.compile(
     r"""V3_FOR|_FORWARD|elapsed_ms=[0-9]|top5=\[|['"], -?[0-9]+\.[0-9e+-]*+(?!, \()|[0-9]\.[0-9]+\), \(['"]"""
     r"|^[^\[]*(?:[0-9]|nan|inf)\)\]$|^\)\]$|^V3(?:_FO?|_)?$"
@@ -55,6 +56,7 @@ class Parser:
         """Our firmware is talking, so a V3_FORWARD line without its second line is damage and no bare frame."""
         self._second_line_due = False
         self._in_traceback = False
+        self._virtual = False
 
     def feed(self, data: bytes) -> list[Record]:
         text = self._held + self._lines.feed(data)
@@ -132,6 +134,8 @@ class Parser:
         record = read_checked(text, self._labels) if _CHECKED_START.match(text) else None
         if type(record) is Start:
             self._labels = record.settings.labels
+            # Scripts of the first release cannot tell the emulated chip from a real one.
+            record.source = "virtual" if self._virtual else record.source
         self._numbered |= type(record) is Start or type(record) is Frame
         self._second_line_due = self._in_traceback = False
         records.append(record or _damage(text) or Damage(text, "other"))
@@ -139,6 +143,7 @@ class Parser:
     def _read_other(self, line: str, records: list[Record]) -> None:
         if not line.strip():
             return
+        self._virtual |= VIRTUAL_MARK in line
         second_line_due, self._second_line_due = self._second_line_due, False
         if boot := _BOOT_END.search(line) or _BOOT_SIGN.search(line):
             self._read_event(line[: boot.start()], records, Boot(complete=boot.re is _BOOT_END))
@@ -206,7 +211,7 @@ def read_log(path: Path, labels: Sequence[str] = ()) -> Iterator[Record]:
     """The records of a saved log, in constant memory."""
     try:
         with path.open("rb") as file:
-            yield from parse(iter(lambda: file.read(CHUNK_BYTES), b""), labels)
+            yield from parse(gbk_undone(iter(lambda: file.read(CHUNK_BYTES), b"")), labels)
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from error
     except InputError as error:

@@ -2,10 +2,13 @@
 
 import codecs
 import re
+from collections.abc import Iterable, Iterator
+from itertools import chain
 
 import webencodings
 
 from k210_host.base.errors import InputError
+from k210_host.base.files import text_encoding
 from k210_host.base.limits import MAX_LINE_BYTES
 
 
@@ -28,6 +31,19 @@ _BLANK_LINES = re.compile(r"\n\n+")
 _SPLIT_MARKS = ("[MaixPy] init end", "Traceback (most recent call last):")
 _HEAD_BYTES = 32
 _UTF16_HEAD_BYTES = 256
+_LINE_WITH_CHINESE = re.compile(rb"(?<![^\r\n])[\t -~]*+[\x80-\xfe]{2}[\t -~\x80-\xfe]*+[\r\n]")
+
+
+def gbk_undone(chunks: Iterable[bytes]) -> Iterator[bytes]:
+    """A saved log in UTF-8, if it was in GBK. Whole lines of text tell which, since a serial log holds noise too."""
+    chunks = iter(chunks)
+    for chunk in chunks:
+        if not chunk.isascii() and (text := b"".join(_LINE_WITH_CHINESE.findall(chunk))):
+            rest = chain([chunk], chunks)
+            is_gbk = text_encoding(text).lower() == "gb18030"
+            yield from map(str.encode, codecs.iterdecode(rest, "gb18030", "replace")) if is_gbk else rest
+            return
+        yield chunk
 
 
 class Lines:

@@ -1,7 +1,9 @@
 """Marks where frames were lost, and where the board started again."""
 
 from k210_firmware.k210_telemetry import SEQUENCE_MODULUS
-from k210_host.telemetry.records import Boot, Damage, Fault, Frame, Lost, Record, Reset, Start
+from k210_host.telemetry.records import Boot, Damage, Fault, Frame, Lost, Record, Reset, Start, StockIn
+
+_EVENTS_REMEMBERED = 2048
 
 
 class Timeline:
@@ -12,9 +14,10 @@ class Timeline:
         self._expected: int | None = None
         """The next sequence number; None among bare lines, and before a capture's first frame."""
         self._damaged = 0
+        self._events: dict[tuple[str, str, int], None] = {}
 
     def mark(self, records: list[Record]) -> list[Record]:
-        """The same records, with Lost and Reset put in."""
+        """The same records, with Lost and Reset put in, and without the events that the board sent again."""
         marked: list[Record] = []
         for record in records:
             if type(record) is Frame:
@@ -30,6 +33,8 @@ class Timeline:
                 self._boots += type(record) is Boot and record.complete
                 self._expected = 0 if type(record) is Start else None
                 self._damaged = 0
+            elif type(record) is StockIn and self._is_resent(record):
+                continue
             elif type(record) is Fault:
                 marked += self.close()
                 if record.kind == "reset" and self._any_frame:
@@ -45,6 +50,13 @@ class Timeline:
         lost, self._damaged = self._damaged, 0
         self._expected = (self._expected + lost) % SEQUENCE_MODULUS
         return [Lost(lost)]
+
+    def _is_resent(self, event: StockIn) -> bool:
+        key = event.board, event.id, event.uptime_ms
+        known, self._events[key] = key in self._events, None
+        if len(self._events) > _EVENTS_REMEMBERED:
+            del self._events[next(iter(self._events))]
+        return known
 
     def _before(self, frame: Frame) -> list[Record]:
         broken = self._restarted
