@@ -4,6 +4,7 @@ import hashlib
 import tempfile
 import tomllib
 from collections.abc import Iterable, Mapping, MutableMapping
+from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -57,6 +58,10 @@ def load_bundle(path: Path, members: bool = True) -> Bundle:
     manifest = _read_manifest(folder / MANIFEST_NAME)
     _check_members(folder, manifest, _MEMBERS if members else (KNOWN_IMAGES_NAME,))
     return Bundle(folder, manifest)
+
+
+def as_bundle(bundle: Bundle | str | PathLike[str] | None) -> Bundle | None:
+    return bundle if bundle is None or isinstance(bundle, Bundle) else load_bundle(Path(bundle))
 
 
 def bundle_at_hand(path: Path | None) -> Bundle | None:
@@ -160,6 +165,7 @@ def _edited(folder: Path, old: Manifest, new: Manifest) -> bytes:
     if old.gate != new.gate:
         before["gate"] = dict.fromkeys(document.get("gate", ()))
     _apply(document, before, after)
+    document["format"] = FORMAT_VERSION
     text = tomlkit.dumps(document)
     _validated(tomllib.loads(text))
     return text.encode()
@@ -195,12 +201,13 @@ def _read_manifest(path: Path) -> Manifest:
     text = _manifest_text(path)
     try:
         fields = tomllib.loads(text)
-        if fields.get("format") != FORMAT_VERSION:
+        if fields.get("format") not in range(1, FORMAT_VERSION + 1):
             raise InputError(
                 f"its format is {repr(fields['format']) if 'format' in fields else 'not given'}, "
-                f"and this k210-host reads format {FORMAT_VERSION}"
+                f"and this k210-host reads formats 1 to {FORMAT_VERSION}"
             )
-        return _validated(fields)
+        # Each format so far has only added keys, whose defaults are how the earlier ones behaved.
+        return _validated(fields | {"format": FORMAT_VERSION})
     except (ValueError, RecursionError, InputError) as error:
         raise InputError(f"{path}: {error}") from error
 

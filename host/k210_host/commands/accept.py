@@ -13,9 +13,9 @@ from k210_host.commands.live_view import live_view
 from k210_host.commands.options import camera_option, force_option, junit_option, ports_option
 from k210_host.commands.output import finish, json_option
 from k210_host.judging.verdict import KEYS_ON_FAULT, Verdict
-from k210_host.operations.accept import run_scene
+from k210_host.operations.accept import accept
 from k210_host.operations.recording import dated_log_path
-from k210_host.views.junit import Case, junit_on_error, verdict_case, write_junit
+from k210_host.views.junit import Case, verdict_case, write_junit
 from k210_host.views.live_state import LiveState
 from k210_host.views.verdict_text import verdict_text
 
@@ -45,6 +45,7 @@ def _cases(ports: list[str], verdicts: dict[str, Verdict], outcome: Reply) -> li
 @scene_options.log_option
 @scene_options.board_bundle_option
 @scene_options.preview_option
+@click.option("--record", is_flag=True, help="Keep every frame's picture, for host regress to run a new model on.")
 @force_option
 @junit_option
 @json_option(**KEYS_ON_FAULT)
@@ -56,34 +57,35 @@ def command(
     log: Path | None,
     bundle_path: Path | None,
     preview: bool,
+    record: bool,
     force: bool,
     junit: Path | None,
 ) -> None:
-    """Judge a scene on a board, and keep the raw log.
+    """Judge a scene on a board, and keep the raw log and the picture of each wrong frame.
 
-    A label passes with 80% of the frames; empty passes if every frame arrives intact and is rejected.
+    A label passes with 80% of the frames. For empty and unknown, every frame must arrive and be rejected.
     """
     verdicts: dict[str, Verdict] = {}
 
     def job(port: str) -> Reply:
-        verdicts[port] = verdict = run_scene(
-            port,
+        verdicts[port] = verdict = accept(
             scene,
+            port,
             camera=camera,
             frames=frames,
             log=logs[port],
             force=force,
             bundle=bundle,
             preview=preview,
+            record=record,
             on_records=lambda records: show(states[port], records),
         )
         return Reply(verdict.as_json(), verdict_text(verdict), verdict.status)
 
-    with junit_on_error(junit, "accept"):
-        bundle, chosen = bundle_at_hand(bundle_path), choose_ports(ports)
-        logs = _log_of_each(chosen, log, scene, force)
-        states = {port: LiveState(port, scene, frames) for port in chosen}
-        with live_view(list(states.values())) as show:
-            outcome = on_each_port(chosen, job, KEYS_ON_FAULT)
+    bundle, chosen = bundle_at_hand(bundle_path), choose_ports(ports)
+    logs = _log_of_each(chosen, log, scene, force)
+    states = {port: LiveState(port, scene, frames) for port in chosen}
+    with live_view(list(states.values())) as show:
+        outcome = on_each_port(chosen, job, KEYS_ON_FAULT)
     write_junit(junit, "accept", _cases(chosen, verdicts, outcome))
     finish(*outcome)

@@ -14,7 +14,7 @@ from k210_host.demo import BUNDLE_FOLDER
 from k210_host.demo.scenes import EMPTY, write_scenes
 from k210_host.judging.scene import DEFAULT_FRAMES
 from k210_host.judging.verdict import Verdict
-from k210_host.operations.accept import run_scene
+from k210_host.operations.accept import accept
 from k210_host.operations.flash import plan_flash
 from k210_host.views.junit import junit_on_error, verdict_case, write_junit
 from k210_host.views.live_state import LiveState
@@ -27,9 +27,9 @@ def _accept(port: str, scene: str, bundle: Bundle, scratch: Path) -> Verdict:
     camera = write_scenes(scratch / scene, scene, DEFAULT_FRAMES)
     state = LiveState("virtual board", scene, DEFAULT_FRAMES)
     with live_view([state]) as show:
-        return run_scene(
-            port,
+        return accept(
             scene,
+            port,
             camera=str(camera),
             bundle=bundle,
             preview=on_terminal(),

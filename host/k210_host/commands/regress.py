@@ -1,19 +1,18 @@
 """host regress"""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import click
 
 from k210_host.base.errors import InputError
-from k210_host.bundle.settings import board_settings
 from k210_host.commands.options import EXISTING, EXISTING_FILE, junit_option
 from k210_host.commands.output import finish, json_option
 from k210_host.commands.scene_options import named_bundle
 from k210_host.judging.compare import Comparison
-from k210_host.judging.regression import BASELINE_NAME, check_folder, compare_logs, update_baseline
 from k210_host.judging.verdict import FAILED, NOT_JUDGED, PASSED
-from k210_host.views.junit import Case, junit_on_error, write_junit
+from k210_host.operations.regress import BASELINE_NAME, Update, check_folder, compare_logs, update_baseline
+from k210_host.views.junit import Case, write_junit
 from k210_host.views.tables import table
 
 _STATUS_WORDS = {PASSED: "OK", FAILED: "REGRESSED", NOT_JUDGED: "NOT COMPARED"}
@@ -42,16 +41,23 @@ def _as_json(comparison: Comparison) -> dict[str, Any]:
     return {**comparison._asdict(), "passed": comparison.status == PASSED, "checks": checks}
 
 
-def _changes_text(changes: list[Comparison], baseline: Path) -> str:
+def _finish_update(update: Update, baseline: Path, junit: Path | None) -> NoReturn:
+    changes, refused = update.changes, update.refused
     lines = [f"{one.name} (scene {one.scene}): {one.obstacle or 'changed'}{_checks_text(one, True)}" for one in changes]
-    return "\n".join([*lines, f"Recorded {baseline}." if changes else f"{baseline} is up to date."])
+    lines += map(_headline, refused)
+    if changes or not refused:
+        lines.append(f"Recorded {baseline}." if changes else f"{baseline} is up to date.")
+    status, text = NOT_JUDGED if refused else PASSED, "\n".join(lines)
+    write_junit(junit, "regress", [Case("update", status, lines[-1], text)])
+    listed = {"comparisons": list(map(_as_json, refused)), "changes": list(map(_as_json, changes))}
+    finish({"passed": not refused, **listed}, text, status)
 
 
 @click.command("regress")
 @click.argument("old", metavar="OLD.log|DIR", type=EXISTING)
 @click.argument("new", metavar="[NEW.log]", type=EXISTING_FILE, required=False)
 @click.option("--scene", metavar="LABEL", help="The logs' scene. Default: as host accept recorded it.")
-@click.option("--bundle", "bundle_path", type=EXISTING, help="Decide the frames again under this bundle's thresholds.")
+@click.option("--bundle", "bundle_path", type=EXISTING, help="Try this bundle's thresholds, or its model, on the logs.")
 @click.option("--update", is_flag=True, help="Record the folder's baseline, and show what changed.")
 @click.option("--force", is_flag=True, help="With --update, keep no copy of the earlier baseline.")
 @junit_option
@@ -66,19 +72,14 @@ def command(
     junit: Path | None,
 ) -> None:
     """Compare two runs, or a folder of logs with its baseline."""
-    with junit_on_error(junit, "regress"):
-        if old.is_dir() == bool(new) or (update and new):
-            raise InputError("give two logs, or one folder; --update is for a folder")
-        if scene and not (new or update):
-            raise InputError(f"{old / BASELINE_NAME} holds each log's scene; --scene is for two logs, or for --update")
-        bundle = named_bundle(bundle_path)
-        settings = board_settings(bundle) if bundle else None
-        if update:
-            changes = update_baseline(old, scene, settings, force)
-            text = _changes_text(changes, old / BASELINE_NAME)
-            write_junit(junit, "regress", [Case("update", PASSED, output=text)])
-            finish({"passed": True, "comparisons": [], "changes": list(map(_as_json, changes))}, text)
-        comparisons = [compare_logs(old, new, scene, settings)] if new else check_folder(old, settings)
+    if old.is_dir() == bool(new) or (update and new):
+        raise InputError("give two logs, or one folder; --update is for a folder")
+    if scene and not (new or update):
+        raise InputError(f"{old / BASELINE_NAME} holds each log's scene; --scene is for two logs, or for --update")
+    bundle = named_bundle(bundle_path)
+    if update:
+        _finish_update(update_baseline(old, scene, bundle, force), old / BASELINE_NAME, junit)
+    comparisons = [compare_logs(old, new, scene, bundle)] if new else check_folder(old, bundle)
     texts = [_headline(one) + _checks_text(one, changed_only=not new) for one in comparisons]
     cases = [Case(one.name, one.status, _headline(one), text) for one, text in zip(comparisons, texts, strict=True)]
     write_junit(junit, "regress", cases)

@@ -7,10 +7,10 @@ import click
 from k210_host.commands import scene_options
 from k210_host.commands.options import EXISTING_FILE, junit_option
 from k210_host.commands.output import finish, json_option, note
-from k210_host.judging.judge import judge_log
 from k210_host.judging.verdict import KEYS_ON_FAULT
+from k210_host.operations.replay import replay
 from k210_host.telemetry.parser import read_log
-from k210_host.views.junit import junit_on_error, verdict_case, write_junit
+from k210_host.views.junit import verdict_case, write_junit
 from k210_host.views.verdict_text import verdict_text
 
 
@@ -24,8 +24,8 @@ def _enter_events(log: Path, ledger_path: Path) -> str:
 
 @click.command("replay")
 @click.argument("log", type=EXISTING_FILE)
-@scene_options.scene_option
-@scene_options.frames_option
+@scene_options.logged_scene_option
+@scene_options.logged_frames_option
 @scene_options.log_bundle_option
 @scene_options.threshold_option
 @scene_options.ledger_option
@@ -33,8 +33,8 @@ def _enter_events(log: Path, ledger_path: Path) -> str:
 @json_option(**KEYS_ON_FAULT, frames_parsed=0, damaged_lines=0, resets_mid_run=0)
 def command(
     log: Path,
-    scene: str,
-    frames: int,
+    scene: str | None,
+    frames: int | None,
     bundle_path: Path | None,
     threshold: float | None,
     ledger_path: Path | None,
@@ -44,10 +44,9 @@ def command(
 
     LOG is one of ours, or any terminal's capture of V3_FORWARD lines.
     """
-    with junit_on_error(junit, "replay"):
-        bundle = scene_options.named_bundle(bundle_path)
-        verdict = judge_log(log, scene_options.logged_scene(scene, threshold, bundle), frames, bundle)
-        if ledger_path:
-            note(_enter_events(log, ledger_path))
+    bundle = scene_options.named_bundle(bundle_path)
+    verdict = replay(log, scene, frames=frames, bundle=bundle, threshold=threshold)
+    if ledger_path:
+        note(_enter_events(log, ledger_path))
     write_junit(junit, "replay", [verdict_case(verdict, log.name)], {"source": verdict.source})
     finish(verdict.as_json(), verdict_text(verdict), verdict.status)

@@ -5,9 +5,8 @@ from typing import TYPE_CHECKING
 
 import click
 
-from k210_host.base.errors import InputError
 from k210_host.commands.options import EXISTING, PATH
-from k210_host.judging.scene import ASSUMED_THRESHOLD, DEFAULT_FRAMES, Scene
+from k210_host.judging.scene import DEFAULT_FRAMES
 from k210_host.telemetry.records import MAX_FRAMES
 
 if TYPE_CHECKING:
@@ -16,7 +15,7 @@ if TYPE_CHECKING:
 FRAMES = click.IntRange(1, MAX_FRAMES)
 
 scene_option = click.option(
-    "--scene", required=True, metavar="LABEL", help="What is in view: a label, or empty if nothing may be accepted."
+    "--scene", required=True, metavar="LABEL", help="What is in view: a label, empty, or unknown for other food."
 )
 frames_option = click.option(
     "--frames",
@@ -37,11 +36,17 @@ board_bundle_option = click.option(
 log_bundle_option = click.option(
     "--bundle", "bundle_path", type=EXISTING, help="Check the log against it; it also gives what a bare log lacks."
 )
+logged_scene_option = click.option(
+    "--scene", metavar="LABEL", help="The log's scene. Default: as host accept recorded it, else as in its name."
+)
+logged_frames_option = click.option(
+    "--frames", type=FRAMES, metavar="N", help=f"How many frames to judge. Default: as recorded, else {DEFAULT_FRAMES}."
+)
 threshold_option = click.option(
     "--threshold",
     type=click.FloatRange(0, 1),
     metavar="T",
-    help=f"What an empty scene in a bare log must stay under. Default: the bundle's, else {ASSUMED_THRESHOLD}.",
+    help="Decide the frames at this threshold. Default: as the board did; for a bare log, the bundle's.",
 )
 
 
@@ -51,11 +56,3 @@ def named_bundle(path: Path | None) -> "Bundle | None":
     from k210_host.bundle.store import load_bundle
 
     return load_bundle(path)
-
-
-def logged_scene(name: str, threshold: float | None, bundle: "Bundle | None") -> Scene:
-    if threshold is None:
-        threshold = bundle.manifest.thresholds.score if bundle else ASSUMED_THRESHOLD
-    elif not 0 <= threshold <= 1:
-        raise InputError(f"--threshold {threshold} is not a number from 0 to 1")
-    return Scene(name, threshold, bundle.manifest.background if bundle else None)

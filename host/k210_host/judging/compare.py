@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from k210_host.judging.scene import EMPTY, hits_needed
+from k210_host.judging.scene import DEFAULT_FRAMES, Scene, hits_needed
 from k210_host.judging.summary import Summary
 from k210_host.judging.verdict import FAILED, NOT_JUDGED, PASSED
 
@@ -11,6 +11,7 @@ HIT_RATE_TOLERANCE = 0.10
 SCORE_TOLERANCE = 0.05
 FORWARD_TOLERANCE = 0.10
 FORWARD_TOLERANCE_MS = 0.5
+UNUSABLE_TOLERANCE = 0.05
 _ROUNDING = 1e-9
 
 
@@ -34,6 +35,16 @@ class Comparison(NamedTuple):
         return NOT_JUDGED if self.obstacle else FAILED if any(check.worse for check in self.checks) else PASSED
 
 
+def why_not_comparable(old: Summary, new: Summary) -> str:
+    """Empty if they can be compared."""
+    for which, run in (("old", old), ("new", new)):
+        if run.status == NOT_JUDGED:
+            return f"the {which} run could not be judged ({run.reason})"
+    if new.slots < hits_needed(old.slots) or old.slots < hits_needed(min(new.slots, DEFAULT_FRAMES)):
+        return f"the old run has {old.slots:,} frames and the new one {new.slots:,}; record as many in both"
+    return ""
+
+
 def compare(old: Summary, new: Summary) -> list[Check]:
     flipped = old.status == PASSED != new.status
     excused = flipped and _noise_explains_failure(old, new)
@@ -43,7 +54,7 @@ def compare(old: Summary, new: Summary) -> list[Check]:
         Check("verdict", old.reason, new.reason, allowed, flipped and not excused),
     ]
     if old.frames and new.frames:
-        for part in (_labels, _hit_rate, _false_accepts, _score, _forward_time, _stock_ins):
+        for part in (_labels, _troubles, _hit_rate, _false_accepts, _score, _forward_time, _stock_ins):
             checks += part(old, new)
     return checks
 
@@ -67,8 +78,16 @@ def _labels(old: Summary, new: Summary) -> Iterator[Check]:
         yield Check("label order", old.labels_sha256[:8], new.labels_sha256[:8], "same for one model", not same)
 
 
+def _troubles(old: Summary, new: Summary) -> Iterator[Check]:
+    before, after = old.unusable_frames / old.slots, new.unusable_frames / new.slots
+    worse = after - before > UNUSABLE_TOLERANCE + _ROUNDING
+    yield Check("unusable frames", f"{before:.1%}", f"{after:.1%}", f"{100 * UNUSABLE_TOLERANCE:g} points up", worse)
+    yield Check("resets", str(old.resets), str(new.resets), "no more", new.resets > old.resets)
+    yield Check("errors", str(old.errors), str(new.errors), "no more", new.errors > old.errors)
+
+
 def _hit_rate(old: Summary, new: Summary) -> Iterator[Check]:
-    if old.scene != EMPTY:
+    if not Scene(old.scene).is_empty:
         before, after = old.hits / old.frames, new.hits / new.frames
         worse = before - after > HIT_RATE_TOLERANCE + _ROUNDING
         yield Check("hit rate", f"{before:.1%}", f"{after:.1%}", f"{100 * HIT_RATE_TOLERANCE:g} points down", worse)
@@ -76,7 +95,7 @@ def _hit_rate(old: Summary, new: Summary) -> Iterator[Check]:
 
 def _false_accepts(old: Summary, new: Summary) -> Iterator[Check]:
     # A bare line's wrong top-1 was never accepted by anything, and flickers with noise. The hit rate covers it.
-    judged = old.scene == EMPTY or not (old.top_1_only or new.top_1_only)
+    judged = Scene(old.scene).is_empty or not (old.top_1_only or new.top_1_only)
     more = new.false_accepts * old.frames > old.false_accepts * new.frames
     counts = [f"{summary.false_accepts} in {summary.frames}" for summary in (old, new)]
     yield Check("false accepts", counts[0], counts[1], "no more" if judged else "any: top-1 only", judged and more)
@@ -90,13 +109,15 @@ def _score(old: Summary, new: Summary) -> Iterator[Check]:
         yield Check("mean score", "-", "-", "not in bare logits")
         return
     rise = new.mean_score - old.mean_score
-    direction, change = ("up", rise) if old.scene == EMPTY else ("down", -rise)
+    direction, change = ("up", rise) if Scene(old.scene).is_empty else ("down", -rise)
     allowed = f"{SCORE_TOLERANCE:g} {direction}"
     yield Check("mean score", f"{old.mean_score:.3f}", f"{new.mean_score:.3f}", allowed, change > SCORE_TOLERANCE)
 
 
 def _forward_time(old: Summary, new: Summary) -> Iterator[Check]:
-    before, after = old.forward_ms or 0.0, new.forward_ms or 0.0
+    before, after = old.forward_ms, new.forward_ms
+    if before is None or after is None:
+        return
     comparable = {old.source, new.source} != {"virtual", "hardware"}
     worse = after - before > max(FORWARD_TOLERANCE * before, FORWARD_TOLERANCE_MS)
     allowed = f"{FORWARD_TOLERANCE:.0%} up" if comparable else "any: one is virtual"

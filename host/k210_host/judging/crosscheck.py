@@ -112,7 +112,7 @@ class Crosscheck:
         result = self._result
         status, cause = self._conclude()
         result.status, result.passed, (result.reason, result.explanation) = status, status == PASSED, cause
-        known = _REMEDIES.get(cause.name) or remedy_for(cause.name, [cause.explanation], status == NOT_JUDGED)
+        known = _REMEDIES.get(cause.name) or remedy_for(cause.name, [cause.explanation])
         result.remedy = known or (_FLASH_AGAIN if status == FAILED else "")
         return result
 

@@ -5,15 +5,34 @@ from collections.abc import Sequence
 
 _CAMERA = "Power off, reseat the camera's ribbon cable, and run host doctor. A newer sensor may need a newer MaixPy."
 
+_MEMORY = (
+    "The model and the camera's buffers do not fit MaixPy's system heap. Flash a minimum build of MaixPy, or use a "
+    "smaller model; host inspect shows which builds it fits."
+)
+
+# The first that matches is given, so a narrow pattern stands before a wide one.
 _FOR_ERROR_TEXT = {
+    r"ENOMEM|ERR_NO_MEM|SYSCALL: Out of memory|Model buffer memory|load error: ?6\b": _MEMORY,
+    r"MemoryError": (
+        "The script ran out of MicroPython's own heap, which does not hold the model. Keep fewer copies of pictures "
+        "and outputs, call gc.collect(), or enlarge the heap with Maix.utils.gc_heap_size()."
+    ),
     r"no sensor|Reset Failed|Sensor timeout|not found sensor": _CAMERA,
-    r"load error:2002|ERR_KMODEL_VERSION": (
+    r"load error:2002|ERR_KMODEL_VERSION|we only support V3|kpu_model_get_size|load error -[23]\b": (
         "There is no model at that address, or one of a version that this MaixPy cannot load. "
         "Run host doctor to see which, then host flash."
     ),
-    r"ERR_NO_MEM|Out of memory|MemoryError|region_layer_init": (
-        "The model does not fit the free memory. Use a minimum build of MaixPy or a smaller model; "
-        "host inspect shows what it needs."
+    r"region_layer_init": (
+        "run_yolo2 could not set up its decoder. Check that the number of anchors in init_yolo2 suits the model's "
+        "output, and that memory is left for its buffers; host inspect shows both."
+    ),
+    r"AttributeError: '(?:Image|module)' object has no attribute|ImportError: no module named": (
+        "The script calls something that this build of MaixPy lacks; minimum builds leave out most image functions. "
+        "Flash the standard build with host flash --firmware, or do without that call."
+    ),
+    r"//\.///": (
+        "The model's outputs are printed as //./////, which are no numbers: the wrong memory is read as floats. "
+        "Check the kmodel with host inspect and the script's set_outputs shape, then run host flash and host selftest."
     ),
     r"ERR_READ_FILE": "Check the model's path, and that the SD card is FAT32 with an MBR.",
     r"check img format": "Set the camera window to the model's input size; after an edit, call pix_to_ai().",
@@ -23,10 +42,16 @@ _FOR_ERROR_TEXT = {
         "Run host doctor."
     ),
 }
+_OTHER_ERROR = "The board's script stopped with an error. Mend it, or run host flash to put our scripts on the board."
+_NO_FRAME = "Check the terminal's baud rate (115200), and that the script prints V3_FORWARD lines."
 
 _FOR_REASON = {
     "camera_fault": _CAMERA,
     "camera_dark": "Take the cap off the lens and light the scene. If it stays black, run host doctor.",
+    "out_of_memory": _MEMORY,
+    "script_fault": "Mend the bundle's app.py at the line that is named, and run host flash.",
+    "board_crashed": _OTHER_ERROR,
+    "other_scene": "Leave out --scene, or record this scene with host accept.",
     "model_fault": "Run host flash, which rewrites what differs and verifies it.",
     "settings_fault": "Run host flash: the last flash did not finish.",
     "bundle_mismatch": "Run host flash with this bundle, or name the board's own bundle with --bundle.",
@@ -37,19 +62,24 @@ _FOR_REASON = {
     "board_fault": "Run host flash to restore the scripts, then host doctor.",
     "start_damaged": "The link is losing bytes. Try a shorter cable or another USB port, and run it again.",
     "frames_lost": "The link is losing bytes. Try a shorter cable or another USB port, and run it again.",
-    "too_few_frames": "Record a longer run.",
     "labels_unknown": "Name the classes with --bundle, or record from the moment that the board starts.",
-    "not_proven": "Record the scene with host accept, whose frames hold decisions, or state yours with --threshold.",
-    "not_simulated": "Use a real board, or make a V3 model with host compile.",
+    "not_proven": "Record the scene with host accept, whose frames hold the board's own decisions.",
     "not_finite": "The model gives nan or huge values. Run host flash, then host gate.",
     "too_few_hits": "See the scores with host report; try thresholds with host tune.",
     "false_accepts": "Look for a threshold with host tune, or train with photos of this scene as negatives.",
 }
+_VAGUE_REASONS = ("too_few_frames", "board_crashed", "reset_mid_run", "camera_fault", "model_fault", "board_fault")
 
 
-def remedy_for(reason: str, errors: Sequence[str] = (), board_at_fault: bool = True) -> str:
+def remedy_for(reason: str, errors: Sequence[str] = ()) -> str:
     """The board's own error text tells more than the reason does, where it is a known one."""
-    for pattern, remedy in _FOR_ERROR_TEXT.items() if board_at_fault else ():
+    for pattern, remedy in _FOR_ERROR_TEXT.items() if reason in _VAGUE_REASONS else ():
         if any(re.search(pattern, error) for error in errors):
             return remedy
     return _FOR_REASON.get(reason, "")
+
+
+def remedy_for_short_run(errors: Sequence[str], crashed: bool, has_frames: bool) -> str:
+    """A longer recording helps only where the board was running well."""
+    otherwise = _OTHER_ERROR if crashed else "Record a longer run." if has_frames else _NO_FRAME
+    return remedy_for("too_few_frames", errors) or otherwise

@@ -1,14 +1,15 @@
-"""A saved run, decided again under other thresholds by the firmware's own rule and state machine."""
+"""A saved run, decided again under other thresholds by the firmware's own rule and counter."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Set
 from typing import NamedTuple
 
+import msgspec
 from msgspec.structs import replace
 
-from k210_firmware import k210_rule
-from k210_firmware.k210_stock import NOTHING, StockMachine
+from k210_firmware import k210_rule, k210_stock
 from k210_host.base.errors import HostError
 from k210_host.bundle.settings import BoardSettings
+from k210_host.judging.scene import BareRule
 from k210_host.telemetry.records import UNDECIDED, Frame, Record, Reset, Start, StockIn
 
 LOOKED = frozenset([k210_rule.ACCEPTED, UNDECIDED, *k210_rule.REJECTIONS])
@@ -29,15 +30,15 @@ class Reading(NamedTuple):
     runner_up: float
     is_box: bool
 
-    def decision(self, rule: k210_rule.Rule, background: str | None) -> str:
-        """`rule.background` must be 0, which stands for `background`."""
+    def decision(self, rule: k210_rule.Rule, backgrounds: Set[str]) -> str:
+        """The background id of `rule` must be 0, which stands for all of `backgrounds`."""
         runner_up = self.runner_up
         if self.is_box:
             # The decoder drops boxes at or under the threshold before the rule sees them.
             if self.score <= rule.threshold:
                 return k210_rule.NO_BOX
             runner_up *= runner_up > rule.threshold
-        return rule.decide(int(self.label != background), self.score, runner_up)
+        return rule.decide(int(self.label not in backgrounds), self.score, runner_up)
 
 
 def read_frame(frame: Frame) -> Reading:
@@ -49,8 +50,23 @@ def read_frame(frame: Frame) -> Reading:
     return Reading(label, score, runner_up, frame.boxes is not None)
 
 
-def background_of(settings: BoardSettings) -> str | None:
-    return dict(enumerate(settings.labels)).get(settings.background)
+def backgrounds_of(settings: BoardSettings) -> frozenset[str]:
+    ids = (settings.background,) if isinstance(settings.background, int) else settings.background
+    return frozenset(label for class_id, label in enumerate(settings.labels) if class_id in ids)
+
+
+def bare_rule(settings: BoardSettings) -> BareRule:
+    return BareRule(settings.threshold, settings.margin, backgrounds_of(settings), settings.values)
+
+
+def sightings_of(frame: Frame, ids: Mapping[str, int]) -> list[tuple[float, ...]]:
+    """A frame as the firmware's counter takes it."""
+    try:
+        if frame.boxes is None:
+            return [(ids[label], score) for label, score in frame.scores[:2]]
+        return [(ids[box.label], box.score, box.x, box.y, box.w, box.h) for box in frame.boxes]
+    except KeyError as error:
+        raise CannotAnswer(f"it has the label {error.args[0]!r}, which the bundle lacks") from None
 
 
 def check_same_model(recorded: BoardSettings, other: BoardSettings) -> None:
@@ -76,6 +92,20 @@ def rerun(records: Iterable[Record], settings: BoardSettings) -> Iterator[Record
             yield record
 
 
+def with_threshold(records: Iterable[Record], threshold: float) -> Iterator[Record]:
+    """The frames that the recorded board would have sent at another threshold. Bare lines are left to the scene."""
+    board: _Board | None = None
+    for record in records:
+        if type(record) is Frame and record.sequence is not None:
+            if board is None:
+                raise CannotAnswer("it has no start-up record, so its frames cannot be decided at another threshold")
+            yield from board.frame(record)
+        elif type(record) is not StockIn:
+            if type(record) is Start:
+                board = _Board(replace(record.settings, threshold=threshold), record.settings)
+            yield record
+
+
 class _Board:
     def __init__(self, settings: BoardSettings, recorded: BoardSettings | None = None) -> None:
         self.recorded = recorded
@@ -87,8 +117,9 @@ class _Board:
         self._same_rule = recorded is not None and all(
             getattr(recorded, name) == getattr(settings, name) for name in ("threshold", "margin", "background")
         )
-        self._rule, self._background = k210_rule.Rule(settings.threshold, settings.margin, 0), background_of(settings)
-        self._stock = StockMachine(settings.agree, settings.window, settings.release)
+        self._rule = k210_rule.Rule(settings.threshold, settings.margin, 0)
+        self._backgrounds = backgrounds_of(settings)
+        self._counter = k210_stock.counter(msgspec.to_builtins(settings))
         self._labels = settings.labels
         self._ids = {label: class_id for class_id, label in enumerate(settings.labels)}
 
@@ -98,13 +129,10 @@ class _Board:
             return
         if frame.boxes is not None and self.recorded is None:
             raise CannotAnswer("it has no start-up record to say which threshold its boxes were recorded at")
-        if frame.label is not None and frame.label not in self._ids:
-            raise CannotAnswer(f"it has the label {frame.label!r}, which the bundle lacks")
         reading = read_frame(frame)
-        decision = frame.decision if self._same_rule else reading.decision(self._rule, self._background)
-        stock = self._stock
-        confirmed = stock.step(self._ids[frame.label] if frame.label and decision == k210_rule.ACCEPTED else NOTHING)
-        yield replace(frame, decision=decision, state=stock.state, votes=stock.votes)
-        if confirmed:
-            label, sequence = self._labels[stock.item], frame.sequence or 0
-            yield StockIn(id="", sequence=sequence, class_id=stock.item, label=label, score=reading.score, uptime_ms=0)
+        decision = frame.decision if self._same_rule else reading.decision(self._rule, self._backgrounds)
+        yield replace(frame, decision=decision)
+        events = self._counter.step(sightings_of(frame, self._ids), decision == k210_rule.ACCEPTED, frame.on_beat)
+        for class_id, score, *_ in events:
+            label, sequence = self._labels[class_id], frame.sequence or 0
+            yield StockIn(id="", sequence=sequence, class_id=class_id, label=label, score=score, uptime_ms=0)

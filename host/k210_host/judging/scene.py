@@ -3,17 +3,21 @@
 import math
 from enum import StrEnum
 from functools import lru_cache
+from typing import Literal, NamedTuple
 
 from k210_firmware import k210_rule
 from k210_host.base.errors import InputError
 from k210_host.base.label_names import folded
 from k210_host.bundle.settings import BoardSettings
-from k210_host.telemetry.records import UNDECIDED, Frame, could_be_probabilities
+from k210_host.telemetry.records import MAX_FRAMES, UNDECIDED, Frame, could_be_probabilities
 
 EMPTY = "empty"
+UNKNOWN = "unknown"
+"""The scene of other food, which the model was not taught. Like `empty`, it allows no accepted frame."""
 DEFAULT_FRAMES = 30
 ASSUMED_THRESHOLD = 0.5
-"""For bare lines, where neither the user nor a bundle gives one. It is a new classifier bundle's default."""
+"""For bare lines of an empty scene, where neither the user nor a bundle gives one."""
+_SCENES_OF_NO_LABEL = {EMPTY: EMPTY, UNKNOWN: UNKNOWN, "未知": UNKNOWN}
 
 
 class Outcome(StrEnum):
@@ -39,7 +43,7 @@ _OUTCOME_OF_DECISION = {
 def _outcome(decision: str, label: str | None, wanted: str) -> Outcome:
     if decision not in (k210_rule.ACCEPTED, UNDECIDED):
         return _OUTCOME_OF_DECISION[decision]
-    return Outcome.HIT if wanted != EMPTY and label and folded(label) == wanted else Outcome.FALSE_ACCEPT
+    return Outcome.HIT if wanted and label and folded(label) == wanted else Outcome.FALSE_ACCEPT
 
 
 def hits_needed(frames: int) -> int:
@@ -47,24 +51,45 @@ def hits_needed(frames: int) -> int:
     return (4 * frames + 4) // 5
 
 
-class Scene:
-    """A label that should be recognised, or `empty`. `threshold` and `background` serve only for bare lines."""
+def checked_frames(frames: int) -> int:
+    if not 1 <= frames <= MAX_FRAMES:
+        raise InputError(f"the number of frames must be from 1 to {MAX_FRAMES:,}, and is {frames}")
+    return frames
 
-    def __init__(self, name: str, threshold: float = ASSUMED_THRESHOLD, background: str | None = None) -> None:
-        self._wanted = folded(name)
-        if not self._wanted:
+
+class BareRule(NamedTuple):
+    """How to decide a bare V3_FORWARD line, which holds five values and no decision."""
+
+    threshold: float | None = None
+    """With none, a label's top-1 counts whatever its score."""
+    margin: float = 0.0
+    backgrounds: frozenset[str] = frozenset()
+    values: Literal["logits", "probabilities"] | None = None
+    """The line itself does not say which it holds."""
+
+
+class Scene:
+    """A label that should be recognised, or `empty` or `unknown`."""
+
+    def __init__(self, name: str, bare: BareRule | None = None) -> None:
+        if not folded(name):
             raise InputError("the scene has no name; give a label, or empty")
-        self.is_empty = self._wanted == EMPTY
-        self.name = EMPTY if self.is_empty else name.strip()
-        self.threshold = threshold
-        self._background = background
+        self.is_empty = folded(name) in _SCENES_OF_NO_LABEL
+        """Nothing may be accepted in it."""
+        self.name = _SCENES_OF_NO_LABEL.get(folded(name), name.strip())
+        self.right_outcome = Outcome.REJECTED if self.is_empty else Outcome.HIT
+        self._wanted = "" if self.is_empty else folded(name)
+        self._names: dict[str, str] = {}
+        self.bare = bare or BareRule()
+        if self.is_empty and self.bare.threshold is None:
+            self.bare = self.bare._replace(threshold=ASSUMED_THRESHOLD)
 
     def look_up(self, settings: BoardSettings) -> None:
         """Find the scene among a model's labels, in English or Chinese. A misspelt one must not fail the model."""
         if self.is_empty:
             return
         names = {folded(zh): en for en, zh in zip(settings.labels, settings.zh, strict=False) if zh}
-        names |= {folded(en): en for en in settings.labels}
+        self._names = names = names | {folded(en): en for en in settings.labels}
         if self._wanted not in names:
             from difflib import get_close_matches
 
@@ -72,34 +97,51 @@ class Scene:
             listed = ", ".join(similar or settings.labels[:20])
             raise InputError(
                 f"the model has no label {self.name!r}; {'did you mean' if similar else 'its labels include'}: "
-                f"{listed}. For something that it should not know, use --scene empty"
+                f"{listed}. For food that it should not know, use --scene unknown"
             )
         self.name = names[self._wanted]
         self._wanted = folded(self.name)
+
+    def is_called(self, name: str) -> bool:
+        """Whether `name` asks for the same frames as this scene does."""
+        if self.is_empty:
+            return folded(name) in _SCENES_OF_NO_LABEL
+        return self.is_target(self._names.get(folded(name), name))
 
     def is_target(self, label: str | None) -> bool:
         return _outcome(k210_rule.ACCEPTED, label, self._wanted) is Outcome.HIT
 
     def outcome(self, frame: Frame) -> Outcome:
-        if self.is_empty and frame.decision == UNDECIDED:
-            return self._proven_by_values(frame)
+        if frame.decision == UNDECIDED and (threshold := self.bare.threshold) is not None:
+            return self._proven_by_values(frame, threshold)
         return _outcome(frame.decision, frame.label, self._wanted)
 
-    def _proven_by_values(self, frame: Frame) -> Outcome:
-        """A bare line does not say if it holds logits or scores, so a rejection must follow under either reading."""
-        if frame.label == self._background:
+    def _proven_by_values(self, frame: Frame, threshold: float) -> Outcome:
+        """Five logits only bound the top score, so some frames are neither surely accepted nor surely rejected."""
+        _, margin, backgrounds, kind = self.bare
+        if frame.label in backgrounds:
             return Outcome.REJECTED
         values = frame.values
         top, last = max(values), min(values)
+        if frame.classes == 1 and (kind == "logits" or (kind is None and not 0 <= top <= 1)):
+            # The sigmoid, in a form that cannot overflow.
+            top, values, kind = (1 + math.tanh(top / 2)) / 2, [0.0], "probabilities"
         shown = 0.0
         for value in values:
             shown += math.exp(value - top)
-        could_be_scores = last >= 0 and top <= 1.001
-        if shown * self.threshold > 1 and not (could_be_scores and top >= self.threshold):
+        could_be_scores = kind != "logits" and last >= 0 and top <= 1.001
+        most = top if kind == "probabilities" else max(1 / shown, top if could_be_scores else 0)
+        if most < threshold:
             return Outcome.REJECTED
-        if could_be_scores and could_be_probabilities(values):
-            least = top
+        second = values[1] if len(values) > 1 else -math.inf
+        if kind == "probabilities" or (could_be_scores and could_be_probabilities(values)):
+            least, lead = top, 1 - max(second, 0) / max(top, 1e-30)
         else:
             # Each class that is not shown is at most as likely as the last that is.
             least = 1 / (shown + (frame.classes - len(values)) * math.exp(last - top))
-        return Outcome.FALSE_ACCEPT if least >= self.threshold else Outcome.UNPROVEN
+            lead = 1 - math.exp(second - top)
+        if most * lead < margin:
+            return Outcome.REJECTED
+        if least < threshold or least * lead < margin:
+            return Outcome.UNPROVEN
+        return _outcome(UNDECIDED, frame.label, self._wanted)

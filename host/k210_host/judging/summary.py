@@ -7,13 +7,16 @@ from collections.abc import Iterable, Iterator
 from msgspec import Struct
 
 from k210_host.judging.judge import Judge
+from k210_host.judging.question import Question
 from k210_host.judging.scene import Outcome, Scene
+from k210_host.judging.tally import Tally
 from k210_host.judging.verdict import Verdict
 from k210_host.telemetry.health import percentile
-from k210_host.telemetry.records import UNDECIDED, Frame, Lost, Record, Source, Start, StockIn
+from k210_host.telemetry.records import UNDECIDED, Frame, Record, Request, Source, Start
 
 NOISE_BAND = 0.1
 """How far camera noise moves one frame's score."""
+_UNUSABLE = (Outcome.LOST, Outcome.DARK, Outcome.NOT_FINITE, Outcome.TOO_MANY_BOXES)
 
 
 class Borderline(Struct):
@@ -47,6 +50,15 @@ class Summary(Struct, kw_only=True):
     stock_ins: int
     wrong_stock_ins: int
     borderline: Borderline | None = None
+    unusable_frames: int = 0
+    """Those that were lost, dark or not finite."""
+    lost_frames: int = 0
+    resets: int = 0
+    errors: int = 0
+
+    @property
+    def slots(self) -> int:
+        return self.frames + self.lost_frames
 
     @property
     def false_accepts(self) -> int:
@@ -69,40 +81,36 @@ def central_mean(counts: Counter[int]) -> float | None:
     return sum(value * count for value, count in central.items()) / sum(central.values())
 
 
-class _Tally:
-    def __init__(self, scene: Scene, judged_frames: int) -> None:
-        self._scene, self._slots_left = scene, judged_frames
+class _Scores:
+    """A tally of the whole log, and of the scores in it."""
+
+    def __init__(self, question: Question) -> None:
+        self._question = question
+        self.scene, self.judged_frames = question.for_run(None)
+        self.tally = Tally(self.scene)
         self.borderline: Borderline | None = None
-        self.confusions: Counter[str] = Counter()
-        self.forward_ms: Counter[int] = Counter()
-        self.stock_ins: Counter[bool] = Counter()
         self.score_sum, self.scored, self.undecided = 0.0, 0, False
 
     def counted(self, records: Iterable[Record]) -> Iterator[Record]:
+        tally = self.tally
         for record in records:
-            if type(record) is Frame:
-                self._count(record)
-            elif type(record) is StockIn:
-                self.stock_ins[self._scene.is_target(record.label)] += 1
-            elif type(record) is Lost:
-                self._slots_left -= record.count
-            elif type(record) is Start and not self.forward_ms and not self._scene.is_empty:
+            outcome = tally.add(record)
+            if outcome and type(record) is Frame:
+                self._count(record, outcome)
+            elif type(record) is Request and not tally.slots:
+                self.judged_frames = self._question.for_run(record)[1]
+            elif type(record) is Start and not tally.slots and not self.scene.is_empty:
                 settings = record.settings
                 near_misses = None if settings.task == "detector" else 0
                 self.borderline = Borderline(settings.threshold, settings.margin, near_misses=near_misses)
             yield record
 
-    def _count(self, frame: Frame) -> None:
-        self.forward_ms[frame.elapsed_ms] += 1
+    def _count(self, frame: Frame, outcome: Outcome) -> None:
         self.undecided |= frame.decision == UNDECIDED
-        self._slots_left -= 1
-        outcome = self._scene.outcome(frame)
-        if outcome is Outcome.FALSE_ACCEPT:
-            self.confusions[frame.label or "?"] += 1
-        if (score := scene_score(frame, self._scene)) is not None:
+        if (score := scene_score(frame, self.scene)) is not None:
             self.score_sum += score
             self.scored += 1
-            if self.borderline and self._slots_left >= 0:
+            if self.borderline and self.tally.slots <= self.judged_frames:
                 _count_borderline(self.borderline, outcome, score)
 
 
@@ -114,26 +122,34 @@ def _count_borderline(borderline: Borderline, outcome: Outcome, score: float) ->
         borderline.near_misses += score >= borderline.threshold - NOISE_BAND
 
 
-def summarise(records: Iterable[Record], scene: Scene, frames: int) -> tuple[Summary, Verdict]:
-    judge, tally = Judge(scene, frames), _Tally(scene, frames)
-    judge.feed(tally.counted(records))
-    verdict, start = judge.verdict(), judge.evidence.start
+def summarise(records: Iterable[Record], question: Question) -> tuple[Summary, Verdict]:
+    """A summary is of one scene, so every run in the log is judged by that of `question`."""
+    question = question._replace(scene_is_given=True)
+    judge, scores = Judge(question), _Scores(question)
+    judge.feed(scores.counted(records))
+    verdict, tally = judge.verdict(), scores.tally
+    labels = tally.start.settings.labels if tally.start else ()
+    right_stock_ins = sum(count for label, count in tally.stock_ins.items() if scores.scene.is_target(label))
     summary = Summary(
         scene=verdict.scene,
-        judged_frames=frames,
+        judged_frames=scores.judged_frames,
         status=verdict.status,
         reason=verdict.reason,
         source=verdict.source,
         model_sha256=verdict.model_sha256,
-        labels_sha256=hashlib.sha256(ascii(start.settings.labels).encode()).hexdigest() if start else None,
-        top_1_only=tally.undecided,
-        frames=verdict.frames_parsed,
-        hits=verdict.whole_log.hits,
+        labels_sha256=hashlib.sha256(ascii(labels).encode()).hexdigest() if labels else None,
+        top_1_only=scores.undecided,
+        frames=tally.frames,
+        hits=tally.outcomes[Outcome.HIT],
         confusions=dict(tally.confusions.most_common()),
-        mean_score=round(tally.score_sum / tally.scored, 4) if 2 * tally.scored > verdict.frames_parsed else None,
+        mean_score=round(scores.score_sum / scores.scored, 4) if 2 * scores.scored > tally.frames else None,
         forward_ms=(forward_ms := central_mean(tally.forward_ms)) and round(forward_ms, 2),
-        stock_ins=tally.stock_ins[True],
-        wrong_stock_ins=tally.stock_ins[False],
-        borderline=tally.borderline,
+        stock_ins=right_stock_ins,
+        wrong_stock_ins=tally.stock_ins.total() - right_stock_ins,
+        borderline=scores.borderline if verdict.runs == 1 else None,
+        unusable_frames=sum(tally.outcomes[outcome] for outcome in _UNUSABLE),
+        lost_frames=tally.outcomes[Outcome.LOST],
+        resets=verdict.resets_mid_run,
+        errors=len(verdict.errors),
     )
     return summary, verdict

@@ -6,16 +6,22 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from k210_host.judging.remedies import remedy_for
+from k210_host.judging.remedies import remedy_for, remedy_for_short_run
 from k210_host.judging.scene import Outcome, Scene, hits_needed
+from k210_host.judging.tally import Tally
 from k210_host.telemetry.health import Health, percentile
-from k210_host.telemetry.records import Fault, Source, Start
+from k210_host.telemetry.records import Fault, Request, Source, Start
 
 PASSED, FAILED, NOT_JUDGED = 0, 1, 3
 
 KEYS_ON_FAULT = {"passed": False, "reason": "not_run", "frames": 0, "hits": 0, "accepted": 0, "source": "unknown"}
 
+VIRTUAL_CAVEAT = "This ran on a virtual board, which proves nothing about hardware."
+
 _REASON_OF_FAULT = {
+    "memory": "out_of_memory",
+    "app": "script_fault",
+    "hang": "board_silent",
     "camera": "camera_fault",
     "model": "model_fault",
     "settings": "settings_fault",
@@ -30,21 +36,20 @@ _REASON_OF_FAULT = {
 
 @dataclass
 class Evidence:
+    """What one run of a log shows."""
+
     scene: Scene
     wanted: int
-    judged: Counter[Outcome] = field(default_factory=Counter)
+    judged: Tally
+    """Of the first `wanted` slots."""
     rest: Counter[Outcome] = field(default_factory=Counter)
-    confusions: Counter[str] = field(default_factory=Counter)
-    forward_ms: Counter[int] = field(default_factory=Counter)
-    health: Health = field(default_factory=Health)
+    request: Request | None = None
     start: Start | None = None
     fault: Fault | None = None
+    crash: str = ""
     reset_after: int | None = None
-    worst: tuple[int, int] | None = None
-    """The fewest good frames in any unbroken window, and where that window begins."""
     bare: bool = False
     labels_unknown: bool = False
-    damaged_while_judging: int = 0
     stock_ins: int = 0
 
 
@@ -57,7 +62,9 @@ class WholeLog(msgspec.Struct):
     worst_window_from: int | None
 
 
-class Verdict(msgspec.Struct, kw_only=True):
+class Verdict(Health, kw_only=True):
+    """The result of `accept` and `replay`. Its fields are the keys of --json, which docs/judging.md lists."""
+
     passed: bool
     reason: str
     status: int
@@ -72,20 +79,22 @@ class Verdict(msgspec.Struct, kw_only=True):
     confusions: dict[str, int]
     forward_ms: int | None
     source: Source
+    board_id: str | None
+    maixpy: str | None
     caveats: list[str]
     tuned: bool | None
     research_only: bool | None
     model_sha256: str | None
+    runs: int
     frames_parsed: int
     nonfinite_frames: int
     whole_log: WholeLog
-    health: Health
     log: str | None = None
+    pictures: list[str] = msgspec.field(default_factory=list)
 
     def as_json(self) -> dict[str, Any]:
         fields: dict[str, Any] = msgspec.to_builtins(self)
-        health = fields.pop("health")
-        return fields | health
+        return fields
 
 
 class Ruling(NamedTuple):
@@ -94,37 +103,51 @@ class Ruling(NamedTuple):
     explanation: str
 
 
-def conclude(evidence: Evidence) -> Verdict:
-    scene, judged, start = evidence.scene, evidence.judged, evidence.start
+def rule_on(evidence: Evidence) -> Ruling:
+    scene, request = evidence.scene, evidence.request
     ruling = _broken_run(evidence) or (_empty_scene(evidence) if scene.is_empty else _label_scene(evidence))
-    everything = judged + evidence.rest
+    if ruling.status == PASSED and request and not scene.is_called(request.scene):
+        return Ruling(NOT_JUDGED, "other_scene", f"this run was recorded as the scene {request.scene}")
+    return ruling
+
+
+def verdict_of(
+    evidence: Evidence, ruling: Ruling, log: Tally, runs: int, worst_window: tuple[int, int] | None
+) -> Verdict:
+    """The verdict on a whole `log`, in which the run of `evidence` did worst."""
+    scene, judged, start, everything = evidence.scene, evidence.judged, evidence.start, log.outcomes
+    said = [ruling.explanation, *log.health.errors[-2:], *log.health.clues]
+    if ruling.reason == "too_few_frames":
+        remedy = remedy_for_short_run(said, bool(evidence.crash), bool(judged.slots or start))
+    else:
+        remedy = remedy_for(ruling.reason, said)
+    source: Source = "virtual" if log.source == "virtual" else start.source if start else "unknown"
     return Verdict(
+        **msgspec.structs.asdict(log.health),
         passed=ruling.status == PASSED,
         reason=ruling.reason,
         status=ruling.status,
         explanation=ruling.explanation,
-        remedy=remedy_for(
-            ruling.reason, [ruling.explanation, *evidence.health.errors[-2:]], ruling.status == NOT_JUDGED
-        ),
+        remedy=remedy,
         scene=scene.name,
-        frames=judged.total(),
+        frames=judged.slots,
         needed=evidence.wanted if scene.is_empty else hits_needed(evidence.wanted),
-        hits=judged[Outcome.HIT],
-        accepted=_accepted(judged),
-        outcomes={outcome.value: judged[outcome] for outcome in Outcome},
-        confusions=dict(evidence.confusions.most_common()),
-        forward_ms=percentile(evidence.forward_ms, 0.5),
-        source=start.source if start else "unknown",
-        caveats=_caveats(evidence),
+        hits=judged.outcomes[Outcome.HIT],
+        accepted=_accepted(judged.outcomes),
+        outcomes={outcome.value: judged.outcomes[outcome] for outcome in Outcome},
+        confusions=dict(judged.confusions.most_common()),
+        forward_ms=percentile(judged.forward_ms, 0.5),
+        source=source,
+        board_id=start.board_id or None if start else None,
+        maixpy=log.maixpy or None,
+        caveats=[VIRTUAL_CAVEAT] * (source == "virtual") + _caveats(evidence),
         tuned=start.settings.tuned if start else None,
         research_only=start.settings.research_only if start else None,
         model_sha256=start.settings.model_sha256 if start else None,
-        frames_parsed=everything.total() - everything[Outcome.LOST],
+        runs=runs,
+        frames_parsed=log.frames,
         nonfinite_frames=everything[Outcome.NOT_FINITE],
-        whole_log=WholeLog(
-            everything.total(), everything[Outcome.HIT], _accepted(everything), *evidence.worst or (None, None)
-        ),
-        health=evidence.health,
+        whole_log=WholeLog(log.slots, everything[Outcome.HIT], _accepted(everything), *worst_window or (None, None)),
     )
 
 
@@ -137,28 +160,29 @@ def _accepted(outcomes: Counter[Outcome]) -> int:
 
 
 def _broken_run(evidence: Evidence) -> Ruling | None:
-    frames, wanted, fault, start = evidence.judged.total(), evidence.wanted, evidence.fault, evidence.start
+    judged, wanted, fault, start = evidence.judged, evidence.wanted, evidence.fault, evidence.start
     if fault:
         return Ruling(NOT_JUDGED, reason_for(fault), fault.text)
-    if evidence.judged[Outcome.TOO_MANY_BOXES] or (evidence.scene.is_empty and evidence.rest[Outcome.TOO_MANY_BOXES]):
+    if judged.outcomes[Outcome.TOO_MANY_BOXES] or (evidence.scene.is_empty and evidence.rest[Outcome.TOO_MANY_BOXES]):
         return Ruling(NOT_JUDGED, "too_many_boxes", "run_yolo2 found more than the 10 boxes that it has room for")
-    if start and start.source == "virtual" and start.settings.kmodel_version == 4:
-        return Ruling(
-            NOT_JUDGED, "not_simulated", "a virtual board does not simulate V4, so its outputs are not finite"
-        )
-    if evidence.reset_after is not None and (frames == wanted or not evidence.bare):
-        return Ruling(NOT_JUDGED, "reset_mid_run", f"the board started again after frame {evidence.reset_after}")
-    if frames < wanted:
-        asked = start.frames if start else None
-        hint = f" (it was recorded with --frames {asked})" if asked == frames else ""
-        if not frames and not start:
+    if evidence.reset_after is not None and (judged.slots == wanted or not evidence.bare):
+        return Ruling(NOT_JUDGED, "reset_mid_run", f"the board started again after {evidence.reset_after} frames")
+    if judged.slots < wanted:
+        hint = ""
+        if evidence.crash:
+            hint = f"; it stopped with {evidence.crash}"
+        elif start and start.frames == judged.slots:
+            hint = f" (it was recorded with --frames {start.frames})"
+        elif not judged.slots and not start:
             hint = "; no V3_FORWARD line or other frame could be read in it"
-        return Ruling(NOT_JUDGED, "too_few_frames", f"the run has {frames} of {wanted} frames{hint}")
+        return Ruling(NOT_JUDGED, "too_few_frames", f"the run has {judged.slots} of {wanted} frames{hint}")
+    if evidence.crash:
+        return Ruling(NOT_JUDGED, "board_crashed", f"the board stopped with {evidence.crash}")
     return None
 
 
 def _label_scene(evidence: Evidence) -> Ruling:
-    judged, wanted = evidence.judged, evidence.wanted
+    judged, wanted = evidence.judged.outcomes, evidence.wanted
     hits, needed = judged[Outcome.HIT], hits_needed(wanted)
     score = f"{hits} of {wanted} frames are {evidence.scene.name}, and {needed} are needed"
     if hits >= needed:
@@ -167,11 +191,13 @@ def _label_scene(evidence: Evidence) -> Ruling:
         return Ruling(NOT_JUDGED, "labels_unknown", "the log has class numbers, but no start-up record to name them")
     if hits + judged[Outcome.DARK] + judged[Outcome.LOST] >= needed:
         return _unseen_frames(judged, f"; {score}")
+    if hits + (unproven := judged[Outcome.UNPROVEN]) >= needed:
+        return Ruling(NOT_JUDGED, "not_proven", f"the values of {unproven} frames do not show their score; {score}")
     return Ruling(FAILED, "too_few_hits", score)
 
 
 def _empty_scene(evidence: Evidence) -> Ruling:
-    judged, wanted = evidence.judged, evidence.wanted
+    judged, wanted = evidence.judged.outcomes, evidence.wanted
     everything = judged + evidence.rest
     if accepted := everything[Outcome.FALSE_ACCEPT]:
         later = "" if judged[Outcome.FALSE_ACCEPT] else f", all after the first {wanted}"
@@ -180,8 +206,8 @@ def _empty_scene(evidence: Evidence) -> Ruling:
         return Ruling(FAILED, "false_accepts", "the board stocked an item in")
     if judged[Outcome.DARK] or judged[Outcome.LOST]:
         return _unseen_frames(judged, ", so they do not show an empty scene")
-    if evidence.bare and evidence.damaged_while_judging:
-        return Ruling(NOT_JUDGED, "frames_lost", f"{evidence.damaged_while_judging} damaged lines could hold anything")
+    if evidence.bare and (damaged := evidence.judged.damaged_frames):
+        return Ruling(NOT_JUDGED, "frames_lost", f"{damaged} damaged lines could hold anything")
     if judged[Outcome.NOT_FINITE]:
         return Ruling(FAILED, "not_finite", f"{judged[Outcome.NOT_FINITE]} of {wanted} frames are not finite")
     if unproven := everything[Outcome.UNPROVEN]:
@@ -196,20 +222,16 @@ def _unseen_frames(judged: Counter[Outcome], consequence: str) -> Ruling:
 
 
 def _caveats(evidence: Evidence) -> list[str]:
-    if evidence.bare and evidence.scene.is_empty:
-        return [
-            "Bare V3_FORWARD lines hold no decision: a frame counts as rejected only where its values prove a score "
-            f"under {evidence.scene.threshold:g}."
-        ]
+    threshold, start = evidence.scene.bare.threshold, evidence.start
     if evidence.bare:
-        return ["Bare V3_FORWARD lines hold no decision: top-1 counts, and no threshold was applied."]
-    return caveats_of(evidence.start) if evidence.start else []
-
-
-def caveats_of(start: Start) -> list[str]:
+        rule = (
+            "top-1 counts, and no threshold was applied"
+            if threshold is None
+            else f"a frame counts only where its values prove a score over or under {threshold:g}"
+        )
+        return [f"Bare V3_FORWARD lines hold no decision: {rule}."]
     applying = {
-        "This ran on a virtual board, which proves nothing about hardware.": start.source == "virtual",
-        "The thresholds are untuned; see host tune.": not start.settings.tuned,
-        "Research-only: this model was not flashed as a release.": start.settings.research_only,
+        "The thresholds are untuned; see host tune.": start and not start.settings.tuned,
+        "Research-only: this model was not flashed as a release.": start and start.settings.research_only,
     }
     return [caveat for caveat, applies in applying.items() if applies]

@@ -1,45 +1,55 @@
-"""One scene on one board, as `accept`, `demo` and `gate` run it."""
+"""Judging one scene on one board."""
 
 from collections.abc import Callable
 from itertools import chain
+from os import PathLike, fspath
 from pathlib import Path
 
-from k210_host.base.files import refuse_overwrite
-from k210_host.bundle.store import Bundle
+from k210_host.bundle.store import Bundle, as_bundle
 from k210_host.judging.judge import Judge
-from k210_host.judging.scene import DEFAULT_FRAMES, Scene
+from k210_host.judging.question import Question
+from k210_host.judging.scene import DEFAULT_FRAMES, Scene, checked_frames
 from k210_host.judging.verdict import Verdict
-from k210_host.operations.recording import dated_log_path, open_log, recorded, request_line
+from k210_host.link.discovery import choose_port
+from k210_host.operations.pictures import Album
+from k210_host.operations.recording import Recorder, request_line
 from k210_host.operations.run import board_run
-from k210_host.telemetry.parser import Parser
 from k210_host.telemetry.records import Record
 
 
-def run_scene(
-    port: str,
+def accept(
     scene: str,
+    port: str | None = None,
     *,
-    camera: str | None = None,
+    camera: str | PathLike[str] | None = None,
     frames: int = DEFAULT_FRAMES,
-    log: Path | None = None,
+    log: str | PathLike[str] | None = None,
     force: bool = False,
-    bundle: Bundle | None = None,
+    bundle: Bundle | str | PathLike[str] | None = None,
     preview: bool = False,
+    record: bool = False,
     on_records: Callable[[list[Record]], None] = lambda records: None,
 ) -> Verdict:
-    """Raises BoardError if the run cannot begin. Any later fault is in the verdict, and in the log."""
-    judge, parser = Judge(Scene(scene), frames, bundle), Parser()
-    if log:
-        refuse_overwrite(log, force)
-    with board_run(port, camera=camera, frames=frames, preview=preview) as chunks:
-        log = log or dated_log_path(scene)
-        with open_log(log, force) as file:
-            for records in recorded(chain([request_line(scene, frames)], chunks), file, parser, bundle):
-                judge.feed(records)
-                on_records(records)
-    records = parser.close()
-    judge.feed(records)
-    on_records(records)
+    """Judge a label, `empty` or `unknown`. The log is kept, with the picture of each wrong frame, or all with `record`.
+
+    Raises BoardError if the run cannot begin. Any later fault is in the verdict, and in the log.
+    """
+    bundle, seen = as_bundle(bundle), camera and fspath(camera)
+    judge = Judge(Question(scene, checked_frames(frames)), bundle)
+
+    def take(records: list[Record]) -> None:
+        judge.feed(records)
+        on_records(records)
+
+    with Recorder(Path(log) if log else None, force, bundle, scene) as recorder:
+        album = Album(recorder.path, Scene(scene), every_frame=record)
+        with board_run(choose_port(port), seen or None, frames, preview) as chunks:
+            request = request_line(scene, frames, album.folder.name)
+            for records in recorder.record(chain([request], album.sifted(chunks))):
+                take(records)
+        take(recorder.finish())
     verdict = judge.verdict()
-    verdict.log = str(log)
+    verdict.log, verdict.pictures = str(recorder.path), list(map(str, album.saved))
+    if record and len(album.saved) < verdict.frames:
+        verdict.caveats.append(f"Only {len(album.saved)} of {verdict.frames} pictures arrived intact.")
     return verdict

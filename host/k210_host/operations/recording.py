@@ -5,10 +5,11 @@ from collections.abc import Iterable, Iterator
 from datetime import datetime
 from itertools import count
 from pathlib import Path
-from typing import TYPE_CHECKING, BinaryIO
+from typing import TYPE_CHECKING, BinaryIO, Self
 
 from k210_firmware import k210_telemetry
 from k210_host.base.errors import InputError
+from k210_host.base.files import refuse_folder, refuse_overwrite
 from k210_host.base.text import file_safe
 from k210_host.telemetry.health import start_fault
 from k210_host.telemetry.parser import Parser
@@ -36,8 +37,59 @@ def open_log(path: Path, force: bool = False) -> BinaryIO:
         raise InputError(f"cannot write the log {path}: {error.strerror}") from error
 
 
-def request_line(scene: str, frames: int) -> bytes:
-    return (k210_telemetry.sealed("@R " + json.dumps({"scene": scene, "frames": frames})) + "\r\n").encode()
+def request_line(scene: str, frames: int, pictures: str = "") -> bytes:
+    request = json.dumps({"scene": scene, "frames": frames, "pictures": pictures})
+    return (k210_telemetry.sealed(f"@R {request}") + "\r\n").encode()
+
+
+class Recorder:
+    """Logs and parses a board's output, over one connection or several. Without `log`, it picks a dated name.
+
+    The log is opened at the first output, so a board that cannot be reached costs no earlier log.
+    """
+
+    def __init__(self, log: Path | None, force: bool, bundle: "Bundle | None", name: str) -> None:
+        self.path = log or dated_log_path(name)
+        refuse_folder(self.path, "the log")
+        refuse_overwrite(self.path, force)
+        self._force, self._bundle, self._parser = force, bundle, Parser()
+        self._file: BinaryIO | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._file:
+            self._file.close()
+
+    @property
+    def has_begun(self) -> bool:
+        return self._file is not None
+
+    def record(self, chunks: Iterable[bytes]) -> Iterator[list[Record]]:
+        """A board that differs from the bundle ends the run. That goes into the log, so that a replay agrees."""
+        for chunk in chunks:
+            yield (records := self._take(chunk))
+            for record in records:
+                if type(record) is Start and (fault := start_fault(record, self._bundle)):
+                    line = f"\r\n{k210_telemetry.fault(fault.kind, fault.text)}\r\n".encode()
+                    yield self._take(line) + self._take(b"")
+                    return
+        yield self._take(b"")
+
+    def finish(self) -> list[Record]:
+        return self._parser.close()
+
+    def _take(self, chunk: bytes) -> list[Record]:
+        self._file = self._file or open_log(self.path, self._force)
+        try:
+            written = 0
+            # A full disk takes part of a write, and raises only at the next.
+            while written < len(chunk):
+                written += self._file.write(chunk[written:])
+        except OSError as error:
+            raise InputError(f"cannot write the log {self.path}: {error.strerror}") from error
+        return self._parser.feed(chunk)
 
 
 def recorded(

@@ -1,6 +1,8 @@
 """A verdict in a few lines of plain text."""
 
-from k210_host.judging.scene import EMPTY
+from pathlib import Path
+
+from k210_host.judging.scene import EMPTY, UNKNOWN
 from k210_host.judging.verdict import FAILED, NOT_JUDGED, PASSED, Verdict
 
 STATUS_WORDS = {PASSED: "PASS", FAILED: "FAIL", NOT_JUDGED: "NOT JUDGED"}
@@ -23,10 +25,9 @@ def headline(verdict: Verdict) -> str:
 
 def details(verdict: Verdict) -> list[tuple[str, str]]:
     """Each row is a heading and its text. Rows with nothing to say are left out."""
-    health = verdict.health
-    troubles = {"damaged lines": health.damaged_lines, "resets in mid-run": health.resets_mid_run}
+    troubles = {"damaged lines": verdict.damaged_lines, "resets in mid-run": verdict.resets_mid_run}
     rows = [
-        ("source", verdict.source),
+        ("source", ", ".join(filter(None, [verdict.source, verdict.maixpy and f"MaixPy {verdict.maixpy}"]))),
         ("frames", _counts({OUTCOME_WORDS[name]: count for name, count in verdict.outcomes.items()})),
         ("taken for", _counts(dict(list(verdict.confusions.items())[:8]))),
         ("forward", "" if verdict.forward_ms is None else f"{verdict.forward_ms} ms (median)"),
@@ -36,6 +37,7 @@ def details(verdict: Verdict) -> list[tuple[str, str]]:
         *(("note", caveat) for caveat in verdict.caveats),
         ("try", verdict.remedy),
         ("log", verdict.log or ""),
+        ("pictures", (verdict.pictures and f"{len(verdict.pictures):,} in {Path(verdict.pictures[0]).parent}") or ""),
     ]
     return [(heading, text) for heading, text in rows if text]
 
@@ -49,17 +51,18 @@ def _counts(counts: dict[str, int]) -> str:
 
 
 def _board_said(verdict: Verdict) -> list[str]:
-    clues = verdict.health.clues if verdict.status == NOT_JUDGED else []
-    return [text for text in [*clues, *verdict.health.errors[-3:]] if text != verdict.explanation]
+    clues = verdict.clues if verdict.status == NOT_JUDGED else []
+    return [text for text in [*clues, *verdict.errors[-3:]] if text != verdict.explanation]
 
 
 def _whole_log(verdict: Verdict) -> str:
     whole = verdict.whole_log
     if whole.frames == verdict.frames:
         return ""
-    text = f"{whole.frames:,} frames, {whole.hits:,} hits, {whole.accepted:,} accepted"
+    runs = f"{verdict.runs} runs, " if verdict.runs > 1 else ""
+    text = f"{runs}{whole.frames:,} frames, {whole.hits:,} hits, {whole.accepted:,} accepted"
     if whole.worst_window_good is None:
         return text
-    good = "rejections" if verdict.scene == EMPTY else "hits"
+    good = "rejections" if verdict.scene in (EMPTY, UNKNOWN) else "hits"
     worst = f"{whole.worst_window_good} {good}, from frame {whole.worst_window_from:,}"
     return f"{text}; its worst {verdict.frames} have {worst}"

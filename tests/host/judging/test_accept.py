@@ -10,7 +10,7 @@ from pathlib import Path
 import junitparser
 import pytest
 
-from k210_host.operations.accept import run_scene
+import k210_host
 from support.bundles import ANCHORS, make_bundle, picture
 from support.virtual import MODEL_ADDRESS, prepare
 
@@ -103,7 +103,7 @@ def test_each_frame_is_in_the_log_before_it_is_shown():
     def on_records(records):
         logged.append(Path("run.log").read_bytes().count(b"V3_FORWARD"))
 
-    assert run_scene("sim:board", "lime", camera="lime.png", log=Path("run.log"), on_records=on_records).passed
+    assert k210_host.accept("lime", "sim:board", camera="lime.png", log=Path("run.log"), on_records=on_records).passed
     assert len(set(logged)) > 10
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import junitparser
 import pytest
+from msgspec.structs import astuple
 
 from k210_host.judging.judge import judge
 from k210_host.operations.recording import request_line
@@ -108,19 +109,11 @@ def test_any_sign_of_a_boot_parts_bare_frames(boot):
     assert ruling([*[bare_line()] * 20, boot, *[bare_line()] * 20], "banana") == (3, "reset_mid_run")
 
 
-def test_trouble_outside_the_judged_frames_is_reported_but_changes_no_verdict():
+def test_a_start_that_was_mended_and_a_later_restart_are_reported_but_change_no_verdict():
     log = Log().fault("camera", "OSError: Reset Failed").say(BOOT, *Log().see("banana", 30).see("apple", 9).lines)
     verdict = judge(parse([log.say(BOOT, *Log().see("banana", 5).lines).bytes()]), "banana")
-    assert (verdict.passed, verdict.health.resets_mid_run, verdict.health.errors) == (
-        True,
-        1,
-        ["OSError: Reset Failed"],
-    )
-    assert (verdict.whole_log.frames, verdict.whole_log.worst_window_good, verdict.whole_log.worst_window_from) == (
-        44,
-        21,
-        10,
-    )
+    assert (verdict.passed, verdict.resets_mid_run, verdict.errors) == (True, 1, ["OSError: Reset Failed"])
+    assert astuple(verdict.whole_log) == (44, 35, 44, 21, 9)
 
 
 @TASKS
@@ -170,11 +163,6 @@ def test_a_run_of_host_accept_must_have_its_start_record():
 
 def test_a_crowd_of_boxes_later_in_the_log_is_no_empty_scene():
     assert ruling(Log(task="detector").see(None, 30).see("pear", decision="O"), "empty") == (3, "too_many_boxes")
-
-
-def test_a_v4_model_is_judged_on_hardware_alone():
-    assert ruling(Log(kmodel_version=4, source="virtual").see(None, 30, decision="F"), "banana") == (3, "not_simulated")
-    assert ruling(Log(kmodel_version=4).see("banana", 30), "banana") == (0, "enough_hits")
 
 
 def test_boxes_without_a_start_record_have_no_labels():

@@ -21,8 +21,8 @@ def worse_checks(result):
     return {check["name"] for one in result.json["comparisons"] for check in one["checks"] if check["worse"]}
 
 
-def log_of(bundle):
-    return Log(board_settings(load_bundle(bundle)))
+def log_of(bundle, **changes):
+    return Log(board_settings(load_bundle(bundle)), **changes)
 
 
 @pytest.fixture
@@ -129,7 +129,7 @@ class TestFolder:
 
     def test_a_reset_clears_the_state_machine_in_a_rerun_too(self, host):
         bundle = make_bundle(Path("b"))
-        log_of(bundle).see("lime", 30).say(BOOT, *log_of(bundle).see("lime", 9).lines).save("logs/lime.log")
+        log_of(bundle).see("lime", 30).say(BOOT, *log_of(bundle, run="r2").see("lime", 9).lines).save("logs/lime.log")
         host("regress", "logs", "--update")
         assert "2, 0 wrong" in host("regress", "logs", "--bundle", bundle, "--json").stdout
 
@@ -150,8 +150,8 @@ class TestFolder:
         shutil.copy(SAMPLES / "clean.log", "logs")
         baseline = Path(shutil.copy(SAMPLES.parent / "formats" / "baseline-v1.json", "logs/baseline.json"))
         host("regress", "logs")
-        baseline.write_text('{"format": 2}')
-        assert "format 2" in host("regress", "logs", "--update", status=2).stderr
+        baseline.write_text('{"format": 3}')
+        assert "format 3" in host("regress", "logs", "--update", status=2).stderr
 
 
 def test_real_photos_on_the_virtual_board(host, shared):

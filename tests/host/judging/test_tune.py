@@ -32,7 +32,7 @@ def test_the_sweep_equals_the_firmwares_rule_at_every_point(found):
         sequence=0,
         boxes=tuple(Box(class_id, score, 0, 0, 1, 1, str(class_id)) for class_id, score in found),
     )
-    counts = count_accepted([read_frame(frame)], background="2")
+    counts = count_accepted([read_frame(frame)], {"2"})
     for step in range(STEPS):
         boxes = [box for box in found if box[1] > step / STEPS]
         rules = (k210_rule.Rule(step / STEPS, margin / STEPS, 2) for margin in range(MARGIN_STEPS))
@@ -53,10 +53,10 @@ def test_k_leaves_a_frame_to_spare_over_the_longest_wrong_streak(tune):
 
 
 def test_a_margin_is_chosen_where_no_threshold_parts_the_scenes(tune):
-    empty = Log()
+    empty = Log(threshold=0.3)
     for _ in range(30):
         empty.output([0.55, 0.41, 0.01, 0.01, 0.01, 0.01])
-    assert 0.16 < tune(Log().see("banana", 30, score=0.5), empty)["choice"]["margin"] < 0.38
+    assert 0.16 < tune(Log(threshold=0.3).see("banana", 30, score=0.5), empty)["choice"]["margin"] < 0.38
 
 
 @pytest.mark.parametrize("empty_score", [0.95, 0.885])
@@ -70,6 +70,7 @@ def test_every_target_log_must_keep_its_recall(host):
     Log().see("banana", 300).save("logs/banana.log")
     Log().see("pear", 30, score=0.405).save("logs/pear/1.log")
     Log().see(None, 30).save("logs/empty.log")
+    Log().see(None, 30).save("logs/unknown.log")
     assert host("tune", "logs", "--json").json["choice"]["threshold"] < 0.4
 
 

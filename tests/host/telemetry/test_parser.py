@@ -230,8 +230,8 @@ def test_an_endless_line_is_refused_by_name(tmp_path):
 
 
 def test_a_newer_format_is_refused():
-    with pytest.raises(InputError, match="format 2"):
-        list(parse([wire([k210_telemetry.sealed('@S {"v": 2}')])]))
+    with pytest.raises(InputError, match="format 3"):
+        list(parse([wire([k210_telemetry.sealed('@S {"v": 3}')])]))
 
 
 def test_the_version_1_sample_opens():

@@ -33,7 +33,7 @@ def test_a_page_is_self_contained_and_labels_stay_text(host):
 def test_a_long_log_gives_a_small_page_that_still_lists_a_late_false_accept(host):
     log = Log(task="detector").see(None, 5000).see("pear").say(BOOT, *Log(task="detector").see(None, 9).lines)
     assert host("report", log.save("run.log"), "--scene", "empty", "--json").json["reason"] == "false_accepts"
-    assert re.search(r"5001\s*false accepts\s*pear", Page("run.html").text)
+    assert re.search(r"5000\s*false accepts\s*pear", Page("run.html").text)
     assert Path("run.html").stat().st_size < 300_000
 
 

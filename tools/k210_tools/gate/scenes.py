@@ -13,7 +13,7 @@ from k210_host.bundle.settings import board_settings
 from k210_host.bundle.store import Bundle
 from k210_host.judging.scene import DEFAULT_FRAMES, EMPTY, Scene
 from k210_host.judging.verdict import Verdict
-from k210_host.operations.accept import run_scene
+from k210_host.operations.accept import accept
 from k210_host.vision.images import find_images
 from k210_tools.data.dataset import Dataset
 from k210_tools.evaluate.shares import is_known, is_unknown
@@ -58,4 +58,4 @@ def run_staged(port: str, bundle: Bundle, staging: Staging) -> Verdict:
     with TemporaryDirectory() as folder:
         for frame, photo in enumerate(staging.photos[:DEFAULT_FRAMES]):
             shutil.copyfile(photo, Path(folder, f"{frame:02}.jpg"))
-        return run_scene(port, staging.scene, camera=folder if staging.photos else None, bundle=bundle)
+        return accept(staging.scene, port, camera=folder if staging.photos else None, bundle=bundle)
