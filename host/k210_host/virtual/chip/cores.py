@@ -31,7 +31,7 @@ from k210_host.virtual.chip.state import (
     call,
 )
 
-_X0, _F0, _PC = riscv_const.UC_RISCV_REG_X0, riscv_const.UC_RISCV_REG_F0, riscv_const.UC_RISCV_REG_PC
+_X0, _PC = riscv_const.UC_RISCV_REG_X0, riscv_const.UC_RISCV_REG_PC
 _MSTATUS, _MIE = riscv_const.UC_RISCV_REG_MSTATUS, riscv_const.UC_RISCV_REG_MIE
 _MEPC, _MCAUSE = riscv_const.UC_RISCV_REG_MEPC, riscv_const.UC_RISCV_REG_MCAUSE
 _MTVEC = riscv_const.UC_RISCV_REG_MTVEC
@@ -73,8 +73,8 @@ def _set(chip: Any, core: Any, register: int, value: int) -> None:
 
 
 @njit(**OPTIONS)
-def _compared(chip: Any, core: Any, index: int) -> int:
-    return _get(chip, core, _X0 + 1 + index if index < 31 else _F0 + index - 31)
+def _save_context(chip: Any, core: Any) -> None:
+    call(chip.context_save, (core.engine, core.context.ctypes.data))
 
 
 @njit(**OPTIONS)
@@ -93,18 +93,18 @@ def _drop_anchor(chip: Any, core: Any, address: int) -> None:
     for index in range(core.written_count):
         _copy_page(chip, core, index)
     if not core.parked:
+        _save_context(chip, core)
         for index in range(COMPARED_REGISTERS):
-            core.registers[index] = _compared(chip, core, index)
+            core.registers[index] = core.context[chip.first_register_word + index]
     core.anchor, core.anchored_at, core.clock_reads_at_anchor = address, core.executed, core.clock_reads
     core.disturbed = core.parked = 0
 
 
 @njit(**OPTIONS)
 def _repeats(chip: Any, core: Any) -> bool:
-    for step in range(COMPARED_REGISTERS):
-        index = (core.likeliest + step) % COMPARED_REGISTERS
-        if core.registers[index] != _compared(chip, core, index):
-            core.likeliest = index
+    _save_context(chip, core)
+    for index in range(COMPARED_REGISTERS):
+        if core.registers[index] != core.context[chip.first_register_word + index]:
             return False
     for index in range(core.written_count):
         first, difference = np.uint64(core.written[index] * _PAGE_LONGS), 0
@@ -302,8 +302,11 @@ def translate(engine: Any, address: int, access: int, entry: Any, chip: Any) -> 
 
 @njit(**OPTIONS)
 def _enter_trap(chip: Any, core: Any, cause: int) -> None:
-    status = _get(chip, core, _MSTATUS)
-    _set(chip, core, _MSTATUS, status & ~0x88 | (status & 8) << 4 | 0x1800)
+    # Writing mstatus as a register would empty Unicorn's caches at every trap.
+    _save_context(chip, core)
+    status = core.context[chip.status_word]
+    core.context[chip.status_word] = status & ~0x88 | (status & 8) << 4 | 0x1800
+    call(chip.context_restore, (core.engine, core.context.ctypes.data))
     _set(chip, core, _MEPC, core.pc)
     _set(chip, core, _MCAUSE, cause)
     core.pc, core.parked = _get(chip, core, _MTVEC) & ~3, 0

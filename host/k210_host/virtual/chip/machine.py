@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import unicorn
 from numpy.typing import NDArray
+from unicorn.riscv_const import UC_RISCV_REG_MSTATUS, UC_RISCV_REG_PC, UC_RISCV_REG_X1
 from unicorn.unicorn_py3.unicorn import uclib
 
 from k210_host.virtual.chip import bus, cores, state
@@ -60,7 +61,7 @@ class Machine:
         self._callback = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_int)(self._server.send)
         self.state["call_python"], self.state["tick"] = _address_of(self._callback), bus.tick.address
         self.state["control"] = _address_of(uclib.uc_ctl)
-        for name in ("emu_start", "emu_stop", "reg_read", "reg_write"):
+        for name in ("emu_start", "emu_stop", "reg_read", "reg_write", "context_save", "context_restore"):
             self.state[name] = _address_of(getattr(uclib, f"uc_{name}"))
         self._engines = [self._make_engine(core) for core in self.state["cores"]]
 
@@ -84,7 +85,21 @@ class Machine:
         ):
             uclib.uc_hook_add(handle, ctypes.byref(ctypes.c_size_t()), kind, pointer(hook.address), chip, *everywhere)
         core["engine"] = handle.value
+        self._map_context(engine, core["context"])
         return engine
+
+    def _map_context(self, engine: unicorn.Uc, words: NDArray[np.int64]) -> None:
+        """A context's layout is Unicorn's own affair, so registers are found in it by marking them."""
+        marks = {"first_register_word": (UC_RISCV_REG_X1, 0x4B32_3130), "status_word": (UC_RISCV_REG_MSTATUS, 0x19A2)}
+        blank = engine.context_save()
+        for register, mark in marks.values():
+            engine.reg_write(register, mark)
+        marked = engine.context_save()
+        saved = ctypes.string_at(marked.context, marked.size)
+        words.view(np.uint8)[: len(saved)] = np.frombuffer(saved, np.uint8)
+        for name, (register, _) in marks.items():
+            self.state[name] = words.tolist().index(engine.reg_read(register))
+        engine.context_restore(blank)
 
     def close(self) -> None:
         """Devices and the machine refer to each other, so its memory would otherwise wait for a collection."""
@@ -157,7 +172,7 @@ class Machine:
         """The core that ran last, and about where it is."""
         number = int(self.state["running"])
         crashed = self.state["status"] == state.CRASHED
-        pc = self._engines[number].reg_read(unicorn.riscv_const.UC_RISCV_REG_PC)
+        pc = self._engines[number].reg_read(UC_RISCV_REG_PC)
         return number, int(self.state["cores"]["pc"][number] if crashed else pc) % (1 << 64)
 
     def run(self, until_ps: int) -> None:

@@ -35,6 +35,7 @@ RX_BYTES = 512
 SENT_CAPACITY = 1 << 14
 TRACKED_PAGES = 24
 COMPARED_REGISTERS = 63
+CONTEXT_WORDS = 1024
 
 # Why the cores have stopped.
 RUNNING, CRASHED, FAILED_IN_PYTHON = range(3)
@@ -48,9 +49,10 @@ def _record(integers: str, **others: Any) -> np.dtype[np.void]:
 CORE = _record(
     "engine pc clock executed attention limit pending timer_at last_word exception stop_asked asleep "
     # See cores.py for how these tell that the core is only waiting.
-    "anchor anchored_at probe_at probe_gap misses likeliest disturbed written_count period "
+    "anchor anchored_at probe_at probe_gap misses disturbed written_count period "
     "parked quiet worked checked_at waiting waiting_since interrupted "
     "clock_reads clock_reads_at_anchor last_read_at streak freeze_at frozen_reads frozen_cycles polled polls",
+    context=(np.int64, CONTEXT_WORDS),
     registers=(np.int64, COMPARED_REGISTERS),
     written=(np.int64, TRACKED_PAGES),
     copies=(np.int64, (TRACKED_PAGES, PAGE_BYTES // 8)),
@@ -67,8 +69,10 @@ SENT = _record("pin byte byte_ps at")
 CHIP = _record(
     "now moment deadline due running status fault_address cycle_ps cycles_base cycles_since cpu_hz apb_hz "
     "sent_count slot_count access_word access_value access_old "
+    # Where a saved context keeps x1, which the other 62 compared registers follow, and mstatus.
+    "first_register_word status_word "
     # The addresses of C functions.
-    "emu_start emu_stop reg_read reg_write control tick call_python",
+    "emu_start emu_stop reg_read reg_write context_save context_restore control tick call_python",
     ram=(np.int64, RAM_BYTES // 8),
     registers=(np.uint32, SLOTS * PAGE_WORDS),
     on_read=(np.int8, SLOTS * PAGE_WORDS),
