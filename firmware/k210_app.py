@@ -1,125 +1,222 @@
-"""The recogniser: start up, then camera, model, decision and LCD for each frame."""
+"""Runs the recogniser with the user's callbacks, and brings it back after a fault. docs/app.md describes the calls."""
 
 import gc
-import json
 import os
 import sys
 
 import machine
-from image import Image
-from Maix import utils
-
-import k210_camera
-import k210_model
-import k210_rule
-import k210_screen
-import k210_storage
-import k210_telemetry
-from k210_digest import digest
-from k210_frames import Frames
+import uio
+from utime import sleep_ms, ticks_diff, ticks_ms
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
-SETTINGS_VERSION = 1
-PREVIEW_EVERY_FRAMES = 5
 
-
-class Fault(Exception):
-    """Its arguments are the kind of fault and what was seen."""
-
-
-def _blaming(kind: str, action: "Any", *arguments: "Any") -> "Any":
+def _import(name: str) -> "Any":
+    """MaixPy finds a module in /flash only from there, and an SD card that mounts late takes the board away from it."""
+    folder, known = os.getcwd(), list(sys.modules)
+    os.chdir("/flash")
+    gc.collect()
     try:
-        return action(*arguments)
-    except Exception as error:
-        text = "%s: %s" % (type(error).__name__, str(error).strip())
-        if kind == "model":
-            text += " (%d KB of system heap free)" % (utils.heap_free() // 1024)
-        raise Fault(kind, text)
+        return __import__(name)
+    except (ImportError, OSError):
+        if os.getcwd() == "/flash":
+            raise
+        # A module that fails part-way stays imported.
+        for other in list(sys.modules):
+            if other not in known:
+                del sys.modules[other]
+        return _import(name)
+    finally:
+        if os.getcwd() == "/flash":
+            os.chdir(folder)
 
 
-def _parse_settings(text: str) -> dict:
-    if not text:
-        raise ValueError("the board has no settings")
-    settings = json.loads(text)
-    if settings["v"] != SETTINGS_VERSION:
-        raise ValueError("these settings are for another version of the firmware")
-    return settings
+_import("k210_loop")
+import k210_loop  # noqa: E402
+import k210_storage  # noqa: E402
+
+CALLBACKS = ("on_stock_in", "on_stock_out", "on_frame")
+HANG_MS = 10000
+# app.py may have a network to join.
+SCRIPT_HANG_MS = 60000
+FAULT_SHOWN_MS = 2000
+# A camera that fails again this soon gets a restart of the whole board.
+RELAPSE_MS = 60000
+_REPEAT_MS = 5000
+
+host = None  # type: dict | None
+"""What an attached PC asks for: frames, preview, tensors and pictures. It overrides `run`'s arguments."""
+app = None  # type: k210_loop.App | None
+"""It outlives Ctrl-C, so that the next `run` goes on with the same counts and waiting events."""
 
 
-class App:
-    def __init__(self, on_stock_in: "Callable[[dict], None] | None") -> None:
-        # Collecting before each lasting allocation packs them together, which leaves room for large buffers.
-        gc.collect()
-        self.settings_json = k210_storage.read(k210_storage.SETTINGS_PATH)
-        self.settings = settings = _blaming("settings", _parse_settings, self.settings_json)
-        self.classes = len(settings["labels"])
-        self.is_detector = settings["task"] == "detector"
-        self.uses_run_yolo2 = k210_model.suits_run_yolo2(settings) and not k210_storage.was_crowded(self.settings_json)
-        self.run_id = k210_storage.new_run_id(self.settings_json)
-        gc.collect()
-        self.frames = Frames(settings, self.run_id, on_stock_in)
-        self.screen = k210_screen.Screen(settings)
+class _Watchdog:
+    """A hang in Python is reported, and its events saved. One in MaixPy's own code ends in the hardware's reset."""
 
-    def announce(self, frames: "int | None") -> None:
-        """Print the start record, and refuse a model that the labels were not made for."""
-        settings = self.settings
-        in_flash = digest(utils.flash_read, settings["address"], settings["model_bytes"])
-        system = os.uname()
-        facts = {
-            "source": "virtual" if "virtual" in system.machine else "hardware",
-            "machine": system.machine,
-            "maixpy": system.release,
-            "run": self.run_id,
-            "model_digest": in_flash,
-            "decoding": "run_yolo2" if self.uses_run_yolo2 else "firmware" if self.is_detector else "",
-            "frames": frames,
-        }
-        gc.collect()
-        print(*k210_telemetry.start(facts, self.settings_json), sep="")
-        if in_flash != settings["model_digest"]:
-            raise Fault("model", "the flash at 0x%x does not hold the model of these settings" % settings["address"])
+    def __init__(self) -> None:
+        self._timer = None  # type: Any
 
-    def loop(self, frames: "int | None", preview: bool, tensors: bool) -> None:
-        gc.collect()
-        model = _blaming("model", k210_model.Model, self.settings, self.uses_run_yolo2)
+    def start(self, timeout_ms: int) -> None:
+        self._timer = machine.WDT(id=0, timeout=timeout_ms, callback=_hung)
+
+    def feed(self) -> None:
+        if self._timer:
+            self._timer.feed()
+
+    def stop(self) -> None:
+        if self._timer:
+            self._timer.stop()
+            self._timer = None
+
+
+class _UserCode:
+    def __init__(self) -> None:
+        self.callbacks = {}  # type: dict
+        self.is_loading = self.calls_run = False
+        self.failure = ""
+        """How app.py itself failed, which every run reports again."""
+        self._loaded_for = None  # type: object
+        self._reported = {}  # type: dict
+
+    def load(self, running: "k210_loop.App") -> None:
+        """Run app.py once, or for each run where it calls `run` itself."""
+        if not running.settings.get("app_digest") or (self._loaded_for is running and not self.calls_run):
+            return
+        names = {"__name__": "__main__"}  # type: dict
+        self.is_loading, self.calls_run, self.failure = True, False, ""
+        _watchdog.start(SCRIPT_HANG_MS)
         try:
-            camera = _blaming("camera", k210_camera.Camera, self.settings)
-            while frames is None or self.frames.seq < frames:
-                picture = _blaming("camera", camera.snapshot)
-                if preview and self.frames.seq % PREVIEW_EVERY_FRAMES == 0:
-                    print(k210_telemetry.preview(*camera.preview(picture)))
-                self.frame(model, picture, camera.model_input(picture), tensors)
+            with open(k210_storage.APP_PATH) as file:
+                code = compile(file.read(), "app.py", "exec")
+            exec(code, names)
+        except Exception as error:
+            self.failure, self.calls_run = _describe("app.py", error), False
+        except SystemExit:
+            if self.calls_run:
+                raise
         finally:
-            model.close()
+            self.is_loading = False
+            _watchdog.stop()
+        self._loaded_for = running
+        for name in CALLBACKS:
+            if name in names:
+                self.callbacks[name] = names[name]
 
-    def frame(self, model: k210_model.Model, picture: Image, model_input: Image, tensors: bool = False) -> None:
-        fault = k210_rule.DARK if k210_camera.is_dark(picture.to_bytes()) else ""
-        if tensors:
-            self._send_tensor(_blaming("model", model.forward, model_input))
-        if self.is_detector:
-            boxes = _blaming("model", model.boxes, model_input)
-            if boxes is None:
-                boxes, fault = [], k210_rule.NOT_FINITE
-            elif self.uses_run_yolo2 and len(boxes) > k210_model.RUN_YOLO2_MAX_BOXES:
-                self.frames.detected(boxes, model.elapsed_ms, k210_rule.TOO_MANY_BOXES)
-                raise Fault("boxes", "run_yolo2 found %d boxes and has room for 10" % len(boxes))
-            result = self.frames.detected(boxes, model.elapsed_ms, fault)
-        else:
-            boxes = []
-            values = _blaming("model", model.forward, model_input)[0 : self.classes]
-            result = self.frames.classified(values, model.elapsed_ms, fault)
-        self.screen.show(picture, result, boxes, self.frames.stock)
+    def call(self, running: "k210_loop.App", name: str, argument: dict) -> None:
+        if name not in self.callbacks:
+            return
+        # What the callback prints must not land in the middle of a record.
+        running.console.flush()
+        try:
+            self.callbacks[name](argument)
+        except (Exception, SystemExit) as error:
+            now_ms = ticks_ms()
+            if name != "on_frame" or ticks_diff(now_ms, self._reported.get(name, -_REPEAT_MS)) >= _REPEAT_MS:
+                self._reported[name] = now_ms
+                running.print_fault("app", _describe(name, error))
 
-    def _send_tensor(self, output: "Any") -> None:
-        # A copy as bytes takes 4 bytes a value, where a slice would take 40 and overflow the heap.
-        gc.collect()
-        tensor = bytes(output)
-        for offset in range(0, len(tensor), k210_telemetry.TENSOR_PIECE_BYTES):
-            print(k210_telemetry.tensor_piece(self.frames.seq, tensor, offset))
+
+_watchdog, _user = _Watchdog(), _UserCode()
+
+
+def _describe(culprit: str, error: BaseException) -> str:
+    text = uio.StringIO()
+    sys.print_exception(error, text)  # type: ignore[attr-defined]
+    places = [line.strip() for line in text.getvalue().split("\n") if line.startswith("  File ")]
+    place = " (%s)" % places[-1] if places else ""
+    return "%s raised %s: %s%s" % (culprit, type(error).__name__, error, place)
+
+
+def _hung(_: object) -> None:
+    if app:
+        app.print_fault("hang", "no frame was finished in time, so the board restarts")
+    _restart()
+
+
+def _restart() -> None:
+    if app:
+        app.save_unsent()
+    # A reset cuts off what the UART still holds.
+    sleep_ms(5)
+    machine.reset()
+
+
+def _current() -> "k210_loop.App":
+    global app  # noqa: PLW0603
+    settings_json = k210_storage.read(k210_storage.SETTINGS_PATH)
+    if app and app.settings_json != settings_json:
+        app.close()
+        app = None
+    app = app or k210_loop.App(settings_json, _import, _watchdog.feed)
+    return app
+
+
+def started() -> "k210_loop.App":
+    """The app with its model and camera open, and not running."""
+    running = _current()
+    running.open()
+    return running
+
+
+def close() -> None:
+    """Free the model and give up the camera. Counts and waiting events stay."""
+    if app:
+        app.close()
+
+
+def _recognise(running: "k210_loop.App", request: dict) -> "tuple | None":
+    """Return the kind and the text of the fault that ended it, if one did."""
+    _watchdog.start(HANG_MS)
+    try:
+        running.on_event = lambda event: _user.call(running, "on_stock_" + event["direction"], event)
+        watches = "on_frame" in _user.callbacks
+        running.on_frame = (lambda frame: _user.call(running, "on_frame", frame)) if watches else None
+        try:
+            running.open()
+        finally:
+            running.announce(request.get("frames"))
+        if _user.failure:
+            running.print_fault("app", _user.failure)
+        running.loop(request)
+        return None
+    except k210_loop.Fault as error:
+        return error.args
+    except Exception as error:
+        running.console.flush()
+        sys.print_exception(error)  # type: ignore[attr-defined]
+        return "firmware", "%s: %s" % (type(error).__name__, error)
+    finally:
+        _watchdog.stop()
+        running.console.flush()
+
+
+def _supervise(running: "k210_loop.App", request: dict) -> None:
+    is_alone = not host and request.get("frames") is None
+    faulted_ms = None
+    while True:
+        fault = _recognise(running, request)
+        if fault:
+            running.print_fault(*fault)
+            running.show_fault(*fault)
+        running.finish()
+        if not fault:
+            return
+        kind = fault[0]
+        # The eleventh box has overwritten memory. From the next start the firmware decodes by itself.
+        if kind == "boxes" and k210_storage.mark_crowded(running.settings_json):
+            _restart()
+        # No restart cures a model that is wrong or too large, and the REPL lets the host do so.
+        is_lasting = kind == "memory" or (kind == "model" and not running.model)
+        running.close()
+        if is_lasting or not is_alone:
+            return
+        sleep_ms(FAULT_SHOWN_MS)
+        if kind != "camera" or (faulted_ms is not None and ticks_diff(ticks_ms(), faulted_ms) < RELAPSE_MS):
+            _restart()
+        faulted_ms = ticks_ms()
 
 
 def run(
@@ -127,24 +224,54 @@ def run(
     frames: "int | None" = None,
     preview: bool = False,
     tensors: bool = False,
+    on_stock_out: "Callable[[dict], None] | None" = None,
+    on_frame: "Callable[[dict], None] | None" = None,
 ) -> None:
-    """Recognise until Ctrl-C, a fault, or `frames` frames. A fault is printed and shown, and leaves the REPL free."""
-    app = None
+    """Recognise until Ctrl-C, or for `frames` frames. A callback that is not given stays as it was."""
+    for name, callback in zip(CALLBACKS, (on_stock_in, on_stock_out, on_frame)):
+        if callback:
+            _user.callbacks[name] = callback
     try:
-        app = App(on_stock_in)
-        k210_screen.open_lcd(app.settings["board"])
-        app.announce(frames)
-        app.loop(frames, preview, tensors)
-        return
-    except Fault as error:
-        kind, text = error.args
-    except Exception as error:
-        kind, text = "firmware", "%s: %s" % (type(error).__name__, error)
-        sys.print_exception(error)  # type: ignore[attr-defined]
-    print(k210_telemetry.fault(kind, text))
-    if app is None:
-        k210_screen.open_lcd({})
-    k210_screen.show_fault(kind, text)
-    # The eleventh box has overwritten memory. From the next start the firmware decodes by itself.
-    if app and kind == "boxes" and k210_storage.mark_crowded(app.settings_json):
-        machine.reset()
+        running = _current()
+    except k210_loop.Fault as error:
+        k210_loop.report_bare_fault(*error.args)
+    else:
+        is_from_script = _user.is_loading
+        if is_from_script:
+            _user.calls_run = True
+        else:
+            _user.load(running)
+        if is_from_script or not _user.calls_run:
+            _supervise(running, host or {"frames": frames, "preview": preview, "tensors": tensors})
+    if host:
+        # The PC's run is over, even for a script that would call again.
+        raise SystemExit
+
+
+def _clerk() -> "Any":
+    return _current().clerk() if app is None else app.clerk()
+
+
+def counts() -> dict:
+    """Items in less items out since the start, by label."""
+    labels = (app or _current()).settings["labels"]
+    return {labels[class_id]: total for class_id, total in _clerk().totals.items()}
+
+
+def pause() -> None:
+    _clerk().paused = True
+
+
+def resume() -> None:
+    _clerk().paused = False
+
+
+def set_direction(direction: str) -> None:
+    if direction not in ("in", "out"):
+        raise ValueError('the direction is "in" or "out"')
+    _clerk().direction = direction
+
+
+def keep_alive() -> None:
+    """For a callback that must take longer than the watchdog allows."""
+    _watchdog.feed()

@@ -1,10 +1,13 @@
-"""One frame's way from the model's output to a decision, its telemetry and a stock-in event."""
+"""One frame's way from the model's output to a decision, its telemetry and the stock counter."""
+
+from math import exp
 
 from utime import ticks_ms
 
 import k210_rule
+import k210_storage
 import k210_telemetry
-from k210_stock import NOTHING, StockMachine
+from k210_clerk import Clerk
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -12,65 +15,42 @@ if TYPE_CHECKING:
 
 
 class Frames:
-    """Call `classified` or `detected` once a frame. Each prints its records and returns (decision, class id, score).
+    """Call `classified` or `detected` once a frame. Each prints its records and returns (decision, class id, score)."""
 
-    `settings` needs labels, threshold, margin, background, agree, window, release and values.
-    """
-
-    def __init__(self, settings: dict, run_id: str, on_stock_in: "Callable[[dict], None] | None" = None) -> None:
+    def __init__(
+        self,
+        settings: dict,
+        run_id: str,
+        on_stock_in: "Callable[[dict], None] | None" = None,
+        clerk: "Clerk | None" = None,
+    ) -> None:
         self.seq = 0
-        self.stock = StockMachine(settings["agree"], settings["window"], settings["release"])
-        self._labels = settings["labels"]
+        self.clerk = clerk or Clerk(settings, k210_storage.board_id(), run_id)
+        if on_stock_in:
+            self.clerk.on_event = lambda event: on_stock_in(event) if event["direction"] == "in" else None
         self._logits = settings["values"] == "logits"
         self._rule = k210_rule.Rule(settings["threshold"], settings["margin"], settings["background"])
-        self._lines = k210_telemetry.ClassifierLines(self._labels)
-        self._run_id = run_id
-        self._on_stock_in = on_stock_in
-        self._events = 0
-        self._confirmed = False
-        self._latest_score = {}  # type: dict[int, float]
+        self._lines = k210_telemetry.ClassifierLines(settings["labels"])
 
     def classified(self, values: tuple, elapsed_ms: int, fault: str = "") -> tuple:
         """`fault` is a decision that overrides the rule's, such as DARK."""
         decision, ids, score, lse = self._rule.classify(values, self._logits)
         decision = fault or decision
-        status = self._step(decision, ids[0], score)
-        print(self._lines.frame(self.seq, elapsed_ms, values, ids, lse, status))
-        self._finish()
+        sightings = [(ids[0], score)]
+        if len(ids) > 1:
+            runner_up = values[ids[1]]
+            sightings.append((ids[1], runner_up if lse is None else exp(runner_up - lse)))
+        status = self.clerk.count(decision, sightings, ticks_ms())
+        self._record(self._lines.frame(self.seq, elapsed_ms, values, ids, lse, status))
         return decision, ids[0], score
 
     def detected(self, boxes: list, elapsed_ms: int, fault: str = "") -> tuple:
         result = (fault, -1, 0.0) if fault else self._rule.detect(boxes)
-        print(k210_telemetry.detector_frame(self.seq, elapsed_ms, boxes, self._step(*result)))
-        self._finish()
+        status = self.clerk.count(result[0], boxes, ticks_ms())
+        self._record(k210_telemetry.detector_frame(self.seq, elapsed_ms, boxes, status))
         return result
 
-    def _step(self, decision: str, class_id: int, score: float) -> str:
-        stock = self.stock
-        if decision == k210_rule.ACCEPTED:
-            self._latest_score[class_id] = score
-            self._confirmed = stock.step(class_id)
-        elif decision in k210_rule.REJECTIONS:
-            self._confirmed = stock.step(NOTHING)
-        return k210_telemetry.status(decision, stock.state, stock.votes)
-
-    def _finish(self) -> None:
-        if self._confirmed:
-            self._confirmed = False
-            self._stock_in(self.stock.item)
+    def _record(self, text: str) -> None:
+        self.clerk.say(text)
         self.seq += 1
-
-    def _stock_in(self, item: int) -> None:
-        self._events += 1
-        event = {
-            "id": "%s-%d" % (self._run_id, self._events),
-            "seq": self.seq % k210_telemetry.SEQUENCE_MODULUS,
-            "class": item,
-            "label": self._labels[item],
-            "score": round(self._latest_score[item], 4),
-            "ms": ticks_ms(),
-            "at_start": self.stock.at_start,
-        }
-        print(k210_telemetry.stock_in(event))
-        if self._on_stock_in:
-            self._on_stock_in(event)
+        self.clerk.report(self.seq - 1)

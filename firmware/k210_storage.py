@@ -1,49 +1,70 @@
-"""What the firmware keeps in /flash."""
+"""What the firmware keeps in /flash, and the names of the board and of a run. An ordinary start writes nothing."""
 
 import binascii
 import hashlib
+import os
 
+import machine
+import uctypes
 from utime import ticks_us
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
 SETTINGS_PATH = "/flash/k210_settings.json"
-_RUNS_PATH = "/flash/k210_runs.txt"
+GLYPHS_PATH = "/flash/k210_glyphs.bin"
+APP_PATH = "/flash/app.py"
+UNSENT_PATH = "/flash/k210_unsent.bin"
 _CROWDED_PATH = "/flash/k210_crowded.txt"
+_KPU_MEMORY = 0x40600000
 
 
-def read(path: str) -> str:
-    """A file's text, or nothing where there is no such file."""
+def read(path: str, mode: str = "r") -> "Any":
+    """A file's contents, which are empty where there is no such file."""
     try:
-        with open(path) as file:
+        with open(path, mode) as file:
             return file.read()
     except OSError:
-        return ""
+        return b"" if "b" in mode else ""
 
 
-def _write(path: str, text: str) -> bool:
+def write(path: str, data: bytes) -> bool:
     """A full file system must not stop recognition."""
     try:
-        with open(path, "w") as file:
-            file.write(text)
+        with open(path, "wb") as file:
+            file.write(data)
     except OSError:
         return False
     return True
 
 
-def _short_hash(text: str) -> str:
-    return binascii.hexlify(hashlib.sha256(text.encode()).digest()[:6]).decode()
+def remove(path: str) -> None:
+    os.remove(path)
 
 
-def new_run_id(settings_json: str) -> str:
-    """The board has no clock to tell runs apart. Each id comes from the last, stirred by the jitter of start-up."""
-    run_id = _short_hash("%s %d %s" % (read(_RUNS_PATH), ticks_us(), settings_json))
-    _write(_RUNS_PATH, run_id)
-    return run_id
+def _short_hash(data: bytes) -> str:
+    return binascii.hexlify(hashlib.sha256(data).digest()[:6]).decode()
+
+
+def board_id() -> str:
+    return binascii.hexlify(machine.unique_id()[-6:]).decode()
+
+
+def is_virtual() -> bool:
+    return machine.unique_id()[:7] == b"VIRTUAL"
+
+
+def new_run_id(settings_json: str, noise: bytes = b"") -> str:
+    """The board has no clock to tell runs apart, but the KPU's memory is random at power-up, and never cleared."""
+    facts = "%s %d %d" % (board_id(), ticks_us(), len(settings_json))
+    return _short_hash(facts.encode() + uctypes.bytes_at(_KPU_MEMORY, 4096) + noise)
 
 
 def was_crowded(settings_json: str) -> bool:
     """Whether run_yolo2 has overflowed under these very settings."""
-    return read(_CROWDED_PATH) == _short_hash(settings_json)
+    return read(_CROWDED_PATH) == _short_hash(settings_json.encode())
 
 
 def mark_crowded(settings_json: str) -> bool:
-    return _write(_CROWDED_PATH, _short_hash(settings_json))
+    return write(_CROWDED_PATH, _short_hash(settings_json.encode()).encode())

@@ -118,9 +118,8 @@ def fault(kind: str, text: str) -> str:
     return sealed("@X " + _ascii_json({"kind": kind, "text": text}))
 
 
-def tensor_piece(seq: int, tensor: bytes, offset: int) -> str:
-    piece = tensor[offset : offset + TENSOR_PIECE_BYTES]
-    return sealed("@T %d %d %d %s" % (seq % SEQUENCE_MODULUS, offset, len(tensor), _base64(piece)))
+def tensor_line(seq: int, offset: int, total: int, piece: bytes) -> str:
+    return sealed("@T %d %d %d %s" % (seq % SEQUENCE_MODULUS, offset, total, _base64(piece)))
 
 
 def preview(width: int, height: int, rgb565: bytes) -> str:

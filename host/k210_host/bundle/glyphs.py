@@ -1,8 +1,7 @@
 """Glyphs for the labels that MaixPy's ASCII font cannot draw. docs/firmware.md describes the file."""
 
+from collections.abc import Iterable
 from functools import cache
-
-from k210_host.bundle.settings import BoardSettings
 
 GLYPHS_NAME = "k210_glyphs.bin"
 _HEADER = b"k210 glyphs 1\n"
@@ -10,10 +9,9 @@ _SIDE_PX = 16
 _BASELINE_PX = 14
 
 
-def glyph_file(settings: BoardSettings) -> bytes | None:
+def glyph_file(labels: Iterable[str]) -> bytes | None:
     """None where every label is ASCII."""
-    names = "".join([*settings.labels, *filter(None, settings.zh)])
-    characters = sorted({character for character in names if not character.isascii()})
+    characters = sorted({character for character in "".join(labels) if not character.isascii()})
     if not characters:
         return None
     return _HEADER + "".join(characters).encode() + b"\n" + b"".join(map(_glyph, characters))

@@ -11,6 +11,9 @@ from msgspec import Struct
 from k210_firmware.k210_digest import digest
 from k210_host.base.errors import InputError
 from k210_host.base.files import read_text
+from k210_host.bundle.counting import Controller, Direction
+from k210_host.bundle.detection import Head
+from k210_host.bundle.glyphs import GLYPHS_NAME, glyph_file
 from k210_host.bundle.wiring import Pins
 
 if TYPE_CHECKING:
@@ -20,6 +23,7 @@ SETTINGS_VERSION = 1
 FRAME_WIDTH, FRAME_HEIGHT = 320, 240
 WINDOW_STEP_PX = 8
 APP_NAME = "app.py"
+SETTINGS_NAME = "k210_settings.json"
 # The camera's largest buffer that the firmware can pad within, and the KPU's own limit.
 _TALLEST_INPUT_PX = 256
 
@@ -52,6 +56,9 @@ class BoardSettings(Struct, frozen=True, kw_only=True):
     camera_window: tuple[int, int]
     centred: bool = False
     output_shape: tuple[int, int, int]
+    output_sizes: tuple[int, ...] = ()
+    """Of a V4 model with several outputs, how many values each has."""
+    heads: tuple[Head, ...] = ()
     values: Literal["logits", "probabilities"] = "logits"
     decoder: str = ""
     anchors: tuple[float, ...] = ()
@@ -62,6 +69,10 @@ class BoardSettings(Struct, frozen=True, kw_only=True):
     agree: int = 4
     window: int = 6
     release: int = 10
+    direction: Direction = "in"
+    line: float | None = None
+    inward: Literal["down", "up", "left", "right"] = "down"
+    controller: Controller | None = None
     pins: Pins = Pins()
     app_digest: str = ""
     """Of the bundle's app.py. Without it, a file of that name on the board is somebody else's and is not run."""
@@ -123,7 +134,10 @@ def board_settings(bundle: "Bundle") -> BoardSettings:
         model_digest=digest_of(kmodel),
         input=(contract.width, contract.height, contract.channels),
         camera_window=camera_window(contract.width, contract.height),
+        centred=manifest.camera.centred,
         output_shape=manifest.output.shape,
+        output_sizes=_output_sizes(kmodel),
+        heads=detection.heads if detection else (),
         values=manifest.output.values,
         decoder=detection.decoder if detection else "",
         anchors=tuple(side for anchor in detection.anchors_cells for side in anchor) if detection else (),
@@ -134,8 +148,35 @@ def board_settings(bundle: "Bundle") -> BoardSettings:
         agree=manifest.confirmation.agree,
         window=manifest.confirmation.window,
         release=manifest.confirmation.release,
+        direction=manifest.counting.direction,
+        line=manifest.counting.line,
+        inward=manifest.counting.inward,
+        controller=manifest.controller,
+        pins=manifest.pins,
         app_digest=digest_of(app) if app else "",
     )
+
+
+def _output_sizes(kmodel: bytes) -> tuple[int, ...]:
+    if kmodel[0] == 3:
+        return ()
+    from k210_host.kmodel.summary import summarise
+
+    sizes = tuple(summarise(kmodel).output_sizes)
+    return sizes if len(sizes) > 1 else ()
+
+
+def board_files(bundle: "Bundle", settings: BoardSettings) -> dict[str, bytes | None]:
+    """What goes into /flash beside the firmware, by name and in the order to write. None removes a file.
+
+    Without an app.py in the bundle, a file of that name on the board is left alone.
+    """
+    app = app_source(bundle)
+    return {
+        GLYPHS_NAME: glyph_file([*settings.labels, *filter(None, settings.zh)]),
+        **({APP_NAME: app} if app else {}),
+        SETTINGS_NAME: settings.to_json(),
+    }
 
 
 def mismatch(reported: BoardSettings, bundle: "Bundle") -> str | None:

@@ -63,6 +63,8 @@ def _refuse_clashes(settings: BoardSettings, profile: Profile) -> None:
         for name, pin in asdict(settings.pins).items()
         if pin is not False
     }
+    if settings.controller:
+        wanted |= {"controller.tx": settings.controller.tx, "controller.rx": settings.controller.rx}
     for key, pin in wanted.items():
         if pin in users:
             raise InputError(f"{key} in bundle.toml is IO{pin}, which {users[pin]} uses; choose another pin")

@@ -10,8 +10,13 @@ from k210_host.virtual.wire import Wire
 CTRL_C = 3
 _RING_BYTES = 2048
 _MAX_BAUD = 0x500000
+_WATCHDOG_HZ = 13_000_000
 _CAUSES = {"misaligned load": 4, "fault load": 5}
 _CRASH_ADDRESS = 0x8004C1D6
+
+
+class Barked(Exception):
+    """The watchdog's time has run out once, so its callback is due."""
 
 
 class Wait(NamedTuple):
@@ -35,6 +40,26 @@ class Console:
         self._interrupt_char = -1
         self._interrupt_pending = False
         self._attentive = False
+        self._watchdog_s = self._bark_at_s = self.bite_at_s = math.inf
+
+    @property
+    def now_s(self) -> float:
+        return self._wire.now_s
+
+    def start_watchdog(self, timeout_ms: int | None) -> None:
+        """None stops it. The hardware's period is a power of two of its cycles, rounded down."""
+        cycles = math.inf if timeout_ms is None else 2 ** int(math.log2(timeout_ms * _WATCHDOG_HZ / 1000))
+        self._watchdog_s = cycles / _WATCHDOG_HZ
+        self.feed_watchdog()
+
+    def feed_watchdog(self) -> None:
+        # MaixPy clears the first interrupt, and the chip resets a period after the second.
+        self._bark_at_s, self.bite_at_s = self.now_s + self._watchdog_s, self.now_s + 3 * self._watchdog_s
+
+    def raise_pending_bark(self) -> None:
+        if self.now_s >= self._bark_at_s:
+            self._bark_at_s = math.inf
+            raise Barked
 
     def receive(self, data: bytes) -> None:
         kept = data[: self._capacity - len(self.ring)]
@@ -71,7 +96,8 @@ class Console:
     def sleep(self, seconds: float) -> Timed[None]:
         until_s = self._wire.now_s + seconds
         while self._wire.now_s < until_s:
-            yield from self._listen(until_s)
+            yield from self._listen(min(until_s, self._bark_at_s))
+            self.raise_pending_bark()
 
     def await_input(self) -> Timed[None]:
         while not self.ring:

@@ -43,12 +43,16 @@ def _encode_picture(picture: "Image", grey: bool) -> bytes:
 
 
 def draw(picture: "Image", marks: Marks) -> None:
-    from PIL import ImageDraw
+    from PIL import Image, ImageDraw
 
     pen = ImageDraw.Draw(picture)
     for kind, (x, y, *more), colour, detail in marks:
         if kind == "string":
             pen.text((x, y), detail[0], tuple(colour), font_size=max(1, _FONT_PX * detail[1]))
+        elif kind == "glyph":
+            rows = bytes.fromhex(detail)
+            halves = b"".join(bytes(pair) for pair in zip(rows[:16], rows[16:], strict=True))
+            pen.bitmap((x, y), Image.frombytes("1", (16, 16), halves), tuple(colour))
         elif kind == "line":
             pen.line((x, y, *more), tuple(colour), detail)
         elif min(more) > 0:
@@ -69,10 +73,10 @@ class Images:
     def __init__(self) -> None:
         self.kpu_buffers: dict[int, Pixels] = {}
 
-    def store(self, handle: int, planes: "Pixels", grey: bool) -> bytes:
+    def store(self, handle: int, planes: "Pixels") -> bytes:
         """Fill both of a snapshot's buffers, and return the one that the child holds."""
-        data = _encode(planes, grey)
-        self.pix_to_ai(handle, [planes.shape[2], planes.shape[1], grey], data)
+        data = _encode(planes, grey=False)
+        self.pix_to_ai(handle, [planes.shape[2], planes.shape[1], False], data)
         return data
 
     def pix_to_ai(self, handle: int, layout: Layout, data: bytes) -> None:

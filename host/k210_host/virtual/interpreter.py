@@ -7,12 +7,13 @@ import posixpath
 from types import GeneratorType
 from typing import Any
 
-from k210_host.virtual.camera import Sensor
 from k210_host.virtual.child import Child
-from k210_host.virtual.console import CTRL_C, Console, Timed
-from k210_host.virtual.events import Raised
+from k210_host.virtual.console import CTRL_C, Barked, Console, Timed
+from k210_host.virtual.events import Halt, Raised
 from k210_host.virtual.kpu import Kpu
 from k210_host.virtual.lcd import Lcd
+from k210_host.virtual.pins import Pins
+from k210_host.virtual.sensor import Sensor
 from k210_host.virtual.stage import Parts
 from k210_host.virtual.syntax import first_unsupported_line
 from k210_host.virtual.system import System
@@ -21,7 +22,7 @@ from k210_host.virtual.volumes import Files
 # Calls take no modelled time, so a loop of them would stop the clock. After enough in a row, each takes a little.
 _FREE_CALLS = 5000
 _FREE_POLLS = 50
-_POLLS = {"console.any", "console.take", "console.ticks_us", "sensor.snapshot"}
+_POLLS = {"console.any", "console.take", "console.ticks_us", "pins.any", "pins.level"}
 _SPIN_S = 0.005
 
 
@@ -49,6 +50,7 @@ class Interpreter:
             "image": sensor.images,
             "lcd": Lcd(parts.panel),
             "kpu": Kpu(parts, console, system, self.files, sensor.images),
+            "pins": Pins(parts.header, console),
             "interpreter": self,
         }
 
@@ -77,7 +79,8 @@ class Interpreter:
     def find_module(self, name: str, folders: list[str]) -> tuple[str, bytes]:
         for folder in folders:
             path = posixpath.join(folder, f"{name}.py")
-            if (place := self.files.locate(path)).is_file():
+            # SPIFFS finds no module by an absolute path.
+            if not path.startswith("/flash") and (place := self.files.locate(path)).is_file():
                 source = place.read_bytes()
                 if line := first_unsupported_line(source):
                     raise Raised(SyntaxError, f"invalid syntax in {path}, line {line}")
@@ -93,13 +96,18 @@ class Interpreter:
             yield from self._console.sleep(math.inf)
         except Raised:
             return interrupted_in(name)
+        except Barked as error:
+            raise Halt from error
         return ""
 
     def _answer(self, text: bytes, data: bytes | None) -> Timed[tuple[list[Any], bytes | None]]:
         """The reply is [exception's name or None, value], and data. Ctrl-C is one more exception."""
         try:
+            self._console.raise_pending_bark()
             value = yield from self._call(text, data)
             self._console.raise_pending_interrupt()
+        except Barked:
+            return ["watchdog", None], None
         except Raised as error:
             return [error.kind.__name__, error.args], None
         except OSError as error:

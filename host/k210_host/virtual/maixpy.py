@@ -4,7 +4,7 @@ import math
 import shutil
 
 from k210_host.virtual.console import CTRL_C, Console, Timed, Wait
-from k210_host.virtual.events import Raised, Reset
+from k210_host.virtual.events import Halt, Raised, Reset
 from k210_host.virtual.interpreter import Interpreter, interrupted_in
 from k210_host.virtual.repl import Repl
 from k210_host.virtual.stage import Parts, Stage
@@ -59,9 +59,15 @@ class MaixPy(Stage):
             self.wake_at_s = self._parts.wire.now_s
 
     def wake(self) -> None:
-        # An error in the host's own thread, such as its user's Ctrl-C, ends the program; the board then hangs.
-        self._wait = next(self._program, Wait(math.inf))
-        self.wake_at_s = self._wait.until_s
+        if self._console.now_s >= self._console.bite_at_s:
+            raise Reset
+        try:
+            # An error in the host's own thread, such as its user's Ctrl-C, ends the program; the board then hangs.
+            self._wait = next(self._program, Wait(math.inf))
+        except Halt:
+            self.stop()
+            self._wait = Wait(math.inf)
+        self.wake_at_s = min(self._wait.until_s, self._console.bite_at_s)
 
     def stop(self, power_lost: bool = False) -> None:
         if self._interpreter:

@@ -1,5 +1,7 @@
 """The calls behind `machine`, `Maix.utils` and `uos.uname`."""
 
+import os
+
 from k210_host.base.flash_map import FLASH_BYTES
 from k210_host.virtual.events import Raised, Reset
 from k210_host.virtual.heap import Heap
@@ -16,7 +18,7 @@ _RELEASES = {"full": "0.6.3", "minimum": "0.6.3", "canmv": "1.0.5"}
 class System:
     def __init__(self, parts: Parts, build: str) -> None:
         self.build = build
-        self._flash = parts.flash
+        self._flash, self._unique_id = parts.flash, parts.unique_id
         self._settings = parts.volumes.flash / "freq.conf"
         if not self._settings.exists():
             self._store_gc_heap_size(_GC_HEAP_BYTES)
@@ -34,6 +36,12 @@ class System:
 
     def reset(self) -> None:
         raise Reset
+
+    def unique_id(self) -> bytes:
+        return self._unique_id
+
+    def unwritten_memory(self, length: int) -> bytes:
+        return os.urandom(length)
 
     def heap_free(self) -> int:
         return self.heap.free_bytes

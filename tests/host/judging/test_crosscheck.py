@@ -38,8 +38,9 @@ def write_log(decoder, frames):
     facts = {"source": "hardware", "run": "r", "model_digest": "d", "decoding": "firmware", "frames": len(frames)}
     lines = ["".join(k210_telemetry.start(facts, json.dumps(msgspec.to_builtins(settings))))]
     for sequence, (tensor, boxes) in enumerate(frames):
-        offsets = range(0, tensor.nbytes, k210_telemetry.TENSOR_PIECE_BYTES)
-        lines += [k210_telemetry.tensor_piece(sequence, tensor.tobytes(), offset) for offset in offsets]
+        data, step = tensor.tobytes(), k210_telemetry.TENSOR_PIECE_BYTES
+        for at in range(0, len(data), step):
+            lines.append(k210_telemetry.tensor_line(sequence, at, len(data), data[at : at + step]))
         lines.append(k210_telemetry.detector_frame(sequence, 25, boxes, "AI0" if boxes else "NI0"))
     Path("run.log").write_text("\n".join(lines) + "\n")
     return "run.log"

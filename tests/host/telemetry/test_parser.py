@@ -118,7 +118,7 @@ def test_a_detectors_top_result_is_its_best_box_and_not_its_first():
 
 
 def test_tensors_and_previews_come_back_as_bytes():
-    data = wire([k210_telemetry.tensor_piece(7, b"abcdefgh", 0), k210_telemetry.preview(2, 1, b"\xf8\0\0\x1f")])
+    data = wire([k210_telemetry.tensor_line(7, 0, 8, b"abcdefgh"), k210_telemetry.preview(2, 1, b"\xf8\0\0\x1f")])
     assert meaning([data]) == [TensorPiece(7, 0, 8, b"abcdefgh"), Preview(2, 1, b"\xf8\0\0\x1f")]
 
 

@@ -149,7 +149,8 @@ def test_run_yolo2_works_in_place_and_an_eleventh_box_spoils_memory(start):
     board.run(
         f"{LOAD}; kpu.init_yolo2(task, 0.5, 0.3, 5, [1.0] * 10)\nrun = lambda: kpu.run_yolo2(task, sensor.snapshot())"
     )
-    assert board.run("t = time.ticks_ms(); print(run(), time.ticks_ms() - t)") == "None 40"
+    timed = "img = sensor.snapshot(); t = time.ticks_ms(); print(kpu.run_yolo2(task, img), time.ticks_ms() - t)"
+    assert board.run(timed) == "None 40"
     assert (
         board.run("box, = run(); print(box.rect(), box.classid(), kpu.get_output(task, 0)[0])")
         == "(16, 32, 16, 16) 1 0.5"

@@ -4,7 +4,7 @@
 from array import array
 
 from pictures import Image, kpu_source
-from pipe import IS_MICROPYTHON, Namespace, as_bytes, call, exchange, forwarded
+from pipe import IS_MICROPYTHON, Namespace, as_bytes, call, exchange, forwarded, ignore, on_bark
 from streams import board_print
 
 TYPE_CHECKING = False
@@ -120,27 +120,81 @@ def kpu_names(gc_free: "Any") -> dict:
     return names
 
 
-class _ReplUart:
+class _Uart:
+    UART1 = 0
+
+    def __init__(self, port: "int | None", *line: "Any", **more: "Any") -> None:
+        self._service = "console." if port is None else "pins."
+        if line:
+            self.init(*line, **more)
+
+    @staticmethod
+    def repl_uart() -> "_Uart":
+        return _Uart(None)
+
     def init(self, baudrate: int = 115200, *framing: "Any", read_buf_len: int = 2048, **more: "Any") -> None:
-        call("console.configure", baudrate, read_buf_len)
+        call(self._service + "configure", baudrate, read_buf_len)
 
     def any(self) -> int:
-        return call("console.any")
+        return call(self._service + "any")
 
     def read(self, count: "int | None" = None) -> "bytes | None":
-        return call("console.take", count) or None
+        return call(self._service + "take", count) or None
+
+    def readinto(self, buffer: "Any") -> "int | None":
+        data = call(self._service + "take", len(buffer))
+        buffer[: len(data)] = data
+        return len(data) or None
 
     def write(self, data: "Any") -> int:
-        return call("console.write", data=as_bytes(data))
+        return call(self._service + "write", data=as_bytes(data))
+
+
+class _Watchdog:
+    def __init__(self, id: int = 0, timeout: int = 5000, callback: "Any" = ignore) -> None:
+        on_bark[0] = lambda: callback(self)
+        call("console.start_watchdog", timeout)
+
+    def feed(self) -> None:
+        call("console.feed_watchdog")
+
+    def stop(self) -> None:
+        call("console.start_watchdog", None)
+
+
+class _Fpioa:
+    UART1_TX, UART1_RX = "UART1_TX", "UART1_RX"
+
+    def set_function(self, pin: int, function: str) -> None:
+        call("pins.set_function", pin, function)
+
+
+class _Gpio:
+    IN, OUT, PULL_UP = 0, 3, 2
+
+    def __init__(self, line: str, mode: int, pull: int = 0, value: "int | None" = None) -> None:
+        self._line, self._pulled_up = line, pull == self.PULL_UP
+        if value is not None:
+            self.value(value)
+
+    def value(self, level: "int | None" = None) -> "int | None":
+        if level is None:
+            return call("pins.level", self._line, self._pulled_up)
+        return call("pins.set_level", self._line, level)
+
+
+for _name in ["GPIOHS%d" % number for number in range(32)]:
+    setattr(_Fpioa, _name, _name)
+    setattr(_Gpio, _name, _name)
 
 
 def machine_names() -> dict:
     names = forwarded("system", "reset")
-    names["UART"] = Namespace({"repl_uart": _ReplUart})
+    names.update(UART=_Uart, WDT=_Watchdog, unique_id=lambda: call("system.unique_id"))
     return names
 
 
 def maix_names() -> dict:
     utils = forwarded("system", "heap_free gc_heap_size")
     utils["flash_read"] = lambda address, length: call("system.flash_read", address, length)
-    return {"utils": Namespace(utils)}
+    return {"utils": Namespace(utils), "FPIOA": _Fpioa, "GPIO": _Gpio}

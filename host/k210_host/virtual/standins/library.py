@@ -187,8 +187,7 @@ MODULES = {
     "math": _math,
     "gc": _gc,
     "micropython": _micropython,
+    "uctypes": lambda: {"bytes_at": lambda _, length: call("system.unwritten_memory", length)},
 }
-if IS_MICROPYTHON:
-    MODULES["uctypes"] = lambda: _borrow("uctypes", " ".join(dir(_native("uctypes"))[2:]))
 
 ALIASES = {name[1:]: name for name in MODULES if name.startswith("u") and name not in ("uio", "uctypes")}

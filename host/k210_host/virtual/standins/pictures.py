@@ -1,13 +1,19 @@
+# ruff: noqa: UP031
 """The modules `image`, `sensor` and `lcd`."""
 
-from pipe import as_bytes, call, exchange, forwarded, ignore
+from pipe import IS_MICROPYTHON, as_bytes, call, exchange, forwarded, ignore
 from streams import File
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
+if IS_MICROPYTHON:
+    import uctypes
+
 _SNAPSHOT = 0
+_QVGA, _CIF = (320, 240), (352, 288)
+_frame_buffer = [bytearray()]
 _WHITE, _BLACK = 0xFFFF, 0
 _LCD_COLOURS = {
     "BLACK": _BLACK,
@@ -21,7 +27,6 @@ _LCD_COLOURS = {
     "ORANGE": 0xFD20,
     "PINK": 0xF81F,
 }
-_FRAME_SIZES = {"QQQVGA": (80, 60), "QQVGA": (160, 120), "QVGA": (320, 240), "VGA": (640, 480)}
 
 
 def _rgb(colour: "Any") -> list:
@@ -44,6 +49,18 @@ def _byte_count(layout: list) -> int:
     return layout[0] * layout[1] * (1 if layout[2] else 2)
 
 
+def _in_frame_buffer(layout: list) -> "Any":
+    """All the camera's pictures share their memory, as do images made with `copy_to_fb`."""
+    count = _byte_count(layout)
+    if len(_frame_buffer[0]) < count:
+        # The heap may not hold the old buffer and the new at once.
+        _frame_buffer[0] = bytearray()
+        _frame_buffer[0] = bytearray(count)
+    if IS_MICROPYTHON:
+        return uctypes.bytearray_at(uctypes.addressof(_frame_buffer[0]), count)
+    return memoryview(_frame_buffer[0])[:count]
+
+
 class _Jpeg:
     def __init__(self, data: bytes) -> None:
         self.to_bytes = lambda: data
@@ -60,7 +77,8 @@ class Image:
             self._layout, self._pixels = held["_layout"], held["_pixels"]
         elif source is None:
             self._layout = [size[0], size[1], False]
-            self._pixels = bytearray(_byte_count(self._layout))
+            in_frame_buffer = held.get("copy_to_fb")
+            self._pixels = _in_frame_buffer(self._layout) if in_frame_buffer else bytearray(_byte_count(self._layout))
         elif from_bytes:
             self._layout, self._pixels = exchange(["image.from_file", [["JPEG"]], {}], as_bytes(source))
         else:
@@ -131,6 +149,9 @@ class Image:
         place, rest = _split(arguments, 4)
         return self._mark("line", place, rest[0] if rest else color, int(thickness))
 
+    def draw_font(self, x: int, y: int, width: int, height: int, rows: bytes, color: "Any" = _WHITE) -> "Image":
+        return self._mark("glyph", [x, y], color, "".join(["%02x" % byte for byte in rows]))
+
     def clear(self) -> "Image":
         return self.draw_rectangle(0, 0, self.width(), self.height(), color=_BLACK, fill=True)
 
@@ -140,24 +161,14 @@ def kpu_source(picture: Image) -> dict:
 
 
 def sensor_names() -> dict:
-    buffer = [bytearray()]
-
     def snapshot() -> Image:
-        layout = call("sensor.layout")
-        if len(buffer[0]) != _byte_count(layout):
-            # The heap may not hold the old buffer and the new at once.
-            buffer[0] = bytearray()
-            buffer[0] = bytearray(_byte_count(layout))
-        call("sensor.snapshot", into=buffer[0])
-        return Image(_layout=layout, _pixels=buffer[0], _kpu_handle=_SNAPSHOT)
+        layout = call("sensor.window") + [False]  # noqa: RUF005
+        pixels = _in_frame_buffer(layout)
+        call("sensor.snapshot", into=pixels)
+        return Image(_layout=layout, _pixels=pixels, _kpu_handle=_SNAPSHOT)
 
-    names = forwarded(
-        "sensor", "reset set_pixformat set_framesize set_windowing set_hmirror set_vflip run skip_frames width height"
-    )
-    tuning = "set_auto_gain set_auto_exposure set_auto_whitebal set_brightness set_contrast set_saturation shutdown"
-    names.update(dict.fromkeys(tuning.split(), ignore))
-    names.update(_FRAME_SIZES)
-    names.update({"snapshot": snapshot, "RGB565": "RGB565", "GRAYSCALE": "GRAYSCALE"})
+    names = forwarded("sensor", "reset get_id set_framesize set_windowing set_hmirror set_vflip run skip_frames flush")
+    names.update(snapshot=snapshot, set_pixformat=ignore, RGB565=2, QVGA=_QVGA, CIF=_CIF)
     return names
 
 

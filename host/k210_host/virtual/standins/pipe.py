@@ -14,6 +14,8 @@ IS_MICROPYTHON = sys.implementation.name == "micropython"
 _input = open(0, "rb", buffering=0)  # noqa: SIM115
 _output = open(1, "wb", buffering=0)  # noqa: SIM115
 _lengths = bytearray(8)
+on_bark = [lambda: None]
+"""The watchdog's callback, which runs before the call that the board has put off."""
 
 
 def _fill(buffer: "Any") -> None:
@@ -50,6 +52,9 @@ def exchange(message: list, data: "Any" = None, into: "Any" = None) -> tuple:
     _fill(_lengths)
     text_bytes, data_bytes = struct.unpack("<Ii", _lengths)
     error, value = json.loads(str(_take(text_bytes), "utf-8"))
+    if error == "watchdog":
+        on_bark[0]()
+        return exchange(message, data, into)
     if error:
         raise getattr(builtins, error)(*value)
     if data_bytes < 0:

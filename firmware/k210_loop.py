@@ -1,0 +1,347 @@
+"""The recogniser: start-up, then camera, model and decision for each frame, with the output fitted in between."""
+
+import gc
+import json
+import os
+
+from image import Image
+from machine import UART
+from Maix import utils
+from utime import ticks_diff, ticks_ms, ticks_us
+
+import k210_camera
+import k210_model
+import k210_rule
+import k210_screen
+import k210_storage
+import k210_telemetry
+from k210_clerk import Clerk
+from k210_digest import digest
+from k210_frames import Frames
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+SETTINGS_VERSION = 1
+PREVIEW_EVERY_MS = 500
+LCD_EVERY_MS = 90
+LCD_AT_LEAST_EVERY_MS = 300
+# From this many boxes on, the firmware decodes by itself, before an eleventh can overflow run_yolo2.
+CROWD_BOXES = 8
+_CONFIG_PATH = "/flash/config.json"
+_LCD_BYTES = 320 * 240 * 2
+# For reading files and flash. run_yolo2 also takes a little more than the output's size in every frame.
+_SPARE_BYTES = 64 * 1024
+_MOST_FRAMES_UNCOLLECTED = 24
+_BOOT_BYTE_US = 87
+# Other work stops this long before a picture is ready, so that the snapshot waits and tells the camera's phase.
+_MARGIN_US = 400
+
+
+class Fault(Exception):
+    """Its arguments are the kind of fault and what was seen."""
+
+
+def _blaming(kind: str, action: "Any", *arguments: "Any") -> "Any":
+    try:
+        return action(*arguments)
+    except Exception as error:
+        text = "%s: %s" % (type(error).__name__, str(error).strip())
+        lacks_memory = "ENOMEM" in text or "ERR_NO_MEM" in text
+        if kind == "model" or lacks_memory:
+            text += " (%d KB of system heap free)" % (utils.heap_free() // 1024)
+        raise Fault("memory" if lacks_memory else kind, text)
+
+
+def _parse_settings(text: str) -> dict:
+    if not text:
+        raise ValueError("the board has no settings")
+    settings = json.loads(text)
+    if settings["v"] != SETTINGS_VERSION:
+        raise ValueError("these settings are for another version of the firmware")
+    return settings
+
+
+def _maixpy_config() -> dict:
+    try:
+        config = json.loads(k210_storage.read(_CONFIG_PATH) or "{}")
+    except ValueError:
+        return {}
+    return config if isinstance(config, dict) else {}
+
+
+def report_bare_fault(kind: str, text: str) -> None:
+    """Where there are no settings to say what board this is."""
+    print(k210_telemetry.fault(kind, text))
+    k210_screen.open_lcd({}, {})
+    k210_screen.show_fault(kind, text)
+
+
+class Console:
+    """Printing keeps the CPU waiting on the UART, so lines are held back for the time that the camera leaves over."""
+
+    def __init__(self) -> None:
+        self.holds = False
+        self._text = ""
+        self._byte_us = _BOOT_BYTE_US
+
+    def say(self, line: str) -> None:
+        if self.holds:
+            self._text += line + "\n"
+        else:
+            print(line)
+
+    def owed_us(self) -> int:
+        return len(self._text) * self._byte_us
+
+    def send(self, for_us: int) -> None:
+        count = for_us // self._byte_us
+        if count > 0 and self._text:
+            started_us = ticks_us()
+            piece, self._text = self._text[:count], self._text[count:]
+            print(piece, end="")
+            # The UART's buffer hides the time of a short piece.
+            if len(piece) >= 64:
+                self._byte_us = 1 + ticks_diff(ticks_us(), started_us) // (len(piece) - 8)
+
+    def flush(self) -> None:
+        self.send(self.owed_us())
+
+
+class App:
+    def __init__(self, settings_json: str, import_module: "Callable[[str], Any]", feed: "Callable[[], None]") -> None:
+        # Collecting before each lasting allocation packs them together, which leaves room for large buffers.
+        gc.collect()
+        self.settings_json = settings_json
+        self.settings = settings = _blaming("settings", _parse_settings, settings_json)
+        self.console = Console()
+        self.on_event = self.on_frame = None  # type: Any
+        self.model = self.camera = self.screen = self.frames = self._pins = None  # type: Any
+        self._import, self._feed = import_module, feed
+        self._classes = len(settings["labels"])
+        self._is_detector = settings["task"] == "detector"
+        self._uses_run_yolo2 = k210_model.suits_run_yolo2(settings) and not k210_storage.was_crowded(settings_json)
+        self._digest = self._unsent = None  # type: Any
+        self._is_first_start = True
+        self._lcd_us = self._shown_ms = self._frames_uncollected = self._free_bytes = 0
+        self._collect_every = 1
+
+    def open(self) -> None:
+        """Start what is not running. The camera's exposure settles while the LCD starts and the model loads."""
+        if self.camera:
+            _blaming("camera", self.camera.refresh)
+            return
+        settings, config = self.settings, _maixpy_config()
+        is_quick, self._is_first_start = self._is_first_start and "sensor" not in config, False
+        camera = camera_fault = None
+        try:
+            camera = _blaming("camera", k210_camera.Camera, settings, self._has_room_for_two(), is_quick, False)
+        except Fault as fault:
+            # The host learns more from a fault of the model, so that comes first.
+            camera_fault = fault
+        self._feed()
+        k210_screen.open_lcd(settings["board"], config)
+        self.screen = self.screen or k210_screen.Screen(settings)
+        self._load_model()
+        if camera is None:
+            raise camera_fault  # type: ignore[misc]
+        _blaming("camera", camera.stream, self._spare_bytes())
+        # Sensor noise makes the run's id differ, even where all else about two starts is the same.
+        self.clerk(bytes(memoryview(_blaming("camera", camera.peek).to_bytes())[:4096]))
+        self.camera = camera
+
+    def _spare_bytes(self) -> int:
+        channels, rows, columns = self.settings["output_shape"]
+        return _SPARE_BYTES + (5 * channels * rows * columns if self._uses_run_yolo2 else 0)
+
+    def _has_room_for_two(self) -> bool:
+        """Both versions of kmodel give their working memory at the same place in their header."""
+        working_bytes = int.from_bytes(utils.flash_read(self.settings["address"] + 20, 4), "little")
+        needed = self.settings["model_bytes"] + working_bytes + 2 * k210_camera.BUFFER_BYTES + self._spare_bytes()
+        return utils.heap_free() >= needed + (0 if self.screen else _LCD_BYTES)
+
+    def _load_model(self) -> None:
+        """Refuse a model that the labels were not made for."""
+        settings = self.settings
+        self._digest = digest(utils.flash_read, settings["address"], settings["model_bytes"])
+        if self._digest != settings["model_digest"]:
+            raise Fault("model", "the flash at 0x%x does not hold the model of these settings" % settings["address"])
+        self._feed()
+        self.model = _blaming("model", k210_model.Model, settings, self._uses_run_yolo2)
+        if self._is_detector and not self._uses_run_yolo2:
+            self._decode_ourselves()
+
+    def _decode_ourselves(self) -> None:
+        self.model.decoder = self._import("k210_decode").Decoder(self.settings)
+
+    def clerk(self, noise: bytes = b"") -> Clerk:
+        """The counter and its queue of events, which last as long as the board runs."""
+        if self.frames is None:
+            settings, wiring = self.settings, self.settings.get("controller")
+            pins = self._import("k210_pins") if wiring or settings.get("pins") else None
+            self._unsent = k210_storage.read(k210_storage.UNSENT_PATH, "rb")
+            run_id = k210_storage.new_run_id(self.settings_json, noise)
+            uart = pins.controller_uart(wiring) if pins and wiring else None
+            gc.collect()
+            clerk = Clerk(
+                settings, k210_storage.board_id(), run_id, UART.repl_uart(), uart, self._counted, self._unsent
+            )
+            clerk.say = self.console.say
+            self._unsent = bool(self._unsent)
+            self._pins = pins.Pins(settings, clerk) if pins else None
+            self.frames = Frames(settings, run_id, None, clerk)
+        return self.frames.clerk
+
+    def _counted(self, event: dict) -> None:
+        self.screen.note_event(event["class"], self.frames.clerk.totals)
+        self.on_event(event)
+
+    def close(self) -> None:
+        if self.model:
+            self.model.close()
+        self.model = self.camera = None
+
+    def announce(self, frames: "int | None") -> None:
+        clerk, system = self.clerk(), os.uname()
+        self.frames.seq = 0
+        decodes = self._is_detector and ("firmware" if self.model and self.model.decoder else "run_yolo2")
+        facts = {
+            "source": "virtual" if k210_storage.is_virtual() else "hardware",
+            "machine": system.machine,
+            "maixpy": system.release,
+            "maixpy_version": system.version,
+            "board_id": k210_storage.board_id(),
+            "run": clerk.queue.run,
+            "model_digest": self._digest or "",
+            "decoding": decodes or "",
+            "second_buffer": bool(self.camera and self.camera.second_buffer),
+            "frames": frames,
+        }
+        gc.collect()
+        print(*k210_telemetry.start(facts, self.settings_json), sep="")
+        clerk.greet()
+
+    def loop(self, request: dict) -> None:
+        frames, camera, model, console = self.frames, self.camera, self.model, self.console
+        count, tensors, wanted = request.get("frames"), request.get("tensors"), request.get("pictures")
+        pictures = None if wanted is None else self._import("k210_pictures").Pictures(self.settings, wanted, self._feed)
+        previewed_ms = ticks_ms() - PREVIEW_EVERY_MS if request.get("preview") else None
+        if self._unsent:
+            # Before any new event, since a later start must not number its own from these.
+            k210_storage.remove(k210_storage.UNSENT_PATH)
+            self._unsent = False
+        self._shown_ms = ticks_ms() - LCD_AT_LEAST_EVERY_MS
+        console.holds = True
+        try:
+            while count is None or frames.seq < count:
+                self._feed()
+                if self._pins:
+                    self._pins.poll()
+                picture = _blaming("camera", camera.snapshot)
+                if previewed_ms is not None and ticks_diff(ticks_ms(), previewed_ms) >= PREVIEW_EVERY_MS:
+                    previewed_ms = ticks_ms()
+                    console.say(k210_telemetry.preview(*camera.preview(picture)))
+                model_input = camera.model_input(picture)
+                if tensors:
+                    _blaming("model", model.forward, model_input)
+                    self._send_tensor()
+                result, boxes = self._judge(model_input, k210_rule.DARK if camera.is_dark(picture) else "")
+                if self._uses_run_yolo2 and len(boxes) >= CROWD_BOXES and not model.decoder and not tensors:
+                    self._decode_ourselves()
+                if pictures:
+                    console.flush()
+                    pictures.offer(frames.seq - 1, picture, result[1] if result[0] == k210_rule.ACCEPTED else -1)
+                if self.on_frame:
+                    self.on_frame(self._described(picture, result, boxes))
+                self._use_spare_time(picture, result, boxes, frames.seq == count)
+        finally:
+            console.holds = False
+
+    def _judge(self, model_input: Image, fault: str) -> tuple:
+        """Return the frame's (decision, class id, score), and its boxes."""
+        model, frames = self.model, self.frames
+        if not self._is_detector:
+            values = _blaming("model", model.forward, model_input)[0 : self._classes]
+            return frames.classified(values, model.elapsed_ms, fault), ()
+        boxes = _blaming("model", model.boxes, model_input)
+        if boxes is None:
+            boxes, fault = [], k210_rule.NOT_FINITE
+        elif not model.decoder and len(boxes) > k210_model.RUN_YOLO2_MAX_BOXES:
+            frames.detected(boxes, model.elapsed_ms, k210_rule.TOO_MANY_BOXES)
+            raise Fault("boxes", "run_yolo2 found %d boxes and has room for 10" % len(boxes))
+        return frames.detected(boxes, model.elapsed_ms, fault), boxes
+
+    def _described(self, picture: Image, result: tuple, boxes: list) -> dict:
+        labels, is_accepted = self.settings["labels"], result[0] == k210_rule.ACCEPTED
+        return {
+            "seq": self.frames.seq - 1,
+            "label": labels[result[1]] if is_accepted else None,
+            "score": result[2],
+            "boxes": [(labels[box[0]],) + box[1:] for box in boxes],
+            "picture": picture,
+        }
+
+    def _use_spare_time(self, picture: Image, result: tuple, boxes: list, is_last: bool) -> None:
+        """Show, collect and print in the time before the next picture. Once a whole picture's time of such work is
+        owed, one picture is given up for it: a little lateness in every frame would cost many more."""
+        camera, console = self.camera, self.console
+        spare_us, unshown_ms = camera.spare_us(), ticks_diff(ticks_ms(), self._shown_ms)
+        is_overdue = is_last or unshown_ms >= LCD_AT_LEAST_EVERY_MS
+        owed_us = console.owed_us() + (self._lcd_us if unshown_ms >= LCD_EVERY_MS else 0)
+        gives_up = camera.second_buffer and owed_us >= camera.period_us + spare_us
+        # The camera pauses between frames, so a snapshot that is a little late loses nothing.
+        fits = self._lcd_us <= spare_us + camera.period_us // 12
+        if is_overdue or (unshown_ms >= LCD_EVERY_MS and (fits or gives_up)):
+            self._shown_ms, started_us = ticks_ms(), ticks_us()
+            self.screen.show(picture, result, boxes, self.frames.clerk)
+            self._lcd_us = ticks_diff(ticks_us(), started_us)
+        if not camera.second_buffer:
+            camera.release()
+        self._frames_uncollected += 1
+        if self._frames_uncollected >= self._collect_every:
+            self._collect()
+        if camera.second_buffer:
+            console.send(camera.spare_us() + (camera.period_us if gives_up else 0) - _MARGIN_US)
+        else:
+            console.flush()
+
+    def _collect(self) -> None:
+        """Often enough that the heap never fills, when MicroPython would collect in the middle of a frame."""
+        left_bytes = gc.mem_free()  # type: ignore[attr-defined]
+        gc.collect()
+        free_bytes = gc.mem_free()  # type: ignore[attr-defined]
+        frame_bytes = 1 + (free_bytes - left_bytes) // self._frames_uncollected
+        self._collect_every = min(_MOST_FRAMES_UNCOLLECTED, free_bytes // (2 * frame_bytes))
+        self._frames_uncollected = 0
+
+    def _send_tensor(self) -> None:
+        """Straight from the model's memory: a copy, or a slice at 40 bytes a value, might overflow the heap."""
+        self.console.flush()
+        outputs = [memoryview(output) for output in self.model.outputs()]
+        total, offset, step = 4 * sum(map(len, outputs)), 0, k210_telemetry.TENSOR_PIECE_BYTES // 4
+        for values in outputs:
+            for at in range(0, len(values), step):
+                piece = bytes(values[at : at + step])
+                print(k210_telemetry.tensor_line(self.frames.seq, offset, total, piece))
+                offset += len(piece)
+
+    def print_fault(self, kind: str, text: str) -> None:
+        self.console.flush()
+        print(k210_telemetry.fault(kind, text))
+
+    def show_fault(self, kind: str, text: str) -> None:
+        if self.screen:
+            k210_screen.show_fault(kind, text)
+
+    def finish(self) -> None:
+        """Go on for a moment, while the host or the controller lacks an event."""
+        if self.frames:
+            self.frames.clerk.finish(ticks_ms)
+
+    def save_unsent(self) -> None:
+        """Before a restart. While the last such file is still there, nothing has been counted since."""
+        unsent = self.frames.clerk.unsent() if self.frames and not self._unsent else b""
+        if unsent:
+            k210_storage.write(k210_storage.UNSENT_PATH, unsent)

@@ -1,0 +1,70 @@
+"""The LED, the button, the door switch and the controller's UART. All three pins are active when low."""
+
+from machine import UART
+from Maix import FPIOA, GPIO
+from utime import ticks_diff, ticks_ms
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from k210_clerk import Clerk
+
+LED_MS = 300
+BOUNCE_MS = 80
+
+
+def controller_uart(wiring: dict) -> UART:
+    FPIOA().set_function(wiring["tx"], FPIOA.UART1_TX)
+    FPIOA().set_function(wiring["rx"], FPIOA.UART1_RX)
+    return UART(UART.UART1, wiring["baud"], 8, None, 1, timeout=0, read_buf_len=512)
+
+
+def _open(settings: dict, name: str, line: str, is_output: bool = False) -> "GPIO | None":
+    pin = settings["pins"].get(name, False)
+    if pin is True:
+        pin = settings["board"]["pins"].get(name, False)
+    if pin is False:
+        return None
+    FPIOA().set_function(pin, getattr(FPIOA, line))
+    return (
+        GPIO(getattr(GPIO, line), GPIO.OUT, value=1) if is_output else GPIO(getattr(GPIO, line), GPIO.IN, GPIO.PULL_UP)
+    )
+
+
+class _Switch:
+    def __init__(self, line: GPIO, closed: bool) -> None:
+        self.closed = closed
+        self._line = line
+        self._moved_ms = ticks_ms() - BOUNCE_MS
+
+    def has_moved(self, now_ms: int) -> bool:
+        if self.closed == (not self._line.value()) or ticks_diff(now_ms, self._moved_ms) < BOUNCE_MS:
+            return False
+        self.closed, self._moved_ms = not self.closed, now_ms
+        return True
+
+
+class Pins:
+    def __init__(self, settings: dict, clerk: "Clerk") -> None:
+        self._clerk = clerk
+        # MaixPy's own drivers use the high-speed lines from 24 up, and in some builds 4 and 5.
+        self._led = _open(settings, "led", "GPIOHS8", is_output=True)
+        button, door = _open(settings, "button", "GPIOHS9"), _open(settings, "door", "GPIOHS10")
+        # A button that is held at the start, as the USB bridge may hold BOOT, is no press.
+        self._button = _Switch(button, True) if button else None
+        self._door = _Switch(door, False) if door else None
+        self._last_event = clerk.queue.last
+        self._lit_ms = None  # type: int | None
+
+    def poll(self) -> None:
+        """Only a change acts, so that a controller's command holds until the next one."""
+        clerk, now_ms = self._clerk, ticks_ms()
+        if self._button and self._button.has_moved(now_ms) and self._button.closed:
+            clerk.direction = "out" if clerk.direction == "in" else "in"
+        if self._door and self._door.has_moved(now_ms):
+            clerk.paused = self._door.closed
+        if self._led and clerk.queue.last != self._last_event:
+            self._last_event, self._lit_ms = clerk.queue.last, now_ms
+            self._led.value(0)
+        elif self._led and self._lit_ms is not None and ticks_diff(now_ms, self._lit_ms) >= LED_MS:
+            self._lit_ms = None
+            self._led.value(1)
