@@ -11,6 +11,8 @@ from k210_host.virtual.images import SNAPSHOT, Images
 from k210_host.virtual.options import Options
 
 _OV2640_ID = 0x2642
+# The stock counter's own rate, so that each photo that is shown has a vote.
+_USUAL_FPS = 10
 # The sensor pauses for this share of a frame's time before it starts the next.
 _PAUSE = 0.1
 _SNAPSHOT_TIMEOUT_S = 0.3
@@ -24,7 +26,7 @@ class Sensor:
     def __init__(self, options: Options, scene: Scene, console: Console, heap: Heap) -> None:
         self.images = Images()
         self._faults = options.faults
-        self._frame_s = 1 / options.fps
+        self._frame_s = 1 / (options.fps or _USUAL_FPS)
         self._scene = scene
         self._console = console
         self._heap = heap
