@@ -1,0 +1,64 @@
+"""The simulator, the checker and the memory figures against Sipeed's own KPU runtime."""
+
+import numpy as np
+import pytest
+
+from k210_host.kmodel.memory import BUILDS
+from k210_host.kmodel.simulator import Simulator
+from k210_host.kmodel.summary import summarise
+from k210_host.kmodel.versions import identify
+from k210_host.vision.preprocess import preprocess
+from support.layer_cases import picture, v3_cases, v4_cases
+from support.real_kpu import real_kpu
+
+pytestmark = pytest.mark.maixpy
+
+BUILD_OF = dict(zip(("standard", "minimum", "v4", "lvgl"), BUILDS, strict=True))
+TOLERANCES = {3: 1e-5, 4: 1e-4}
+
+
+def error(kpu, kmodel, x):
+    """The largest difference in any output, as a share of that output's largest value."""
+    worst = 0.0
+    for real, simulated in zip(kpu.run(kmodel, x), Simulator(kmodel).run(x), strict=True):
+        finite = np.isfinite(real)
+        if real.dtype != simulated.dtype or not np.array_equal(real[~finite], simulated[~finite], equal_nan=True):
+            return np.inf
+        real, simulated = real[finite].astype(float), simulated[finite]
+        worst = max(worst, np.abs(real - simulated).max(initial=0) / np.abs(real).max(initial=1e-30))
+    return worst
+
+
+def inputs_for(summary, shared):
+    if not summary.takes_image:
+        return [np.random.default_rng(0).uniform(0, 5, summary.input_shape).astype(np.float32)]
+    channels, height, width = summary.input_shape
+    photo = shared / "models/public/voc20/dog.bmp"
+    return [preprocess(photo, width, height, channels=channels), picture(summary.input_shape)]
+
+
+@pytest.mark.parametrize("build", BUILD_OF)
+def test_every_kind_of_layer(tmp_path, build):
+    cases = v3_cases() | (v4_cases() if BUILD_OF[build].takes_v4 else {})
+    with real_kpu(tmp_path, build) as kpu:
+        errors = {name: error(kpu, kmodel, picture(summarise(kmodel).input_shape)) for name, kmodel in cases.items()}
+    assert {name: found for name, found in errors.items() if not found <= 1e-6} == {}
+
+
+@pytest.mark.parametrize(("version", "build", "at_least"), [(3, "minimum", 20), (4, "v4", 9)])
+def test_every_reference_file(tmp_path, shared, version, build, at_least, record_property):
+    errors = {}
+    with real_kpu(tmp_path, build) as kpu:
+        for path in sorted(shared.rglob("*.kmodel")):
+            kmodel = path.read_bytes()
+            if identify(kmodel) == version and ((summary := summarise(kmodel)).takes_image or version == 4):
+                errors[path] = max(error(kpu, kmodel, x) for x in inputs_for(summary, shared))
+    record_property("files and worst error", (len(errors), max(errors.values())))
+    assert len(errors) >= at_least
+    assert {path: found for path, found in errors.items() if not found <= TOLERANCES[version]} == {}
+
+
+@pytest.mark.parametrize("build", [name for name, build in BUILD_OF.items() if not build.takes_v4])
+def test_the_builds_said_not_to_load_v4_do_not(tmp_path, build):
+    with real_kpu(tmp_path, build) as kpu, pytest.raises(AssertionError, match="load error"):
+        kpu.run(v4_cases()["V4 copy"], None)

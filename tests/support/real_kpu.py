@@ -1,0 +1,79 @@
+"""Runs kmodels on the real MaixPy, to compare its outputs with the simulator's. Tests that use it are `maixpy`."""
+
+import struct
+from contextlib import contextmanager
+
+import numpy as np
+
+from k210_host.base.flash_map import wrap_firmware
+from k210_host.kmodel.summary import summarise
+from support.virtual import MODEL_ADDRESS, Terminal, maixpy_image, open_port, prepare
+
+_LARGEST_PICTURE_BYTES = 3 * 320 * 320
+_SET_UP = f"""
+import KPU as kpu, image, uctypes
+from utime import ticks_us
+planes = bytearray({_LARGEST_PICTURE_BYTES})
+picture = image.Image(size=(8, 8))
+"""
+_FORWARD = """
+started = ticks_us()
+kpu.forward(task, {source})
+print(ticks_us() - started)
+"""
+
+
+class RealKpu:
+    """Inputs and outputs go straight through the chip's RAM, so any bytes will do and none waits for the UART."""
+
+    def __init__(self, port):
+        port.timeout = 300
+        self.terminal, self._board = Terminal(port), port.board
+        self.terminal.run(_SET_UP)
+        self.forward_s = 0.0
+        """Of the last run, on the chip's clock."""
+
+    def run(self, kmodel, x):
+        """As Simulator(kmodel).run(x)."""
+        with self.loaded(kmodel):
+            return self.forward(x)
+
+    @contextmanager
+    def loaded(self, kmodel):
+        self._summary = summary = summarise(kmodel)
+        self._board.parts.flash.write(MODEL_ADDRESS, kmodel)
+        self.terminal.run(f"task = kpu.load({MODEL_ADDRESS})")
+        for index, (channels, rows, columns) in enumerate(summary.output_shapes if summary.version == 4 else ()):
+            self.terminal.run(f"assert kpu.set_outputs(task, {index}, {columns}, {rows}, {channels})")
+        yield self
+        self.terminal.run("kpu.deinit(task)")
+
+    def forward(self, x):
+        source = self._as_picture(x) if self._summary.takes_image else np.ravel(x).tolist()
+        self.forward_s = int(self.terminal.run(_FORWARD.format(source=source)).split()[-1]) / 1e6
+        return [self._output(index, count) for index, count in enumerate(self._summary.output_sizes)]
+
+    def _as_picture(self, x):
+        """An image is its type, then its width, height and format, its pixels, and the planes that the KPU takes."""
+        channels, height, width = x.shape
+        assert x.size <= _LARGEST_PICTURE_BYTES
+        header, planes = map(int, self.terminal.run("print(id(picture), uctypes.addressof(planes))").split())
+        self._memory(planes, x.size)[:] = x.ravel()
+        fields = struct.pack("<3i4x2Q", width, height, 2 if channels == 3 else 1, planes, planes)
+        self._memory(header + 8, len(fields))[:] = list(fields)
+        return "picture"
+
+    def _output(self, index, count):
+        asked = f"fmap = kpu.get_output(task, {index})\nprint(uctypes.addressof(fmap), fmap.size())"
+        address, size = map(int, self.terminal.run(asked).split())
+        return self._memory(address, size).copy().view(np.uint8 if size == count else "<f4")
+
+    def _memory(self, address, size):
+        return self._board.stage.machine.memory(address & 0xFFFFFFFF, size)
+
+
+@contextmanager
+def real_kpu(folder, build="minimum"):
+    """The minimum build has the most memory. A V4 model needs the "v4" or the "standard" build."""
+    with open_port(prepare(folder, {0: wrap_firmware(maixpy_image(build).read_bytes())})) as port:
+        yield RealKpu(port)
