@@ -11,7 +11,7 @@ from k210_host.bundle.gate_pass import GatePass
 from k210_host.bundle.tables import Count, Fraction, Table
 from k210_host.bundle.wiring import CameraView, Pins
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 DEFAULT_ADDRESS = 0x400000
 
 Task = Literal["classifier", "detector"]

@@ -16,7 +16,6 @@ CAMERA_FRAME_S = 1 / 30
 
 _START_CYCLES = 2000
 _CYCLES_BETWEEN_PASSES = 3.5
-_WEIGHT_BYTES_PER_CYCLE = 2.9
 _CYCLES_PER_INSTRUCTION = 1.5
 _CYCLES_PER_FETCHED_BYTE = 34
 """The CPU reads KPU RAM a byte at a time, past its cache."""
@@ -30,13 +29,11 @@ def convolution_cycles(layer: Convolution) -> int:
     """KPU cycles, from the registers alone.
 
     The KPU takes one 64-byte line of its RAM in a cycle, whatever the kernel. For each output channel it passes over
-    the input once, and then once over the result. Weights load meanwhile, so they only matter on small maps.
+    the input once, and then once over the result. Weights are taken to load meanwhile.
     """
     source, (out_channels, in_channels, _, _) = layer.kpu_source, layer.weight_shape
     passes = out_channels * (math.ceil(in_channels / source.channels_per_line) + 1) * source.lines_per_row
-    weight_bytes = layer.registers["para_size"] * (layer.registers["load_time"] + 1)
-    busy = max(passes * (source.height + _CYCLES_BETWEEN_PASSES), weight_bytes / _WEIGHT_BYTES_PER_CYCLE)
-    return _START_CYCLES + round(busy)
+    return _START_CYCLES + round(passes * (source.height + _CYCLES_BETWEEN_PASSES))
 
 
 class Work(NamedTuple):

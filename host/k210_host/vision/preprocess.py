@@ -1,7 +1,7 @@
 """The one way that a photo becomes a model's input."""
 
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -43,3 +43,31 @@ def normalise(pixels: Pixels, mean: tuple[float, ...], std: tuple[float, ...]) -
     """(pixel / 255 - mean) / std, for [C, H, W] or [N, C, H, W]."""
     mean_planes, std_planes = (np.array(values, np.float32).reshape(-1, 1, 1) for values in (mean, std))
     return np.asarray((pixels.astype(np.float32) / 255 - mean_planes) / std_planes, np.float32)
+
+
+class InputRange(NamedTuple):
+    """What a float network is fed, as the mean and std that `normalise` takes."""
+
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+
+    @property
+    def ends(self) -> tuple[float, float]:
+        low, high = normalise(np.array([[[0, 255]]], np.uint8), *self).T[:, 0]
+        return round(float(low.min()), 4) + 0, round(float(high.max()), 4)
+
+    def __str__(self) -> str:
+        mean, std = (",".join(f"{value:.8g}" for value in values) for values in self)
+        return f"{self.ends[0]:.4g} to {self.ends[1]:.4g} (--mean {mean} --std {std})"
+
+
+RAW_PIXELS = InputRange((0.0,), (1 / 255,))
+IMAGENET = InputRange((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
+USUAL_RANGES = (
+    InputRange((0.0,), (1.0,)),
+    InputRange((0.5,), (0.5,)),
+    IMAGENET,
+    RAW_PIXELS,
+    InputRange((0.5,), (1 / 255,)),
+    InputRange((0.5,), (1.0,)),
+)

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from k210_host.kmodel.checker import check_structure
 from k210_host.kmodel.memory import BUILDS
 from k210_host.kmodel.simulator import Simulator
 from k210_host.kmodel.summary import summarise
@@ -21,6 +22,9 @@ def error(kpu, kmodel, x):
     """The largest difference in any output, as a share of that output's largest value."""
     worst = 0.0
     for real, simulated in zip(kpu.run(kmodel, x), Simulator(kmodel).run(x), strict=True):
+        if any("MaixPy does not copy" in fault for fault in check_structure(kmodel)):
+            # That byte holds whatever the heap held, which is why the checker refuses the file.
+            real, simulated = real[:-1], simulated[:-1]
         finite = np.isfinite(real)
         if real.dtype != simulated.dtype or not np.array_equal(real[~finite], simulated[~finite], equal_nan=True):
             return np.inf
