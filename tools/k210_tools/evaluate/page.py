@@ -1,7 +1,5 @@
 """An evaluation as one HTML page that needs no other file."""
 
-import base64
-import io
 from importlib import resources
 from typing import Any
 
@@ -9,19 +7,17 @@ import jinja2
 import numpy as np
 from numpy.typing import NDArray
 
-from k210_host.base.errors import InputError
 from k210_host.views.plain_lines import one_line
-from k210_host.vision.images import open_rgb
+from k210_host.views.report import thumbnail_url
 from k210_tools.evaluate.shares import MISSED
 from k210_tools.evaluate.text import comparison_rows, operating_rows, shown, title_of, warnings_of
 
 _MOST_CLASSES_SHOWN = 120
-_THUMBNAIL_PX = 256
 
 
 def evaluation_page(result: dict[str, Any]) -> str:
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
-    environment.filters |= {"text": one_line, "thumbnail": _thumbnail, "title_of": title_of}
+    environment.filters |= {"text": one_line, "thumbnail": thumbnail_url, "title_of": title_of}
     environment.globals |= {"shown": shown, "operating_rows": operating_rows, "comparison_rows": comparison_rows}
     template = environment.from_string(resources.files(__package__).joinpath("page.html.j2").read_text("utf-8"))
     names, counts = confusion_matrix(result)
@@ -39,14 +35,3 @@ def confusion_matrix(result: dict[str, Any]) -> tuple[list[str], NDArray[np.int_
         if pair["label"] in names and pair["predicted"] in names:
             counts[names.index(pair["label"]), names.index(pair["predicted"])] = pair["images"]
     return names, counts
-
-
-def _thumbnail(path: str) -> str:
-    try:
-        photo = open_rgb(path, at_least_px=_THUMBNAIL_PX)
-    except InputError:
-        return ""
-    photo.thumbnail((_THUMBNAIL_PX, _THUMBNAIL_PX))
-    file = io.BytesIO()
-    photo.save(file, "JPEG", quality=80)
-    return "data:image/jpeg;base64," + base64.b64encode(file.getvalue()).decode()

@@ -14,11 +14,10 @@ from huggingface_hub import hf_hub_download
 
 from k210_host.base.errors import InputError
 from k210_host.base.files import read_text, write_atomically
-from k210_host.vision.preprocess import normalise, preprocess
+from k210_host.vision.preprocess import IMAGENET, normalise, preprocess
 from k210_tools.teach import dinov2
 
 SIZE_PX = 224
-IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 BATCH_PHOTOS = 4
 PHOTOS_PER_FILE = 256
 
@@ -71,7 +70,7 @@ class FeatureExtractor:
     @torch.inference_mode()
     def _extract(self, paths: list[Path]) -> np.ndarray:
         pictures = np.stack([preprocess(path, SIZE_PX, SIZE_PX) for path in paths])
-        inputs = torch.from_numpy(normalise(pictures, IMAGENET_MEAN, IMAGENET_STD)).to(self.device)
+        inputs = torch.from_numpy(normalise(pictures, *IMAGENET)).to(self.device)
         hidden = self._model(inputs)
         if hidden.ndim == 4:
             return hidden.mean((2, 3)).float().cpu().numpy()
