@@ -163,7 +163,7 @@ def _edited(folder: Path, old: Manifest, new: Manifest) -> bytes:
     before, after = _fields(old), _fields(new)
     # A pass is one fact, so it is never merged with another that was recorded meanwhile.
     if old.gate != new.gate:
-        before["gate"] = dict.fromkeys(document.get("gate", ()))
+        before["gate"] = document.unwrap().get("gate", {})
     _apply(document, before, after)
     document["format"] = FORMAT_VERSION
     text = tomlkit.dumps(document)

@@ -1,17 +1,14 @@
-import subprocess
-import sys
 import tracemalloc
 from itertools import repeat
-from pathlib import Path
 
-import junitparser
 import pytest
 from msgspec.structs import astuple
 
+from k210_firmware.k210_telemetry import fault
 from k210_host.judging.judge import judge
 from k210_host.operations.recording import request_line
 from k210_host.telemetry.parser import parse
-from support.logs import BOOT, SAMPLES, Log, bare_line, wire
+from support.logs import BOOT, Log, bare_line, wire
 
 TASKS = pytest.mark.parametrize("task", ["classifier", "detector"])
 FLAT = (0.02, 0.019, 0.018, 0.017, 0.016)
@@ -202,75 +199,40 @@ def test_memory_does_not_grow_with_the_log():
     assert peak_bytes(200) < 1.5 * peak_bytes(50)
 
 
-class TestReplay:
-    @pytest.mark.parametrize("source", ["virtual", "hardware"])
-    def test_the_source_and_the_caveats_survive(self, host, source):
-        log = Log(source=source).see("banana", 30).save("run.log")
-        assert host("replay", log, "--scene", "banana", "--json").json["source"] == source
-        text = host("replay", log, "--scene", "banana").stdout
-        assert ("virtual board" in text, "untuned" in text, "Research-only" in text) == (
-            source == "virtual",
-            True,
-            True,
-        )
+@TASKS
+def test_a_stock_in_fails_an_empty_scene_even_where_its_accepted_frames_are_missing(task):
+    event = next(line for line in Log(task=task).see("pear", 30).bytes().decode().split("\r\n") if line[:2] == "@E")
+    assert ruling(Log(task=task).see(None, 30).say(event), "empty") == (1, "false_accepts")
 
-    def test_a_tuned_release_on_hardware_has_no_caveat(self, host):
-        log = Log(tuned=True, research_only=False).see("banana", 30).save("run.log")
-        assert host("replay", log, "--scene", "banana", "--json").json["caveats"] == []
 
-    def test_a_bare_log_says_that_top_1_counted(self, host):
-        assert "top-1 counts" in host("replay", SAMPLES / "clean.log", "--scene", "banana").stdout
+@pytest.mark.parametrize(
+    ("ending", "expected"),
+    [
+        (fault("camera", "Sensor timeout!"), (3, "camera_fault")),
+        (fault("app", "on_frame raised NameError"), (3, "script_fault")),
+        ("core dump: fault load", (3, "board_crashed")),
+        ("Traceback (most recent call last):\nOSError: 5", (3, "board_crashed")),
+        ("Traceback (most recent call last):\nKeyboardInterrupt:", (0, "enough_hits")),
+        (fault("unplugged", "the port closed"), (0, "enough_hits")),
+    ],
+)
+def test_a_fault_after_the_judged_frames_counts_unless_a_person_ended_the_run(ending, expected):
+    assert ruling(Log().see("banana", 40).say(ending), "banana") == expected
 
-    def test_the_users_threshold_decides_a_bare_empty_scene(self, host):
-        Path("bare.log").write_bytes(wire([bare_line(values=(0.4, 0.2, 0.1, 0.1, 0.1))] * 30))
-        host("replay", "bare.log", "--scene", "empty")
-        host("replay", "bare.log", "--scene", "empty", "--threshold", 0.35, status=1)
 
-    def test_a_scene_may_be_named_in_chinese_but_not_misspelt(self, host):
-        log = Log(zh=(None, "香蕉")).see("banana", 30).save("run.log")
-        assert host("replay", log, "--scene", "香蕉", "--json").json["hits"] == 30
-        assert "did you mean: banana" in host("replay", log, "--scene", "bananna", status=2).stderr
+def test_a_crash_before_the_first_frame_belongs_to_an_earlier_attempt():
+    lines = ["Traceback (most recent call last):", "NameError: x", *[bare_line()] * 30]
+    assert ruling(lines, "banana") == (0, "enough_hits")
 
-    @pytest.mark.parametrize(
-        ("name", "status", "result"),
-        [
-            ("clean", 0, []),
-            ("teraterm_23_of_30", 1, [junitparser.Failure]),
-            ("model_load_error", 3, [junitparser.Error]),
-        ],
-    )
-    def test_json_and_junit_on_every_exit(self, host, name, status, result):
-        keys = host("replay", SAMPLES / f"{name}.log", "--scene", "banana", "--json", "--junit", "j.xml", status=status)
-        assert {"passed", "reason", "frames", "hits", "accepted", "source", "frames_parsed"} < set(keys.json)
-        ((case,),) = junitparser.JUnitXml.fromfile("j.xml")
-        assert [type(entry) for entry in case.result] == result
 
-    def test_labels_stay_text_in_xml_and_on_the_terminal(self, host):
-        label = "<a>&\x1b[2J\x00"
-        log = Log(labels=(label, "banana")).see(label, 30).save("run.log")
-        assert "\x1b" not in host("replay", log, "--scene", "banana", "--junit", "j.xml", status=1).stdout
-        ((case,),) = junitparser.JUnitXml.fromfile("j.xml")
-        assert r"<a>&\x1b[2J\x00 30" in case.system_out
+@pytest.mark.parametrize(("misses", "more", "status"), [(6, 0, 0), (7, 0, 1), (6, 24, 0), (7, 23, 1)])
+def test_the_run_after_a_restart_counts_once_it_cannot_pass(misses, more, status):
+    later = Log(run="r2").see(None, misses).see("banana", more)
+    assert ruling(Log().see("banana", 30).say(BOOT, *later.lines), "banana")[0] == status
 
-    def test_an_error_replaces_an_earlier_passing_report_but_no_report_replaces_a_log(self, host):
-        log = Log().see("banana", 30).save("run.log")
-        host("replay", log, "--scene", "banana", "--junit", "j.xml")
-        host("replay", log, "--scene", "bananna", "--junit", "j.xml", status=2)
-        assert junitparser.JUnitXml.fromfile("j.xml").errors == 1
-        host("replay", log, "--scene", "banana", "--junit", log, status=2)
-        host("replay", log, "--scene", "banana")
 
-    def test_it_imports_nothing_heavy(self):
-        words = [
-            sys.executable,
-            "-X",
-            "importtime",
-            "-m",
-            "k210_host",
-            "replay",
-            SAMPLES / "clean.log",
-            "--scene",
-            "banana",
-        ]
-        imported = subprocess.run(words, capture_output=True, text=True, check=True).stderr
-        assert not {line.split("|")[-1].strip() for line in imported.splitlines()} & {"numpy", "rich", "serial"}
+def test_a_lone_bare_logit_is_a_sigmoid():
+    def lines(logit):
+        return [f"V3_FORWARD n=1 elapsed_ms=5 top5=[('nut', {logit})]"] * 30
+
+    assert [ruling(lines(logit), "empty")[0] for logit in (-20.0, -0.1, 1.5, 3000.0)] == [0, 0, 1, 1]

@@ -7,6 +7,7 @@ import pytest
 
 from k210_host.bundle.settings import board_settings
 from k210_host.bundle.store import load_bundle
+from k210_host.operations.recording import request_line
 from support.bundles import ANCHORS, make_bundle
 from support.logs import BOOT, LABELS, SAMPLES, Log, bare_line, wire
 
@@ -197,3 +198,51 @@ def test_a_new_false_accept_is_caught_in_bare_logs_of_an_unnamed_empty_scene(hos
     Path("old.log").write_bytes(wire(quiet))
     Path("new.log").write_bytes(wire([*quiet[:-1], bare_line("lime", (12.0, 1.19, 1.18, 1.15, 1.1))]))
     assert "false accepts" in worse_checks(host("regress", "old.log", "new.log", "--json", status=1))
+
+
+@pytest.mark.parametrize(
+    ("new", "status", "said"),
+    [
+        (Log().see("banana", 35).fault("camera", "Sensor timeout!"), 3, "Sensor timeout"),
+        (Log().see("banana", 100).say("core dump: fault load"), 3, "core dump"),
+        (Log().see("banana", 35).say(BOOT, *Log(run="r2").see("banana", 65).lines), 1, "resets"),
+        (Log().see("banana", 94).see("banana", 6, decision="D"), 1, "unusable frames"),
+        (Log().see("banana", 95).see("banana", 5, decision="D"), 0, "OK"),
+        (Log().see("banana", 79), 3, "100 frames and the new one 79"),
+        (Log().see("banana", 80), 0, "OK"),
+        (Log().say("Traceback (most recent call last):", "OSError: 5").see("banana", 100), 1, "errors"),
+    ],
+)
+def test_faults_and_length_count_beyond_the_judged_frames(host, new, status, said):
+    old = Log().see("banana", 100).save("banana.log")
+    assert said in host("regress", old, new.save("new.log"), status=status).stdout.splitlines()[0]
+
+
+def test_lost_frames_count_and_one_frame_is_not_compared_with_thirty(host):
+    old, lossy = Log().see("banana", 100).save("banana.log"), Log().see("banana", 100)
+    del lossy.lines[31:96]
+    assert worse_checks(host("regress", old, lossy.save("lossy.log"), "--json", status=1)) == {"unusable frames"}
+    Path("one.log").write_bytes(request_line("empty", 1) + Log().see(None).bytes())
+    thirty = Log().see(None, 30).save("empty.log")
+    host("regress", thirty, "one.log", status=3)
+    host("regress", "one.log", thirty, status=3)
+    Path("pear.log").write_bytes(request_line("pear", 30) + Log().see("pear", 30).bytes())
+    assert "choose one with --scene" in host("regress", "one.log", "pear.log", status=2).stderr
+
+
+def test_a_log_that_cannot_be_judged_never_becomes_a_baseline(host):
+    Log().fault("camera", "no sensor").save("logs/banana.log")
+    Path("logs/empty.log").touch()
+    assert host("regress", "logs", "--update", status=3).stdout.count("not recorded") == 2
+    host("regress", "logs", status=2)
+    Path("logs/empty.log").unlink()
+    good().save("logs/banana.log")
+    host("regress", "logs", "--update")
+    recorded = Path("logs/baseline.json").read_text()
+    Log().fault("camera", "no sensor").save("logs/banana.log")
+    host("regress", "logs", "--update", status=3)
+    assert Path("logs/baseline.json").read_text() == recorded
+    # The first release did record such logs.
+    good().save("logs/banana.log")
+    Path("logs/baseline.json").write_text(recorded.replace('"status": 0', '"status": 3'))
+    assert "the old run could not be judged" in host("regress", "logs", status=3).stdout

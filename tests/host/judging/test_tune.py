@@ -110,3 +110,23 @@ def test_only_write_changes_the_bundle_and_regress_then_agrees(host):
     assert (thresholds.score, thresholds.tuned) == (0.76, True)
     host("regress", "logs", "--update")
     assert "false_accepts all_rejected" in " ".join(host("regress", "logs", "--bundle", bundle).stdout.split())
+
+
+def test_the_threshold_is_never_lowered_without_a_log_of_other_food(host, tune):
+    weak, quiet = Log().see("banana", 30, score=0.405), Log().see(None, 30)
+    assert "--scene unknown" in tune(weak, quiet, status=3)["explanation"]
+    tune(weak, quiet, Log().see(None, 23).save("unknown.log"), status=3)
+    choice = tune(weak, quiet, Log().see(None, 24).save("unknown.log"))["choice"]
+    assert (choice["threshold"], choice["room"]) == (0.35, 0.05)
+    other = Log().see("kiwi", 3, score=0.45).see(None, 27).save("unknown.log")
+    assert "--allow-unknown" in tune(weak, quiet, other, status=1)["explanation"]
+    text = host("tune", "banana.log", "empty.log", other, "--allow-unknown", 0.1).stdout
+    assert "other food accepted: 3 of 30 (10%, 3-26%)" in text
+    assert "empty scenes accepted: 0 of 30 (0%, 0-11%)" in text
+
+
+def test_with_room_on_both_sides_the_choice_stays_at_or_over_the_present_threshold(tune):
+    result = tune(Log().see("banana", 30, score=0.605), Log().see(None, 30))
+    assert result["choice"]["threshold"] == 0.5
+    assert result["choice"]["intervals"]["recall"] == [pytest.approx(0.886, abs=1e-3), 1]
+    assert any("other food" in note for note in result["notes"])

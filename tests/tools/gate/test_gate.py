@@ -4,19 +4,22 @@ from pathlib import Path
 import numpy as np
 import pytest
 from junitparser import JUnitXml
+from msgspec.structs import replace
+from PIL import Image
 
-from k210_host.base.files import sha256_of
-from k210_host.bundle.release import why_research_only
-from k210_host.bundle.store import load_bundle, write_bundle
+from k210_host.bundle.release import gate_pass, why_research_only
+from k210_host.bundle.seen import photo_entries
+from k210_host.bundle.store import load_bundle, update_manifest, write_bundle
 from k210_host.inference.loading import bundle_model
 from k210_tools.data.read import read_dataset
 from k210_tools.gate.gate import record
 from k210_tools.gate.photos import choose_photos
-from k210_tools.gate.stages import Floors, board_stage
+from k210_tools.gate.stages import Floors, board_stage, simulator_stage
 from k210_tools.gate.trial import Trial
 from support.float_models import COLOUR_STRENGTHS, colour_classifier_onnx, colour_detector_onnx, twin_bundle
 from support.models import colour_classifier, colour_detector
 from support.photos import class_folders, photo, voc_photo
+from support.virtual import MODEL_ADDRESS, prepare
 
 
 @pytest.fixture
@@ -97,7 +100,7 @@ def test_a_slip_in_the_kmodel_alone_is_named_at_the_simulator(host, make):
 
 def test_two_swapped_labels_fail_even_above_the_floor(host, make):
     class_folders("d", 30, ["red"])
-    result = gate(host, make(labels="red,blue,green"), status=1)
+    result = gate(host, make(labels="red,blue,green"), "--min-accuracy", 0.3, status=1)
     assert result["stages"][0]["accuracy"] > result["floors"]["accuracy"]
     assert "is really" in result["slips"][0]["text"]
 
@@ -134,21 +137,135 @@ def test_a_board_with_other_settings_is_a_board_fault(host, make):
     assert (result["passed"], "threshold" in result["error"]) == (False, True)
 
 
-def test_photos_known_from_training_are_refused_under_any_name(host, make):
-    bundle = load_bundle(make())
-    seen = photo("training/a.png", "red")
+def with_seen(folder, photos, **changes):
+    bundle = load_bundle(folder)
     members = bundle.kmodel_path.read_bytes(), bundle.onnx_path.read_bytes()
-    write_bundle(bundle.folder, bundle.manifest, *members, [sha256_of(seen)], force=True)
-    assert "a.png" in gate(host, bundle.folder, "--camera", seen, status=2)["error"]
-    shutil.copy(seen, "d/red/renamed.png")
-    assert "renamed.png" in gate(host, bundle.folder, status=2)["error"]
-    assert host("eval", bundle.folder, "d", "--json").json["seen_before"] == 1
+    write_bundle(folder, replace(bundle.manifest, **changes), *members, photo_entries(photos), force=True)
+    return folder
 
 
-def test_a_virtual_board_never_overrules_a_pass_from_hardware(make):
-    released = record(load_bundle(make()), 0, "hardware", "data")
+def test_photos_known_from_training_are_refused_under_any_name_and_in_any_bundle(host, make):
+    seen = photo("training/a.png", "red", (200, 200))
+    bundle = with_seen(make(), [seen])
+    assert "a.png" in gate(host, bundle, "--camera", seen, status=2)["error"]
+    assert "a.png" in gate(host, bundle, "--other-food", "training", status=2)["error"]
+    Image.open(seen).save("d/red/saved again.jpg", quality=95)
+    assert "saved again.jpg" in gate(host, bundle, status=2)["error"]
+    assert host("eval", bundle, "d", "--json").json["seen_before"] == 1
+    host("bundle", bundle / "model.kmodel", "--labels", bundle / "labels.txt", "--address", "0x500000", "-o", "moved")
+    assert "saved again.jpg" in gate(host, "moved", status=2)["error"]
+
+
+def test_without_data_it_takes_what_training_held_out_of_a_plain_folder(host, make):
+    trained = [path for path in Path("d").glob("*/*.png") if path.stem in "01"]
+    bundle = with_seen(make(labels="green,blue,red"), trained, origin={"data": "d"})
+    assert host("gate", bundle, "--port", "sim:board", "--json", status=1).json["images"] == 6
+    with_seen(bundle, Path("d").glob("*/*.png"))
+    assert "no photo that training held out" in host("gate", bundle, "--port", "sim:board", status=2).stderr
+
+
+def test_it_needs_distinct_photos_of_every_class(host, make):
+    bundle = make()
+    shutil.rmtree("d/blue")
+    assert "there are 8, with none of blue" in gate(host, bundle, status=2)["error"]
+    original = photo("d/blue/0.png", "blue")
+    for path in [*Path("d").glob("red/[123].png"), *Path("d").glob("green/[123].png")]:
+        path.unlink()
+    for copy in range(5):
+        Image.open(original).save(f"d/blue/copy {copy}.jpg", quality=90 + copy)
+    assert "there are 3;" in gate(host, bundle, status=2)["error"]
+
+
+def test_many_photos_of_one_class_do_not_hide_the_others(host, make):
+    for colour in ("green", "blue"):
+        shutil.rmtree(f"d/{colour}")
+        photo(f"d/{colour}/0.png", "red")
+    class_folders("d", 20, ["red"])
+    assert gate(host, make(), status=1)["stages"][0]["accuracy"] == pytest.approx(1 / 3)
+
+
+def test_a_kmodel_without_its_onnx_is_gated_on_the_simulator_and_the_board(host, make, tmp_path):
+    def bundle(labels):
+        return twin_bundle(host, tmp_path / "alone", colour_classifier(), None, labels=labels)
+
+    failed = gate(host, bundle("green,blue,red"), status=1)
+    assert (failed["stage"], failed["slip"]) == ("simulator", "label_order")
+    host("flash", alone := bundle("red,green,blue"), "--port", "sim:board")
+    class_folders("others", 4, ["grey"])
+    result = gate(host, alone, "--other-food", "others", "--tolerance", 0.2, "--photos", 9)
+    assert [stage["name"] for stage in result["stages"]][:3] == ["simulator", "other food", "board"]
+    assert result["notes"] == ["These limits are looser than usual: tolerance."]
+    recorded = load_bundle(alone).manifest.gate
+    assert recorded.counts == {"photos": 9, "classes": 3, "board_photos": 6, "other_food": 4}
+    assert recorded.limits == result["floors"]
+    assert (recorded.limits["tolerance"], recorded.limits["accuracy"]) == (0.2, 0.6)
+
+
+def test_other_food_is_given_or_found_among_the_data_and_few_may_be_accepted(host, make):
+    bundle = make()
+    class_folders("others", 3, ["grey"])
+    photo("others/tomato.png", "red")
+    assert "not running this bundle" in gate(host, bundle, "--other-food", "others", status=3)["error"]
+    photo("d/cherry/0.png", "red")
+    failed = gate(host, bundle, "--other-food", "others", status=1)
+    assert (failed["stage"], failed["stages"][-1]["accepted"], failed["stages"][-1]["images"]) == ("other food", 2, 5)
+    assert "(40%, 12-77%) accepted (at most 25%), as red 2" in failed["stages"][-1]["text"]
+
+
+def test_a_kmodel_that_only_loses_accuracy_or_only_disagrees_fails_at_the_simulator(make):
+    model = bundle_model(load_bundle(make()))
+    network, photos = model.networks["int8"], choose_photos(model, read_dataset(Path("d"), model.manifest.labels), 12)
+    right = Trial.run(model, model.networks["fp32"], photos)
+
+    def status(wrong, **floors):
+        outputs = [np.roll(output, row < wrong) for row, output in enumerate(right.outputs)]
+        return simulator_stage(right, Trial(model, network, photos, outputs), Floors(**floors)).status
+
+    assert [status(1), status(2, agreement=0.8), status(1, agreement=0.95), status(1, accuracy=0.95)] == [0, 1, 1, 1]
+
+
+@pytest.mark.parametrize(
+    ("change", "said"),
+    [
+        ({"files": {"flash/k210_rule.py": "# an older rule"}}, "scripts differ: k210_rule.py"),
+        ({"flash": {MODEL_ADDRESS: b"\3" * 4096}}, "model in its flash has changed"),
+    ],
+)
+def test_a_board_with_a_stale_script_or_a_changed_model_is_not_gated(host, make, change, said):
+    host("flash", bundle := make(), "--port", "sim:board")
+    prepare(Path("board"), **change)
+    assert said in gate(host, bundle, status=3)["error"]
+
+
+def passed(bundle, source):
+    return gate_pass(bundle, source, "data", {"photos": 5}, {"tolerance": 0.5})
+
+
+def test_only_a_real_board_overrules_a_pass_from_hardware(host, make):
+    stale = load_bundle(make(labels="green,blue,red"))
+    released = record(stale, 0, passed(stale, "hardware"), lambda: "hardware")
     assert why_research_only(released) is None
-    for status, source in [(0, "virtual"), (1, "virtual"), (3, "hardware")]:
-        record(released, status, source, "other")
-        assert load_bundle(released.folder) == released
-    assert "not passed" in why_research_only(record(released, 1, "hardware", "data"))
+    for status, source in [(0, "virtual"), (1, "virtual"), (1, None), (3, "hardware")]:
+        earned = passed(stale, source) if status == 0 else None
+        assert record(stale, status, earned, lambda source=source: source) == released
+    assert gate(host, stale.folder, status=1)["stage"] == "fp32"
+    assert load_bundle(stale.folder) == released
+    assert "not passed" in why_research_only(record(stale, 1, None, lambda: "hardware"))
+
+
+def test_an_edit_made_while_the_gate_ran_stays_and_voids_its_pass(make):
+    bundle = load_bundle(make())
+    update_manifest(bundle, thresholds=replace(bundle.manifest.thresholds, score=0.7))
+    after = record(bundle, 0, passed(bundle, "hardware"), lambda: "hardware")
+    assert (after.manifest.thresholds.score, "settings changed" in why_research_only(after)) == (0.7, True)
+
+
+def test_a_new_app_or_an_edited_limit_voids_a_pass(make):
+    bundle = load_bundle(make())
+    released = record(bundle, 0, passed(bundle, "hardware"), lambda: "hardware")
+    (bundle.folder / "app.py").write_text("print(1)")
+    assert "void" in why_research_only(released)
+    (bundle.folder / "app.py").unlink()
+    assert why_research_only(load_bundle(bundle.folder)) is None
+    edited = replace(released.manifest.gate, limits={"tolerance": 0.1})
+    assert "void" in why_research_only(update_manifest(released, gate=edited))

@@ -6,7 +6,6 @@ from typing import Any
 
 import click
 
-from k210_host.base.errors import InputError
 from k210_host.base.text import is_virtual, printable
 from k210_host.bundle.release import why_research_only
 from k210_host.bundle.store import load_bundle
@@ -18,12 +17,12 @@ from k210_host.inference.loading import bundle_model
 from k210_host.judging.scene import EMPTY
 from k210_host.judging.verdict import PASSED
 from k210_host.link.discovery import choose_port
-from k210_host.views.junit import Case, junit_on_error, write_junit
+from k210_host.views.junit import Case, write_junit
 from k210_host.views.verdict_text import STATUS_WORDS
 from k210_tools.commands.data_options import remap_option
 from k210_tools.data.layout import Remap
-from k210_tools.gate.gate import Gate, record
-from k210_tools.gate.photos import LEAST_PHOTOS, acceptance_set, choose_photos
+from k210_tools.gate.gate import Gate
+from k210_tools.gate.photos import LEAST_PHOTOS, acceptance_set, as_photos, choose_photos
 from k210_tools.gate.scenes import stage_scenes
 from k210_tools.gate.stages import Floors, Stage
 
@@ -32,9 +31,8 @@ COUNT = click.IntRange(LEAST_PHOTOS)
 
 @click.command(context_settings={"show_default": True})
 @click.argument("bundle_path", metavar="[BUNDLE]", type=EXISTING, default=".")
-@click.option(
-    "--data", type=EXISTING, help="Labelled photos. Default: the board-acceptance split of the training data."
-)
+@click.option("--data", type=EXISTING, help="Labelled photos of every class. Default: those that training held out.")
+@click.option("--other-food", "other_food_path", type=EXISTING, help="Photos of food that the model should not know.")
 @port_option
 @click.option("--scene", metavar="LABEL", help="The item to put in view. Default: the commonest in the data.")
 @camera_option
@@ -44,12 +42,14 @@ COUNT = click.IntRange(LEAST_PHOTOS)
 @click.option("--min-accuracy", "accuracy", type=FRACTION, default=Floors.accuracy, help="Top-1, or mAP at 0.5.")
 @click.option("--min-agreement", "agreement", type=FRACTION, default=Floors.agreement, help="Between layers.")
 @click.option("--tolerance", type=FRACTION, default=Floors.tolerance, help="Between simulator and board.")
+@click.option("--max-other-food", "other_food", type=FRACTION, default=Floors.other_food, help="The share accepted.")
 @remap_option
 @junit_option
 @json_option(passed=False)
 def command(
     bundle_path: Path,
     data: Path | None,
+    other_food_path: Path | None,
     port: str | None,
     scene: str | None,
     camera: str | None,
@@ -64,16 +64,14 @@ def command(
 
     A pass is recorded in BUNDLE. `host flash --release` needs one from hardware.
     """
-    with junit_on_error(junit, "gate"), progress_bars() as bars:
-        bundle = load_bundle(bundle_path)
-        if bundle.onnx_path is None:
-            raise InputError(f"{bundle.folder} has no ONNX model to compare with; add it with `host bundle --onnx`")
-        model = bundle_model(bundle)
-        dataset = acceptance_set(bundle, model, data, remap)
-        for remark in dataset.notes:
-            note(remark)
-        chosen, board = choose_photos(model, dataset, photos), choose_port(port)
-        scenes = stage_scenes(bundle, dataset, board, scene, camera, empty_camera)
+    bundle = load_bundle(bundle_path)
+    model = bundle_model(bundle)
+    dataset, others = acceptance_set(bundle, model, data, other_food_path, remap)
+    for remark in dataset.notes:
+        note(remark)
+    chosen, board = choose_photos(model, dataset, photos), choose_port(port)
+    scenes = stage_scenes(bundle, dataset, board, scene, camera, empty_camera)
+    with progress_bars() as bars:
 
         def ask_for(name: str) -> None:
             if not is_virtual(board):
@@ -82,15 +80,16 @@ def command(
                 click.pause(printable(f"{wish}, then press a key."), err=True)
                 bars.start()
 
-        step = BoardProgress(bars, "gate").step
-        gate = Gate(bundle, model, chosen, board_photos, scenes, board, Floors(**floors), step, ask_for)
+        step, other_food = BoardProgress(bars, "gate").step, as_photos(model, others[:photos])
+        gate = Gate(bundle, model, chosen, other_food, board_photos, scenes, board, Floors(**floors), step, ask_for)
         status = gate.run()
-        data_sha256 = dataset.having(photo.sample for photo in chosen).sha256
-        held_back = why_research_only(record(bundle, status, gate.source, data_sha256))
+    data_sha256 = dataset.having(photo.sample for photo in chosen).sha256
+    held_back = why_research_only(gate.record(status, data_sha256))
     cases = [Case(stage.name, stage.status, _stage_text(stage)) for stage in gate.stages]
     write_junit(junit, "gate", cases, {"source": gate.source or "unknown"})
     result = _result(gate, status) | {"data_sha256": data_sha256, "research_only": held_back is not None}
-    finish(result, "\n".join([*(case.message for case in cases), _conclusion(gate, status, held_back)]), status)
+    lines = [*(case.message for case in cases), *_remarks(gate), _conclusion(gate, status, held_back)]
+    finish(result, "\n".join(lines), status)
 
 
 def _result(gate: Gate, status: int) -> dict[str, Any]:
@@ -103,6 +102,7 @@ def _result(gate: Gate, status: int) -> dict[str, Any]:
         "source": gate.source or "unknown",
         "images": len(gate.photos),
         "floors": dataclasses.asdict(gate.floors),
+        "notes": _remarks(gate),
         "stages": [
             {**stage.figures, "name": stage.name, "passed": stage.status == PASSED, "text": stage.text}
             for stage in gate.stages
@@ -113,6 +113,13 @@ def _result(gate: Gate, status: int) -> dict[str, Any]:
 def _stage_text(stage: Stage) -> str:
     slips = (f"  slip, {slip.name.replace('_', ' ')}: {slip.text}; {slip.share:.0%} then match" for slip in stage.slips)
     return "\n".join([f"{STATUS_WORDS[stage.status]} {stage.name}: {stage.text}", *slips])
+
+
+def _remarks(gate: Gate) -> list[str]:
+    remarks = [] if gate.other_food else ["No other food was tried; give photos of some with --other-food."]
+    if loosened := gate.floors.loosened():
+        remarks.append(f"These limits are looser than usual: {', '.join(loosened)}.")
+    return remarks
 
 
 def _conclusion(gate: Gate, status: int, held_back: str | None) -> str:

@@ -1,6 +1,7 @@
 """The gate's photos, sent to a board over serial."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Literal
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from k210_host.base.arrays import Floats
 from k210_host.base.errors import BoardError
 from k210_host.base.flash_map import Span
+from k210_host.base.text import is_virtual
 from k210_host.bundle.settings import mismatch
 from k210_host.bundle.store import Bundle
 from k210_host.link.session import Session, attach
@@ -21,9 +23,8 @@ Source = Literal["hardware", "virtual"]
 
 
 def board_outputs(
-    port: str, bundle: Bundle, photos: Sequence[Photo], on_photo: Progress
+    port: str, bundle: Bundle, photos: Sequence[Photo], values: int, on_photo: Progress
 ) -> tuple[Source, list[Floats]]:
-    values = int(np.prod(bundle.manifest.output.shape))
     outputs: list[Floats] = []
     with attach(port) as board:
         if difference := _difference(board, bundle):
@@ -38,6 +39,15 @@ def board_outputs(
             outputs.append(np.frombuffer(data, "<f4"))
             on_photo(len(outputs), len(photos))
         return board.source, outputs
+
+
+def source_of(port: str) -> Source | None:
+    """None for a board that does not answer."""
+    if is_virtual(port):
+        return "virtual"
+    with suppress(BoardError), attach(port) as board:
+        return board.source
+    return None
 
 
 def _difference(board: Session, bundle: Bundle) -> str | None:

@@ -1,25 +1,29 @@
 """The board-acceptance photos, as the bytes that all three layers get."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from k210_host.base.cores import map_on_cores
 from k210_host.base.errors import InputError
-from k210_host.base.files import sha256_of
+from k210_host.bundle.manifest import Manifest
+from k210_host.bundle.seen import seen_among
 from k210_host.bundle.store import Bundle
 from k210_host.inference.model import Model
 from k210_host.vision.images import open_rgb
+from k210_host.vision.looks import alike, looks_of
 from k210_host.vision.preprocess import Pixels
 from k210_tools.data.dataset import Dataset, Sample, some_of
 from k210_tools.data.layout import Remap
-from k210_tools.data.read import read_dataset
+from k210_tools.data.read import read_dataset, read_negatives
 from k210_tools.data.sampling import in_turn
 from k210_tools.evaluate.evaluate import fitted_to
 from k210_tools.evaluate.running import as_board_pixels
 from k210_tools.evaluate.shares import is_known
 
 LEAST_PHOTOS = 5
+HELD_OUT_NAME = "board_acceptance.jsonl"
+"""In a bundle's folder: the photos that `host train` kept back for the gate."""
 _HOW_TO_GET_SOME = "give photos that the model has never seen with --data"
 
 
@@ -28,35 +32,99 @@ class Photo(NamedTuple):
     pixels: Pixels
 
 
-def acceptance_set(bundle: Bundle, model: Model, data: Path | None, remap: Remap) -> Dataset:
-    """From `data`, or else from the data that the bundle was trained on."""
-    trained_on = bundle.manifest.origin.get("data")
-    if data is None and not (trained_on and Path(trained_on).exists()):
-        raise InputError(f"the gate needs board-acceptance photos; {_HOW_TO_GET_SOME}")
-    dataset = read_dataset(data or Path(trained_on or ""), model.manifest.labels, remap)
-    held_out = dataset.split("board_acceptance")
-    if not held_out.samples and (data is None or len({sample.split for sample in dataset.samples}) > 1):
-        raise InputError(f"{data or trained_on} has no board_acceptance split; {_HOW_TO_GET_SOME}")
-    dataset = fitted_to(model, held_out if held_out.samples else dataset)
-    refuse_known(bundle, (sample.image for sample in dataset.samples))
-    return dataset
+class AcceptanceSet(NamedTuple):
+    dataset: Dataset
+    """Distinct photos of the model's classes, and of empty scenes."""
+    other_food: list[Sample]
 
 
-def refuse_known(bundle: Bundle, photos: Iterable[Path]) -> None:
-    known = bundle.known_images()
-    if seen := [photo for photo in photos if sha256_of(photo) in known]:
+def acceptance_set(
+    bundle: Bundle, model: Model, data: Path | None, other_food: Path | None, remap: Remap
+) -> AcceptanceSet:
+    """From `data`, or else what training held out. Photos of a class that the model lacks are other food."""
+    source = data or _training_data(bundle)
+    dataset = read_dataset(source, model.manifest.labels, remap)
+    if (held_out := dataset.split("board_acceptance")).samples:
+        dataset = held_out
+    elif data and len({sample.split for sample in dataset.samples}) > 1:
+        raise InputError(f"{data} has no board_acceptance split; {_HOW_TO_GET_SOME}")
+    dataset = fitted_to(model, dataset)
+    if data:
+        refuse_seen(bundle, (sample.image for sample in dataset.samples))
+    else:
+        dataset = _unseen_part(bundle, dataset, source)
+    foreign = _photos_of_classes(dataset.other_classes, source, remap)
+    others = [sample for sample in dataset.samples if sample.negative and sample.image in foreign]
+    dataset = _distinct(dataset.having(s for s in dataset.samples if not (s.negative and s.image in foreign)))
+    if other_food:
+        given = read_negatives(other_food, remap)
+        refuse_seen(bundle, (sample.image for sample in given.samples))
+        dataset, others = dataset.having(dataset.samples, given.notes), [*others, *given.samples]
+    return AcceptanceSet(dataset, in_turn(_distinct(dataset.having(others)).samples))
+
+
+def refuse_seen(bundle: Bundle, photos: Iterable[Path]) -> None:
+    if (entries := bundle.seen_entries()) and (seen := seen_among(entries, photos)):
         raise InputError(
             f"{len(seen):,} photos trained, calibrated or tuned this model, so they prove nothing: {some_of(seen, 3)}"
         )
 
 
 def choose_photos(model: Model, dataset: Dataset, count: int) -> list[Photo]:
-    """Up to `count`, taken from the classes in turn."""
+    """Up to `count`, taken from the classes in turn, and never fewer than one of each."""
     manifest = model.manifest
-    usable = [s for s in dataset.samples if is_known(s, manifest) and (s.boxes or not manifest.detection)]
-    samples = in_turn(usable)[:count]
-    if len(samples) < LEAST_PHOTOS:
-        kind = "labelled boxes" if manifest.detection else "one of the model's classes"
-        raise InputError(f"the gate needs at least {LEAST_PHOTOS} photos with {kind}, and there are {len(samples)}")
+    usable = in_turn([s for s in dataset.samples if is_known(s, manifest) and (s.boxes or not manifest.detection)])
+    first_of_class = {class_id: sample for sample in reversed(usable) for class_id in sample.class_ids}
+    samples = list(dict.fromkeys([*usable[:count], *first_of_class.values()]))
+    _refuse_too_few(manifest, samples)
+    return as_photos(model, samples)
+
+
+def as_photos(model: Model, samples: Sequence[Sample]) -> list[Photo]:
     pictures = map_on_cores(lambda sample: as_board_pixels(model.pixels(open_rgb(sample.image))), samples)
     return list(map(Photo, samples, pictures))
+
+
+def _training_data(bundle: Bundle) -> Path:
+    for place in (bundle.folder / HELD_OUT_NAME, bundle.manifest.origin.get("data")):
+        if place and Path(place).exists():
+            return Path(place)
+    raise InputError(f"the gate needs board-acceptance photos; {_HOW_TO_GET_SOME}")
+
+
+def _unseen_part(bundle: Bundle, dataset: Dataset, source: Path) -> Dataset:
+    """Training split a plain folder by itself, and what it held out is what the bundle has no record of."""
+    entries = bundle.seen_entries()
+    seen = set(seen_among(entries, (sample.image for sample in dataset.samples)))
+    unseen = [s for s in dataset.samples if s.image not in seen and (entries or s.split == "board_acceptance")]
+    if not unseen:
+        raise InputError(f"{source} has no photo that training held out; {_HOW_TO_GET_SOME}")
+    return dataset.having(unseen, [f"using the {len(unseen):,} photos of {source} that the model has not seen"])
+
+
+def _photos_of_classes(names: Sequence[str], source: Path, remap: Remap) -> set[Path]:
+    if not names:
+        return set()
+    own = read_dataset(source, remap=remap)
+    wanted = {class_id for class_id, name in enumerate(own.names) if name in names}
+    return {sample.image for sample in own.samples if wanted.intersection(sample.class_ids)}
+
+
+def _distinct(dataset: Dataset) -> Dataset:
+    looks = looks_of([sample.image for sample in dataset.samples])
+    firsts = [min(same, default=index) == index for index, same in enumerate(alike(looks, looks))]
+    copies = [sample.image for sample, first in zip(dataset.samples, firsts, strict=True) if not first]
+    notes = [f"left out {len(copies):,} copies of other photos: {some_of(copies, 3)}"] if copies else []
+    return dataset.having((sample for sample, first in zip(dataset.samples, firsts, strict=True) if first), notes)
+
+
+def _refuse_too_few(manifest: Manifest, samples: Sequence[Sample]) -> None:
+    shown = {manifest.background_id, *(class_id for sample in samples for class_id in sample.class_ids)}
+    missing = [name for class_id, name in enumerate(manifest.names) if class_id not in shown]
+    if missing or len(samples) < LEAST_PHOTOS:
+        kind = "labelled boxes of every class" if manifest.detection else "every class among them"
+        lack = f", with none of {some_of(missing)}" if missing else ""
+        raise InputError(
+            f"the gate needs at least {LEAST_PHOTOS} distinct photos, with {kind}, and there are "
+            f"{len(samples):,}{lack}; {_HOW_TO_GET_SOME}"
+        )

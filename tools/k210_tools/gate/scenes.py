@@ -17,7 +17,7 @@ from k210_host.operations.accept import accept
 from k210_host.vision.images import find_images
 from k210_tools.data.dataset import Dataset
 from k210_tools.evaluate.shares import is_known, is_unknown
-from k210_tools.gate.photos import refuse_known
+from k210_tools.gate.photos import refuse_seen
 
 
 class Staging(NamedTuple):
@@ -46,7 +46,7 @@ def stage_scenes(
         photos = find_images(named) if named else at_hand
         if not photos:
             raise InputError(f"the data has no photo for the {scene} scene; show the virtual board some with {option}")
-        refuse_known(bundle, photos)
+        refuse_seen(bundle, photos)
         return Staging(scene, photos)
 
     alone = [sample.image for sample in known if set(sample.class_ids) == {manifest.names.index(target.name)}]

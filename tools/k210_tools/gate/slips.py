@@ -13,8 +13,9 @@ from numpy.typing import NDArray
 from k210_host.base.cores import map_on_cores
 from k210_host.bundle.manifest import InputContract
 from k210_host.vision.images import open_rgb
-from k210_host.vision.preprocess import Fit, Pixels, normalise, preprocess
+from k210_host.vision.preprocess import USUAL_RANGES, Fit, Pixels, normalise, preprocess
 from k210_tools.data.dataset import some_of
+from k210_tools.evaluate.label_order import Order, cycles, observed_order
 from k210_tools.evaluate.running import as_board_pixels
 from k210_tools.gate.photos import Photo
 from k210_tools.gate.trial import Trial, Wanted, rights
@@ -22,17 +23,7 @@ from k210_tools.gate.trial import Trial, Wanted, rights
 # By the sign test, luck alone gives this lead less than one time in a hundred.
 _SURE_SIGMAS = 2.4
 _LEAST_GAIN = 0.1
-_RANGES = {
-    "0 to 1": ((0.0,), (1.0,)),
-    "0 to 255": ((0.0,), (0.00392157,)),
-    "-1 to 1": ((0.5,), (0.5,)),
-    "-128 to 127": ((0.501961,), (0.00392157,)),
-    "ImageNet's mean and std": ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225)),
-}
 _CROP_RATIOS = (1.0, 0.875, 0.7, 0.5, 0.33)
-
-Order = dict[int, int]
-"""Another reading of the outputs: output i is really the class `order[i]`."""
 
 
 class Slip(NamedTuple):
@@ -79,9 +70,10 @@ class Search:
 
     def label_slips(self) -> Iterator[Slip]:
         names, answers = self.trial.model.manifest.names, self.trial.answers
-        observed = _observed_order(answers, self.wanted)
+        pairs = zip(answers, self.wanted, strict=True)
+        observed = observed_order((answer, min(right)) for answer, right in pairs if len(right) == 1)
         # Classes that have changed places outright are no matter of luck, however few their photos.
-        swaps = _cycles(observed)
+        swaps = cycles(observed)
         for text, order in [*_usual_orders(names), *((_moves_text(seen, names), seen) for seen in (observed, swaps))]:
             after = rights((order.get(answer, answer) for answer in answers), self.wanted)
             changed = Counter(now for was, now in zip(self._before, after, strict=True) if was != now)
@@ -137,12 +129,10 @@ def changes_to_pixels(contract: InputContract) -> Iterator[Change]:
         yield Change(
             "layout", "rows and columns swapped", lambda photo: photo.pixels.transpose(0, 2, 1), is_fault=False
         )
-    for text, (mean, std) in _RANGES.items():
+    for usual in USUAL_RANGES:
+        mean, std = usual
         if len(mean) <= channels and not (np.allclose(mean, contract.mean) and np.allclose(std, contract.std)):
-            options = " ".join(
-                f"--{key} {','.join(f'{v:g}' for v in values)}" for key, values in (("mean", mean), ("std", std))
-            )
-            yield Change("range", f"an input range of {text} ({options})", partial(_ranged, contract, mean, std))
+            yield Change("range", f"an input range of {usual}", partial(_ranged, contract, mean, std))
 
 
 def _changes(contract: InputContract) -> Iterator[Change]:
@@ -183,23 +173,6 @@ def _usual_orders(names: Sequence[str]) -> Iterator[tuple[str, Order]]:
         "the labels moved down by one": ids[-1:] + ids[:-1],
     }
     return ((text, dict(enumerate(order))) for text, order in usual.items())
-
-
-def _observed_order(answers: Sequence[int], wanted: Wanted) -> Order:
-    pairs = [(answer, min(right)) for answer, right in zip(answers, wanted, strict=True) if len(right) == 1]
-    counts, sizes, order = Counter(pairs), Counter(right for _, right in pairs), Order()
-    for (answer, right), count in counts.most_common():
-        # One photo would fit any order. So would a minority of a class, or an output that also finds its own class.
-        if count > max(1, sizes[right] / 2, 3 * counts[answer, answer]) and min(answer, right) >= 0:
-            order.setdefault(answer, right)
-    return order
-
-
-def _cycles(order: Order) -> Order:
-    closed = {answer: right for answer, right in order.items() if right in order}
-    while len(closed) < len(order):
-        order, closed = closed, {answer: right for answer, right in closed.items() if right in closed}
-    return closed
 
 
 def _moves_text(order: Order, names: Sequence[str]) -> str:

@@ -1,11 +1,14 @@
-"""The three comparisons: FP32 with the labels, the simulator with FP32, and the board with the simulator."""
+"""The comparisons: FP32 with the labels, the simulator with FP32, and the board with the simulator."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
+from k210_host.base.intervals import share_text, wilson
+from k210_tools.data.dataset import some_of
 from k210_tools.gate.board_slips import board_slips
 from k210_tools.gate.slips import Search, Slip, best_slips
 from k210_tools.gate.trial import Trial
@@ -24,6 +27,13 @@ class Floors:
     """The most that the simulator may lose against FP32."""
     tolerance: float = 0.1
     """The board's distance from the simulator on any photo, as a share of the spread of the simulator's output."""
+    other_food: float = 0.25
+    """The most of the photos of other food that may be accepted."""
+
+    def loosened(self) -> list[str]:
+        usual = Floors()
+        lower = [name for name in ("accuracy", "agreement") if getattr(self, name) < getattr(usual, name)]
+        return lower + [name for name in ("tolerance", "other_food") if getattr(self, name) > getattr(usual, name)]
 
 
 @dataclass(frozen=True)
@@ -36,14 +46,18 @@ class Stage:
     slips: Sequence[Slip] = field(default_factory=list)
 
 
-def fp32_stage(fp32: Trial, floors: Floors) -> Stage:
-    accuracy = fp32.accuracy
-    failing = accuracy < floors.accuracy
-    slips = best_slips(Search(fp32, fp32.labels, floors.accuracy, "the ONNX model does better with", failing))
-    text = f"{_measure(fp32)} {accuracy:.1%} (floor {floors.accuracy:.0%}) on {len(fp32.photos)} photos"
-    if failing and not slips and fp32.matches(fp32.labels) >= floors.agreement:
+def labels_stage(name: str, trial: Trial, floors: Floors) -> Stage:
+    """FP32 against the labels, or the simulator where a bundle has no ONNX model."""
+    accuracy, is_float = trial.accuracy, name == "fp32"
+    failing = round(accuracy - floors.accuracy, 9) < 0
+    lead = f"the {'ONNX model' if is_float else 'kmodel'} does better with"
+    slips = best_slips(Search(trial, trial.labels, floors.accuracy, lead, failing, bytes_only=not is_float))
+    text = f"{_measure(trial)} {accuracy:.1%} (floor {floors.accuracy:.0%}) on {len(trial.photos)} photos"
+    if not is_float:
+        text += ", with no ONNX model to compare"
+    if failing and not slips and trial.model.manifest.detection and trial.matches(trial.labels) >= floors.agreement:
         text += "; the classes are right and the boxes are not, so check the anchors and the decoder"
-    return Stage("fp32", int(failing or bool(slips)), text, {"accuracy": accuracy}, slips)
+    return Stage(name, int(failing or bool(slips)), text, {"accuracy": accuracy}, slips)
 
 
 def simulator_stage(fp32: Trial, simulated: Trial, floors: Floors) -> Stage:
@@ -64,6 +78,18 @@ def simulator_stage(fp32: Trial, simulated: Trial, floors: Floors) -> Stage:
     if failing and not slips:
         text += "; no usual slip explains it, so see the per-layer errors of `host eval`"
     return Stage("simulator", int(failing), text, {"accuracy": accuracy, "agreement": agreement}, slips)
+
+
+def other_food_stage(simulated: Trial, floors: Floors) -> Stage:
+    accepted, photos = simulated.accepted, len(simulated.photos)
+    taken_for = Counter(simulated.model.manifest.names[class_id] for class_id in accepted).most_common()
+    text = f"{share_text(len(accepted), photos)} accepted (at most {floors.other_food:.0%})"
+    if accepted:
+        text += f", as {some_of([f'{name} {count}' for name, count in taken_for])}"
+    if failing := len(accepted) / photos > floors.other_food:
+        text += "; raise the threshold with `host tune`, or train with photos of such food as negatives"
+    figures = {"images": photos, "accepted": len(accepted), "interval": wilson(len(accepted), photos)}
+    return Stage("other food", int(failing), text, figures)
 
 
 def board_stage(board: Trial, simulations: dict[str, Trial], floors: Floors) -> Stage:

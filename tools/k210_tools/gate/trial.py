@@ -46,6 +46,12 @@ class Trial:
         return decide(prediction_of(self.model, self.network, output), self.model.manifest, 0).class_id
 
     @property
+    def accepted(self) -> list[int]:
+        """The class of each photo that the board's rule would accept."""
+        decisions = (decide(prediction, self.model.manifest) for prediction in self.predictions)
+        return [decision.class_id for decision in decisions if decision.accepted]
+
+    @property
     def labels(self) -> Wanted:
         return [set(photo.sample.class_ids) for photo in self.photos]
 
@@ -58,9 +64,10 @@ class Trial:
 
     @property
     def accuracy(self) -> float:
-        """Top-1, or a detector's mAP."""
+        """Top-1, or a detector's mAP. Each class counts alike, so many photos of one cannot hide the others."""
         if self.model.manifest.detection is None:
-            return self.matches(self.labels)
+            classes = np.array([photo.sample.class_id for photo in self.photos])
+            return float(np.mean([np.mean(np.array(self.answers)[classes == one] == one) for one in set(classes)]))
         samples = [photo.sample for photo in self.photos]
         return map50(samples, cast(list[Detections], self.predictions), len(self.model.manifest.labels))
 
