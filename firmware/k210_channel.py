@@ -22,10 +22,18 @@ def checked(crc: int, code: bytes) -> None:
             reply(None, "%s: %s" % (type(error).__name__, error))
 
 
+def set_baud(baud: int) -> UART:
+    """The pause lets what was printed leave at the old rate."""
+    uart = UART.repl_uart()
+    sleep_ms(3)
+    uart.init(baud, 8, None, 1, read_buf_len=2048 if baud == 115200 else 8192)
+    return uart
+
+
 def hears(uart: UART, word: bytes) -> bool:
     heard = b""
-    for _ in range(60):
-        sleep_ms(5)
+    for _ in range(150):
+        sleep_ms(2)
         if uart.any():
             heard += uart.read(uart.any())
         if word in heard:
@@ -35,12 +43,10 @@ def hears(uart: UART, word: bytes) -> bool:
 
 def try_baud(baud: int) -> None:
     """Keep the new rate only once it has worked both ways, so that a slow adapter cannot strand the board."""
-    uart = UART.repl_uart()
     micropython.kbd_intr(-1)
-    sleep_ms(5)
-    uart.init(baud, 8, None, 1, read_buf_len=2048)
+    uart = set_baud(baud)
     if hears(uart, b"k210?"):
         print("k210!")
         if hears(uart, b"k210."):
             return
-    uart.init(115200, 8, None, 1, read_buf_len=2048)
+    set_baud(115200)

@@ -11,6 +11,7 @@ from k210_host.base.errors import InputError
 FLASH_BYTES = 16 << 20
 BLOCK_BYTES = 64 << 10
 SECTOR_BYTES = 4 << 10
+ERASED = b"\xff"
 FILE_SYSTEM_START = 0xD00000
 # No MaixPy build is smaller. The real end is read from the board before anything is written.
 SMALLEST_FIRMWARE_BYTES = 0x80000
@@ -70,6 +71,50 @@ def blocks_of(regions: Iterable[Region]) -> list[Region]:
         cuts = [0, *range(BLOCK_BYTES - address % BLOCK_BYTES, len(data), BLOCK_BYTES), len(data)]
         blocks += [Region(address + start, data[start:end], name) for start, end in pairwise(cuts) if end > start]
     return blocks
+
+
+def without(spans: Iterable[Span], holes: Iterable[Span]) -> list[Span]:
+    left = list(spans)
+    for hole in holes:
+        sides = [((one.address, min(one.end, hole.address)), (max(one.address, hole.end), one.end)) for one in left]
+        left = [Span(start, end - start) for both in sides for start, end in both if end > start]
+    return left
+
+
+def overlaps(span: Span, others: Iterable[Span]) -> bool:
+    return without([span], others) != [span]
+
+
+def joined(spans: Iterable[Span]) -> list[Span]:
+    result: list[Span] = []
+    for span in sorted(spans):
+        if result and result[-1].end >= span.address:
+            result[-1] = Span(result[-1].address, max(result[-1].end, span.end) - result[-1].address)
+        else:
+            result.append(span)
+    return result
+
+
+def overlaid(regions: Sequence[Region]) -> list[Region]:
+    """As regions that do not touch. Where several hold the same address, the first counts."""
+    image = bytearray(max((region.span.end for region in regions), default=0))
+    for region in reversed(regions):
+        image[region.address : region.span.end] = region.data
+    names = {region.address: region.name for region in reversed(regions)}
+    spans = joined(region.span for region in regions)
+    return [Region(span.address, bytes(image[span.address : span.end]), names[span.address]) for span in spans]
+
+
+def check_chip(regions: Iterable[Region], flash_bytes: int) -> None:
+    """Addresses wrap around on a smaller chip, which moves the file system down. The stub checks nothing."""
+    file_system = FILE_SYSTEM_START % flash_bytes
+    for region in regions:
+        if region.span.end > file_system:
+            highest = (file_system - len(region.data)) // BLOCK_BYTES * BLOCK_BYTES
+            raise InputError(
+                f"{region} does not fit this board: its flash has {flash_bytes >> 20} MiB, so its file system starts "
+                f"at {file_system:#x}" + (f". Use an address of {highest:#x} or lower" if highest > 0 else "")
+            )
 
 
 def check_layout(regions: Sequence[Region]) -> None:

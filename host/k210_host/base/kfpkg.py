@@ -60,7 +60,7 @@ def write_kfpkg(path: Path, entries: Sequence[Entry]) -> None:
 
 
 def _entries(package: zipfile.ZipFile) -> list[Entry]:
-    text = webencodings.decode(_member(package, LISTING, MAX_SETTINGS_BYTES), "utf-8", errors="strict")[0]
+    text = webencodings.decode(read_member(package, LISTING, MAX_SETTINGS_BYTES), "utf-8", errors="strict")[0]
     # Addresses are often bare hex, which is not JSON.
     text = re.sub(r'("address"\s*:\s*)(0[xX][0-9a-fA-F]+)', r'\1"\2"', text)
     try:
@@ -69,7 +69,7 @@ def _entries(package: zipfile.ZipFile) -> list[Entry]:
         raise InputError(f"{LISTING}: {error}") from error
     entries, room = [], MAX_FIRMWARE_BYTES
     for listed in listing.files:
-        data = _member(package, listed.bin, room)
+        data = read_member(package, listed.bin, room)
         room -= len(data)
         address = int(str(listed.address), 0)
         if listed.swap or address < 0 or not data:
@@ -80,7 +80,7 @@ def _entries(package: zipfile.ZipFile) -> list[Entry]:
     return entries
 
 
-def _member(package: zipfile.ZipFile, name: str, limit_bytes: int) -> bytes:
+def read_member(package: zipfile.ZipFile, name: str, limit_bytes: int) -> bytes:
     """Members are read into memory and never extracted, so a name cannot reach the disk."""
     if name not in package.namelist():
         raise InputError(f"it has no {name}")

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, TypeVar
 from k210_host.base.errors import InputError
 from k210_host.base.files import decode_text, read_bytes
 from k210_host.base.kfpkg import LISTING, parse_kfpkg
-from k210_host.base.kfpkg import _member as zip_member
+from k210_host.base.kfpkg import read_member as zipread_member
 from k210_host.base.limits import MAX_FIRMWARE_BYTES, MAX_KMODEL_BYTES, MAX_SETTINGS_BYTES
 from k210_host.bundle.anchors import Anchors, anchor_lists, parse_anchors
 from k210_host.bundle.labels import label_lists, parse_labels
@@ -49,7 +49,7 @@ class Download:
     """Each fact is looked for only when it is asked for, so an option can settle one on which the files disagree."""
 
     def __init__(self, source: Path) -> None:
-        self._files = dict(_members(source))
+        self._files = dict(read_members(source))
         models = {model.data: model for model in sorted(self._models(), key=lambda model: model.address or 0)}
         if len(models) != 1:
             found = f"several: {', '.join(model.path.name for model in models.values())}" if models else "none"
@@ -108,7 +108,7 @@ class Download:
             yield from ((f"`{found[0]}` in {path}", found) for found in pattern.finditer(code))
 
 
-def _members(source: Path) -> Iterator[tuple[PurePath, Callable[[int], bytes]]]:
+def read_members(source: Path) -> Iterator[tuple[PurePath, Callable[[int], bytes]]]:
     """Each file that may matter, with a way to read it up to a limit. Nothing is unpacked to disk."""
     members: list[tuple[PurePath, Callable[[int], bytes]]]
     if source.is_dir():
@@ -136,7 +136,7 @@ def _opened(source: Path) -> Iterator[zipfile.ZipFile]:
 
 def _unzipped(source: Path, name: str, limit_bytes: int) -> bytes:
     with _opened(source) as archive:
-        return zip_member(archive, name, limit_bytes)
+        return zipread_member(archive, name, limit_bytes)
 
 
 def _is_text(path: PurePath) -> bool:

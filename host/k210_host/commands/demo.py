@@ -5,18 +5,19 @@ from pathlib import Path
 
 import click
 
+from k210_host.base.errors import BoardError
 from k210_host.bundle.store import Bundle, load_bundle
 from k210_host.commands.live_view import live_view, on_terminal
 from k210_host.commands.options import junit_option
 from k210_host.commands.output import finish, json_option, note
-from k210_host.commands.progress import flash_port, progress_bars
+from k210_host.commands.progress import BoardProgress, progress_bars
 from k210_host.demo import BUNDLE_FOLDER
 from k210_host.demo.scenes import EMPTY, write_scenes
 from k210_host.judging.scene import DEFAULT_FRAMES
 from k210_host.judging.verdict import Verdict
 from k210_host.operations.accept import accept
-from k210_host.operations.flash import plan_flash
-from k210_host.views.junit import junit_on_error, verdict_case, write_junit
+from k210_host.operations.flash import flash
+from k210_host.views.junit import verdict_case, write_junit
 from k210_host.views.live_state import LiveState
 from k210_host.views.verdict_text import headline
 
@@ -43,15 +44,14 @@ def _accept(port: str, scene: str, bundle: Bundle, scratch: Path) -> Verdict:
 def command(junit: Path | None) -> None:
     """Flash the shipped model to a temporary virtual board, then accept a banana scene and an empty one."""
     bundle = load_bundle(BUNDLE_FOLDER)
-    with (
-        junit_on_error(junit, "demo"),
-        tempfile.TemporaryDirectory(prefix="k210-demo-", ignore_cleanup_errors=True) as name,
-    ):
+    with tempfile.TemporaryDirectory(prefix="k210-demo-", ignore_cleanup_errors=True) as name:
         scratch = Path(name)
         port = f"sim:{scratch / 'board'}"
         with progress_bars() as bars:
-            flashed = flash_port(port, plan_flash(bundle), bars, backups=scratch).result
-        note(f"Flashed the demo model to a virtual board: {flashed['blocks_written']} blocks, read back and verified.")
+            flashed = flash(bundle, port, backups=scratch, progress=BoardProgress(bars, port))
+        if flashed.error:
+            raise BoardError(flashed.error)
+        note(f"Flashed the demo model to a virtual board: {flashed.blocks_written} blocks, read back and verified.")
         verdicts = [_accept(port, scene, bundle, scratch) for scene in SCENES]
     write_junit(junit, "demo", [verdict_case(verdict) for verdict in verdicts])
     lines = [
@@ -62,7 +62,7 @@ def command(junit: Path | None) -> None:
     ]
     result = {
         "passed": all(verdict.passed for verdict in verdicts),
-        "source": flashed["source"],
+        "source": flashed.source,
         "scenes": [verdict.as_json() for verdict in verdicts],
     }
     finish(result, "\n".join(lines), max(verdict.status for verdict in verdicts))

@@ -3,13 +3,14 @@
 from pathlib import Path
 
 import click
+import msgspec
 
 from k210_host.base.errors import BoardError
 from k210_host.bundle.store import bundle_at_hand
 from k210_host.commands.options import camera_option, port_option
 from k210_host.commands.output import finish, json_option
 from k210_host.commands.scene_options import board_bundle_option
-from k210_host.operations.doctor import Finding, examine
+from k210_host.operations.doctor import Finding, doctor
 
 
 def _lines(finding: Finding) -> str:
@@ -28,8 +29,8 @@ def command(port: str | None, camera: str | None, bundle_path: Path | None) -> N
 
     Each problem comes with its remedy. The exit status is 3 if there is one.
     """
-    findings = list(examine(port, camera, bundle_at_hand(bundle_path)))
-    problems = sum(finding.level == "problem" for finding in findings)
+    result = doctor(port, camera=camera, bundle=bundle_at_hand(bundle_path))
+    problems = sum(finding.level == "problem" for finding in result.findings)
     summary = f"{problems} problem{'s' * (problems > 1)} found." if problems else "No problem found."
-    result = {"healthy": not problems, "findings": [finding._asdict() for finding in findings]}
-    finish(result, "\n".join([*map(_lines, findings), summary]), BoardError.exit_status if problems else 0)
+    text = "\n".join([*map(_lines, result.findings), summary])
+    finish(msgspec.to_builtins(result), text, 0 if result.healthy else BoardError.exit_status)

@@ -5,16 +5,15 @@ from typing import Any
 
 import click
 
-from k210_host.base.errors import InputError
-from k210_host.bundle.release import why_research_only
+from k210_host.base.errors import BoardError
 from k210_host.bundle.store import Bundle, bundle_at_hand, load_bundle
 from k210_host.commands.boards import Reply, choose_ports, on_each_port
 from k210_host.commands.options import EXISTING_FILE, PATH, ports_option
 from k210_host.commands.output import finish, json_option, note
-from k210_host.commands.progress import FLASH_KEYS_ON_FAULT, ask_to_replace, flash_port, progress_bars
+from k210_host.commands.progress import FLASH_KEYS_ON_FAULT, BoardProgress, ask_to_replace, changes_text, progress_bars
 from k210_host.link.boards import profiles
-from k210_host.operations.flash import plan_flash
-from k210_host.operations.maixpy_image import read_firmware
+from k210_host.operations.flash import Flashed, carry_out
+from k210_host.operations.flash_plan import FlashPlan, plan_flash
 
 
 def _demo_bundle() -> Bundle:
@@ -22,6 +21,15 @@ def _demo_bundle() -> Bundle:
 
     note("No bundle is named and this folder holds none, so the shipped demo model is flashed.")
     return load_bundle(BUNDLE_FOLDER)
+
+
+def _reply(plan: FlashPlan, flashed: Flashed) -> Reply:
+    text = changes_text(flashed, f"Flashed {plan.model}")
+    if flashed.research_only:
+        text += "\nResearch only: a release takes a pass of `host gate` on hardware, then `host flash --release`."
+    if flashed.error:
+        return Reply(flashed.as_json(), f"{text}\nError: {flashed.error}", BoardError.exit_status)
+    return Reply(flashed.as_json(), text)
 
 
 @click.command("flash")
@@ -51,16 +59,14 @@ def command(
     BUNDLE defaults to the one in the current folder, else to the shipped demo.
     """
     at_hand = bundle_at_hand(bundle_path)
-    bundle = at_hand or _demo_bundle()
-    if release and (reason := why_research_only(bundle)):
-        raise InputError(f"{bundle.folder} cannot be released: {reason}")
-    plan = plan_flash(bundle, read_firmware(firmware) if firmware else (), release, keep_main)
-    chosen = choose_ports(ports, board)
+    plan = plan_flash(at_hand or _demo_bundle(), firmware, release, keep_main)
+    turned["name"] = board
 
     def job(port: str) -> Reply:
-        may_replace = None if at_hand or force else lambda: ask_to_replace(port, bars)
-        return flash_port(port, plan, bars, board, may_replace, **turned)
+        ask = None if at_hand else lambda: None if force else ask_to_replace(port, bars)
+        return _reply(plan, carry_out(plan, port, turned, may_displace=ask, progress=BoardProgress(bars, port)))
 
+    chosen = choose_ports(ports, board)
     with progress_bars() as bars:
-        outcome = on_each_port(chosen, job, FLASH_KEYS_ON_FAULT)
-    finish(*outcome)
+        reply = on_each_port(chosen, job, FLASH_KEYS_ON_FAULT)
+    finish(*reply)

@@ -4,13 +4,11 @@ from pathlib import Path
 
 import click
 
-from k210_host.base.flash_map import check_layout
 from k210_host.commands.options import EXISTING, port_option
 from k210_host.commands.output import finish, json_option
-from k210_host.commands.progress import FLASH_KEYS_ON_FAULT, changes, installer_on, progress_bars
-from k210_host.link import repl
+from k210_host.commands.progress import FLASH_KEYS_ON_FAULT, BoardProgress, changes_text, progress_bars
 from k210_host.link.discovery import choose_port
-from k210_host.operations.backup import latest_backup, read_backup
+from k210_host.operations.restore import restore
 
 
 @click.command("restore")
@@ -18,16 +16,16 @@ from k210_host.operations.backup import latest_backup, read_backup
 @port_option
 @json_option(**FLASH_KEYS_ON_FAULT)
 def command(backup: Path | None, port: str | None) -> None:
-    """Put back the model and files that a flash replaced.
+    """Put the board back as it was before our flashes, model and scripts together.
 
-    BACKUP is a dated folder under k210-backups; it defaults to the latest one made on this port.
+    BACKUP is a dated folder under k210-backups. Without it, the board says which backups are its own.
     """
     port = choose_port(port)
-    folder = backup.parent if backup and backup.is_file() else backup or latest_backup(port)
-    regions, files = read_backup(folder)
-    check_layout(regions)
-    with progress_bars() as bars, installer_on(port, bars) as installer:
-        installer.retrying(lambda: installer.install(regions, files, ours=False))
-        repl.release(installer.port)
-        outcome = changes(installer, f"Restored {folder}")
-    finish(*outcome)
+    with progress_bars() as bars:
+        result = restore(backup, port, progress=BoardProgress(bars, port))
+    if not result.restored:
+        finish(result.as_json(), f"Our flashes replaced nothing on {port}, so there is nothing to put back.")
+    text = changes_text(result, f"Restored {' and '.join(map(str, result.restored))}")
+    if result.earlier:
+        text += f"\nAnother `host restore` goes further back, to what is in {' and '.join(result.earlier)}."
+    finish(result.as_json(), text)

@@ -17,6 +17,8 @@ class PortInfo(NamedTuple):
     description: str
     usb_id: str
     serial_number: str = ""
+    socket: str = ""
+    """Where on the USB tree it is plugged in, where the system tells."""
 
     @property
     def could_be_board(self) -> bool:
@@ -25,7 +27,13 @@ class PortInfo(NamedTuple):
 
 def list_serial_ports() -> list[PortInfo]:
     return [
-        PortInfo(port.device, port.description, f"{port.vid or 0:04x}:{port.pid or 0:04x}", port.serial_number or "")
+        PortInfo(
+            port.device,
+            port.description,
+            f"{port.vid or 0:04x}:{port.pid or 0:04x}",
+            port.serial_number or "",
+            (port.location or "").partition(":")[0],
+        )
         for port in sorted(list_ports.comports())
     ]
 
@@ -58,7 +66,14 @@ def choose_port(name: str | None, board: str | None = None) -> str:
     return candidates[0].device
 
 
+def other_port_of_bridge(name: str) -> str | None:
+    ports = [] if is_virtual(name) else list_serial_ports()
+    named = [port for port in ports if port.device.casefold() == name.casefold()]
+    twins = [other for port in named for other in ports if other != port and _is_one_bridge([port, other])]
+    return twins[0].device if len(twins) == 1 else None
+
+
 def _is_one_bridge(ports: list[PortInfo]) -> bool:
     # Windows adds A and B to the bridge's serial number.
-    bridges = {(port.usb_id, port.serial_number.rstrip("AB")) for port in ports}
+    bridges = {(port.usb_id, port.serial_number.rstrip("AB"), port.socket) for port in ports}
     return len(ports) == 2 and len(bridges) == 1 and ports[0].usb_id == _TWO_PORT_BRIDGE

@@ -1,7 +1,7 @@
 """A serial port on which every read has a deadline."""
 
 import errno
-import logging
+import re
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -11,8 +11,9 @@ import serial
 
 from k210_host.base.errors import BoardError, InputError
 from k210_host.base.text import is_virtual
+from k210_host.link import trace
 from k210_host.link.boards import likeliest_profile, profiles
-from k210_host.link.discovery import ports_text, usb_id_of
+from k210_host.link.discovery import other_port_of_bridge, ports_text, usb_id_of
 
 BOOT_BAUD = 115_200
 BAUD_LADDER = (2_000_000, 1_500_000, 921_600, 460_800, BOOT_BAUD)
@@ -21,8 +22,8 @@ BAUD_LADDER = (2_000_000, 1_500_000, 921_600, 460_800, BOOT_BAUD)
 _READ_TICK_S = 0.02
 _WRITE_TIMEOUT_S = 30
 _RECEIVE_BUFFER_BYTES = 1 << 20
-
-_log = logging.getLogger(__name__)
+_WINDOWS_ACCESS_DENIED = 5
+_WINDOWS_DEVICE_FAILURE = 31
 
 
 class LinkError(BoardError):
@@ -37,16 +38,36 @@ class Port:
     def __init__(self, name: str, camera: str | None = None, board: str | None = None) -> None:
         self.name = name
         self.profile = profiles()[board] if board else likeliest_profile(usb_id_of(name))
+        self.lines = (False, False)
+        """DTR and RTS."""
         self._received = bytearray()
         self._serial = _open(name, camera)
         self._clock = getattr(self._serial, "clock", time)
+        self._opened_s = self.now_s()
+        self._trace(f"open at {BOOT_BAUD} baud, DTR=0 RTS=0")
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
         with suppress(OSError):
+            self._trace("close")
             self._serial.close()
+
+    def change_to_twin(self) -> bool:
+        """Go over to the other port of a two-port USB bridge, of which only one reaches the K210."""
+        if not (twin := other_port_of_bridge(self.name)):
+            return False
+        try:
+            opened = _open(twin, None)
+        except BoardError:
+            return False
+        self.__exit__()
+        self.name, self.lines, self._serial = twin, (False, False), opened
+        self._clock = getattr(opened, "clock", time)
+        self._received.clear()
+        self._trace(f"open at {BOOT_BAUD} baud, DTR=0 RTS=0")
+        return True
 
     def now_s(self) -> float:
         return float(self._clock.monotonic())
@@ -64,22 +85,28 @@ class Port:
         return int(self._serial.baudrate)
 
     def set_baud(self, baud: int) -> None:
+        # Setting it reconfigures the port, which is slow and can lose bytes.
+        if baud == self.baud:
+            return
+        self._trace(f"baud {baud}")
         try:
             self._serial.baudrate = baud
         except (ValueError, OSError) as error:
-            raise LinkError(f"{self.name} does not take {baud:,} baud ({error})") from error
+            raise LinkError(f"{self.name} does not take {baud:,} baud: {open_failure(error)}") from error
 
     def wire_time_s(self, count: int) -> float:
         return count * 10 / self.baud
 
     def set_lines(self, dtr: bool, rts: bool) -> None:
+        self._trace(f"DTR={dtr:d} RTS={rts:d}")
+        self.lines = (dtr, rts)
         # A pty has no such lines. RTS goes first: Windows' usbser.sys applies it only with the next DTR write.
         with suppress(OSError):
             self._serial.rts = rts
             self._serial.dtr = dtr
 
     def write(self, data: bytes) -> None:
-        _log.debug("%s > %r", self.name, data[:200])
+        self._trace(">", data)
         with self._plugged_in():
             self._serial.write(data)
 
@@ -104,6 +131,19 @@ class Port:
         del self._received[: found + len(marker)]
         return before
 
+    def read_exactly(self, count: int, quiet_s: float) -> bytes:
+        """Gives up once nothing has come for `quiet_s`."""
+        deadline_s = self.now_s() + quiet_s
+        while (had := len(self._received)) < count:
+            self._receive(count - had)
+            if len(self._received) > had:
+                deadline_s = self.now_s() + quiet_s
+            elif self.now_s() >= deadline_s:
+                raise LinkError(f"{had:,} of {count:,} bytes came at {self.baud:,} baud")
+        data = bytes(self._received[:count])
+        del self._received[:count]
+        return data
+
     def waits_for(self, marker: bytes, timeout_s: float) -> bool:
         try:
             self.read_until(marker, timeout_s)
@@ -115,16 +155,19 @@ class Port:
         return f"the last bytes received were {bytes(self._received[-160:])!r}" if self._received else "nothing came"
 
     def discard(self) -> None:
+        self._receive(0)
         self._received.clear()
-        with self._plugged_in():
-            self._serial.read(self._serial.in_waiting)
 
-    def _receive(self) -> None:
+    def _receive(self, expected: int = 1) -> None:
         with self._plugged_in():
-            data = self._serial.read(max(1, self._serial.in_waiting))
+            data = self._serial.read(max(expected, self._serial.in_waiting))
         if data:
-            _log.debug("%s < %r", self.name, data[:200])
+            self._trace("<", data)
         self._received += data
+
+    def _trace(self, event: str, data: bytes | None = None) -> None:
+        if trace.is_tracing():
+            trace.record(self.now_s() - self._opened_s, self.name, event if data is None else f"{event} {data!r}")
 
     @contextmanager
     def _plugged_in(self) -> Iterator[None]:
@@ -161,12 +204,20 @@ def _open(name: str, camera: str | None) -> Any:
     return port
 
 
-def open_failure(error: OSError) -> str:
+def open_failure(error: Exception) -> str:
+    number = getattr(error, "errno", None)
     # On Windows pyserial gives no errno, only the repr of the cause; its text is in the user's language.
-    if error.errno in (errno.EBUSY, errno.EAGAIN) or "PermissionError" in str(error):
+    denied = re.search(r"PermissionError\(.*, (\d+)\)", str(error))
+    windows_error = int(denied[1]) if denied else None
+    if windows_error == _WINDOWS_DEVICE_FAILURE:
+        return (
+            "the USB driver refused the port's settings (Windows error 31). That is a fault of WCH's CH340 driver 3.8: "
+            "install version 3.5 or roll the driver back in Device Manager, then plug the board in again"
+        )
+    if number in (errno.EBUSY, errno.EAGAIN) or windows_error == _WINDOWS_ACCESS_DENIED:
         return "the port is busy. Close what has it open: MaixPy IDE, kflash_gui, a terminal or another `host`"
-    if error.errno == errno.EACCES:
+    if number == errno.EACCES:
         return "permission denied. Add your user to the group that owns the port (dialout or uucp) and log in again"
-    if error.errno == errno.ENOENT or "FileNotFoundError" in str(error):
+    if number == errno.ENOENT or "FileNotFoundError" in str(error):
         return f"there is no such port. {ports_text()} If the board is plugged in, install its USB driver"
     return str(error)

@@ -31,7 +31,8 @@ def wirings_to_try(port: Port) -> list[Wiring]:
 def pulse(port: Port, steps: Lines) -> None:
     port.set_baud(BOOT_BAUD)
     for dtr, rts in steps[:-1]:
-        port.set_lines(bool(dtr), bool(rts))
-        port.sleep(_STEP_S)
+        if port.lines != (dtr, rts):
+            port.set_lines(bool(dtr), bool(rts))
+            port.sleep(_STEP_S)
     port.discard()
     port.set_lines(*map(bool, steps[-1]))

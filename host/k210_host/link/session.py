@@ -1,28 +1,34 @@
 """Checked calls to the functions of firmware/k210_remote.py, at the highest baud rate that works."""
 
-import ast
 import json
 import re
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from functools import cache
+from functools import cached_property, partial
+from itertools import chain
 from typing import Any, Literal
 
 from k210_host.base.errors import BoardError
 from k210_host.base.flash_map import FIRMWARE_WRAPPING_BYTES
-from k210_host.bundle.settings import firmware_source
 from k210_host.link import repl
+from k210_host.link.board_code import statements
 from k210_host.link.port import BAUD_LADDER, BOOT_BAUD, LinkError, Port
 from k210_host.link.repl import NoMaixPy
 
+Source = Literal["hardware", "virtual"]
+
 # The rate that MaixPy's own IDE uses, and so the highest that is proven on hardware.
 HIGHEST_REPL_BAUD = 1_500_000
+CALL_TRIES = 6
+# Reading a piece of flash takes twice its length of the board's heap.
+LARGEST_PIECE_BYTES = 32768
 
-_CALL_TRIES = 6
 _CONNECT_TRIES = 3
 _CALL_TIMEOUT_S = 5.0
 _CODE_PIECE_BYTES = 1700
+# MaixPy mounts a card on its second core, while it waits for Ctrl-C and prints its banner.
+_CARD_MOUNTS_S = 0.3
 _REPLY = re.compile(rb"(.*?)\r?\n=([0-9a-f]{8})([^\n]*?)\r*\n", re.DOTALL)
 _INSTALL_ADVICE = "Install MaixPy v1, 0.5.1 or later, with `host flash --firmware maixpy.bin`"
 
@@ -36,21 +42,27 @@ class RemoteError(BoardError):
         self.printed = printed
 
 
-class Session:
-    """A board at its raw REPL, just booted."""
+class EventsHeld(BoardError):
+    """The board holds events that could not be collected, so it must not be restarted."""
 
-    def __init__(self, port: Port, highest_baud: int = HIGHEST_REPL_BAUD, at_prompt: bool = False) -> None:
+
+class Session:
+    """A board at its raw REPL. It has just booted, unless `resume` has found its recogniser running."""
+
+    def __init__(
+        self, port: Port, highest_baud: int = HIGHEST_REPL_BAUD, at_prompt: bool = False, resume: bool = False
+    ) -> None:
         self.port = port
         self.printed = ""
         """What the last call printed."""
-        for tries_left in reversed(range(_CONNECT_TRIES)):
-            try:
-                self._connect(highest_baud, at_prompt)
-                break
-            except LinkError:
-                if not tries_left:
-                    raise
-                highest_baud, at_prompt = baud_below(port.baud), False
+        self.just_booted = True
+        self.may_go_on_alone = False
+        """Whether the recogniser can be left running, with no restart, when the host lets go."""
+        self.piece_bytes = LARGEST_PIECE_BYTES
+        """How much a transfer moves at once. It shrinks on a noisy link."""
+        self.loaded: set[str] = set()
+        """The firmware files whose functions are defined at the REPL."""
+        self._connect(highest_baud, at_prompt, resume)
         self.system: dict[str, str] = self.call("system")
         if self.system["platform"] != "MaixPy":
             raise NoMaixPy(
@@ -63,37 +75,75 @@ class Session:
             raise NoMaixPy(f"MaixPy {self.system['maixpy']} is too old ({error.cause}). {_INSTALL_ADVICE}") from error
 
     @property
-    def source(self) -> Literal["hardware", "virtual"]:
-        return "virtual" if "virtual" in self.system["machine"] else "hardware"
+    def source(self) -> Source:
+        return "virtual" if self.system["source"] == "virtual" else "hardware"
 
     @property
     def firmware_end(self) -> int:
         """The first address in flash after MaixPy."""
         return self.facts["firmware_length"] + FIRMWARE_WRAPPING_BYTES
 
+    @cached_property
+    def has_sd(self) -> bool:
+        """Whether a card is mounted by the time that MaixPy would look for main.py."""
+        self.port.sleep(max(0, self._stopped_s + _CARD_MOUNTS_S - self.port.now_s()))
+        return "sd" in self.call("names_in", "/")
+
+    @cached_property
+    def files(self) -> set[str]:
+        """The paths at the top of /flash and of the card. SPIFFS would search its whole volume for each name."""
+        # FAT ignores case, so MAIN.PY on a card is main.py.
+        on_card = {f"/sd/{name.lower()}" for name in self.call("names_in", "/sd")} if self.has_sd else set()
+        return on_card | {f"/flash/{name}" for name in self.call("names_in", "/flash")}
+
     def call(self, function: str, *arguments: object, timeout_s: float = _CALL_TIMEOUT_S) -> Any:
-        return self._execute(function, f"reply({call_text(function, *arguments)})", timeout_s)
+        return self._persist(function, f"reply({call_text(function, *arguments)})", timeout_s)
 
-    def load(self, file_name: str) -> None:
-        """Define a firmware file's functions at the REPL, without storing it on the board."""
-        for piece in _code_pieces(file_name):
-            self._execute(file_name, f"{piece}\nreply(None)", _CALL_TIMEOUT_S)
+    def call_once(self, function: str, *arguments: object, meanwhile: Callable[[], None]) -> Any:
+        """`meanwhile` has the port to itself while the function runs. After a LinkError, resynchronise."""
+        return self._exchange(function, f"reply({call_text(function, *arguments)})", _CALL_TIMEOUT_S, meanwhile)
 
-    def _connect(self, highest_baud: int, at_prompt: bool) -> None:
-        if not at_prompt:
-            repl.reach_prompt(self.port)
-        for piece in _code_pieces("k210_channel.py"):
-            repl.run(self.port, piece.encode(), _CALL_TIMEOUT_S)
+    def let_go(self) -> None:
+        """Leave the board running by itself at 115200 baud."""
+        with suppress(BoardError):
+            if self.may_go_on_alone and repl.interrupt(self.port) and self.call("app_is_live"):
+                # From the ordinary prompt, to which a terminal's Ctrl-C then returns.
+                self.port.write(b"\x02go_on_alone()\r")
+                self.port.read_until(b"=alone", 1)
+                self.port.set_baud(BOOT_BAUD)
+                return
+        repl.release(self.port)
+
+    def _connect(self, highest_baud: int, at_prompt: bool, resume: bool) -> None:
+        def may_go_on() -> bool:
+            return collect_events(self.port) and resume
+
+        for tries_left in reversed(range(_CONNECT_TRIES)):
+            try:
+                self.just_booted = at_prompt or repl.reach_prompt(self.port, may_go_on)
+                self._stopped_s = self.port.now_s()
+                self._open_channel(min(highest_baud, HIGHEST_REPL_BAUD))
+                return
+            except LinkError:
+                if not tries_left:
+                    raise
+                highest_baud, at_prompt = baud_below(self.port.baud), False
+
+    def _open_channel(self, highest_baud: int) -> None:
+        code = "".join(statements("k210_channel.py")).encode()
+        # Nothing on the board checks a request yet, so this one checks itself.
+        request = f"c={code!r}\nimport ubinascii as b\nb.crc32(c)=={zlib.crc32(code)} and exec(c+b'reply(0)')\ndel b,c"
+        self._persist("k210_channel.py", request, _CALL_TIMEOUT_S, str.encode)
         for baud in BAUD_LADDER[:-1]:
-            if baud <= min(highest_baud, HIGHEST_REPL_BAUD) and self._try_baud(baud):
+            if baud <= highest_baud and self._try_baud(baud):
                 break
-        self.load("k210_digest.py")
-        self.load("k210_remote.py")
+        for piece in _code_pieces("k210_digest.py", "k210_remote.py"):
+            self._persist("k210_remote.py", f"{piece}reply(None)", _CALL_TIMEOUT_S)
 
     def _try_baud(self, baud: int) -> bool:
         port = self.port
         repl.start(port, checked(call_text("try_baud", baud)))
-        port.sleep(0.02)
+        port.sleep(0.015)
         with suppress(LinkError):
             port.set_baud(baud)
             port.write(b"k210?")
@@ -102,38 +152,80 @@ class Session:
             port.read_until(repl.END_OF_RUN, 0.2)
             return True
         # The board gives up by itself, and goes back to the boot rate.
-        port.sleep(0.7)
+        port.sleep(0.8)
         port.set_baud(BOOT_BAUD)
-        self.resynchronise()
+        repl.resynchronise(port)
         return False
 
-    def resynchronise(self) -> None:
-        self.port.discard()
-        if not repl.interrupt(self.port):
-            raise LinkError(f"the board stopped answering at {self.port.baud:,} baud; {self.port.heard()}")
-
-    def _execute(self, name: str, code: str, timeout_s: float) -> Any:
-        for _ in range(_CALL_TRIES):
+    def _persist(self, name: str, code: str, timeout_s: float, wrap: Callable[[str], bytes] | None = None) -> Any:
+        for _ in range(CALL_TRIES):
             with suppress(LinkError):
-                match = _REPLY.fullmatch(repl.run(self.port, checked(code), timeout_s))
-                if match and zlib.crc32(match[3]) == int(match[2], 16):
-                    self.printed = match[1].decode(errors="replace")
-                    value, error = json.loads(match[3].decode(errors="replace"))
-                    if error:
-                        raise RemoteError(name, error, self.printed)
-                    return value
-            self.resynchronise()
-        raise LinkError(f"{_CALL_TRIES} replies in a row were lost or damaged at {self.port.baud:,} baud")
+                return self._exchange(name, code, timeout_s, wrap=wrap)
+            repl.resynchronise(self.port)
+        raise damaged_link(self.port)
+
+    def _exchange(
+        self,
+        name: str,
+        code: str,
+        timeout_s: float,
+        meanwhile: Callable[[], None] | None = None,
+        wrap: Callable[[str], bytes] | None = None,
+    ) -> Any:
+        repl.start(self.port, (wrap or checked)(code))
+        if meanwhile:
+            # A function that has raised moves no bytes, and its reply says why.
+            with suppress(LinkError):
+                meanwhile()
+        match = _REPLY.fullmatch(repl.finish(self.port, timeout_s))
+        if not match or zlib.crc32(match[3]) != int(match[2], 16):
+            raise LinkError("a reply was damaged")
+        self.printed = match[1].decode(errors="replace")
+        value, error = json.loads(match[3].decode(errors="replace"))
+        if error:
+            raise RemoteError(name, error, self.printed)
+        return value
 
 
 @contextmanager
-def attach(port_name: str, camera: str | None = None) -> Iterator[Session]:
-    """Take over a board. On leaving, it reboots into its own main.py."""
+def attach(port_name: str, camera: str | None = None, resume: bool = False) -> Iterator[Session]:
+    """Take over a board, after collecting its waiting events. On leaving, it runs its own main.py again."""
     with Port(port_name, camera) as port:
+        let_go: Callable[[], None] | None = partial(repl.release, port)
         try:
-            yield Session(port)
+            board = Session(port, resume=resume)
+            let_go = board.let_go
+            yield board
+        except EventsHeld:
+            let_go = None
+            raise
+        except LinkError as error:
+            raise LinkError(f"the link to {port.name} fails: {error}. {repl.CABLE_ADVICE}") from error
         finally:
-            repl.release(port)
+            if let_go:
+                let_go()
+
+
+def collect_events(port: Port) -> bool:
+    """From the raw prompt. They wait on this PC for the next ledger. Returns whether a recogniser has been running."""
+    from k210_host.telemetry.waiting import collect
+
+    try:
+        return collect(partial(_run_and_recover, port)) is not None
+    except BoardError as error:
+        raise EventsHeld(str(error)) from error
+
+
+def _run_and_recover(port: Port, code: bytes) -> bytes:
+    try:
+        return repl.run(port, code, _CALL_TIMEOUT_S)
+    except LinkError:
+        repl.resynchronise(port)
+        raise
+
+
+def damaged_link(port: Port) -> LinkError:
+    return LinkError(f"the link lost or damaged {CALL_TRIES} replies in a row at {port.baud:,} baud")
 
 
 def baud_below(baud: int) -> int:
@@ -149,16 +241,11 @@ def checked(code: str) -> bytes:
     return f"checked({zlib.crc32(data)}, {data!r})".encode()
 
 
-@cache
-def _code_pieces(file_name: str) -> list[str]:
-    """Whole statements, less their docstrings, in pieces that fit the board's receive ring."""
-    module = ast.parse(firmware_source(file_name))
-    for node in ast.walk(module):
-        if isinstance(node, ast.Module | ast.FunctionDef) and ast.get_docstring(node):
-            del node.body[0]
+def _code_pieces(*file_names: str) -> list[str]:
+    """Whole statements, in pieces that fit the board's receive ring."""
     pieces = [""]
-    for statement in map(ast.unparse, module.body):
+    for statement in chain.from_iterable(map(statements, file_names)):
         if len(repr(pieces[-1] + statement)) > _CODE_PIECE_BYTES:
             pieces.append("")
-        pieces[-1] += statement + "\n"
+        pieces[-1] += statement
     return pieces

@@ -2,111 +2,156 @@
 
 import hashlib
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from datetime import datetime
 from itertools import count
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal, NamedTuple
 
 import msgspec
 
 from k210_host.base.errors import InputError
-from k210_host.base.files import read_bytes, read_text, write_atomically
+from k210_host.base.files import data_folder, read_bytes, write_atomically
 from k210_host.base.flash_map import Region
 from k210_host.base.limits import MAX_FIRMWARE_BYTES
 from k210_host.base.text import printable, split_options
+from k210_host.base.versioned import read_versioned, write_json
+from k210_host.operations.installed import START_SCRIPTS
 
 BACKUPS_FOLDER = Path("k210-backups")
 FORMAT_VERSION = 1
 _INDEX_NAME = "backup.json"
 
+Origin = Literal["found", "edited", "flashed"]
+"""Found: it was there before we came. Edited: somebody put it in the place of a file of ours. Flashed: it is part of
+a bundle that we flashed, and that the demo or the self-test displaced."""
+
+
+class Saved(NamedTuple):
+    place: int | str
+    """An address in flash, or a file's path on the board."""
+    data: bytes
+    origin: Origin = "found"
+    suffix: str = ""
+
+    @classmethod
+    def of(cls, region: Region, origin: Origin = "found") -> "Saved":
+        return cls(region.address, region.data, origin, Path(region.name).suffix)
+
+    @property
+    def is_welcome(self) -> bool:
+        """Whether it is the main.py that MaixPy writes where it finds none."""
+        return str(self.place).endswith("/main.py") and b'"Welcome to MaixPy"' in self.data
+
 
 class Item(msgspec.Struct):
-    place: Annotated[int, msgspec.Meta(ge=0)] | str
-    """An address in flash, or a file's path on the board."""
+    place: Annotated[int, msgspec.Meta(ge=0, le=MAX_FIRMWARE_BYTES)] | str
     file: str
     sha256: str
+    origin: Origin = "found"
 
 
-class Index(msgspec.Struct):
-    format: int
+class Index(msgspec.Struct, kw_only=True):
+    format: int = FORMAT_VERSION
     port: str
     saved: Annotated[datetime, msgspec.Meta(tz=False)]
-    after_interruption: bool
-    """What an interrupted flash left behind is saved too, in case it is something else, but is seldom wanted back."""
+    after_interruption: bool = False
+    """Set by the first release, for what an interrupted flash left behind."""
+    board: str = ""
+    """The board's id, which the first release did not record."""
+    by_restore: bool = False
     items: list[Item]
 
 
 class Backup:
     """The folder is made when the first thing is saved."""
 
-    def __init__(self, port_name: str, root: Path = BACKUPS_FOLDER) -> None:
+    def __init__(self, port_name: str, root: Path = BACKUPS_FOLDER, by_restore: bool = False) -> None:
         self.folder: Path | None = None
-        self.index = Index(FORMAT_VERSION, _board_name(port_name), datetime.now(), False, [])
-        self._root = root
+        self.root = root
+        self.index = Index(port=_port_key(port_name), saved=datetime.now(), by_restore=by_restore, items=[])
 
-    def save(self, regions: Sequence[Region], files: Mapping[str, bytes], after_interruption: bool) -> None:
-        if not regions and not files:
+    @property
+    def places(self) -> list[str]:
+        return [item.place if isinstance(item.place, str) else f"flash at {item.place:#x}" for item in self.index.items]
+
+    def save(self, board_id: str, things: Sequence[Saved]) -> None:
+        if not things:
             return
-        if self.folder is None:
-            self.folder = self._new_folder()
-            self.index.after_interruption = after_interruption
-        named: list[tuple[int | str, str, bytes]] = [
-            (region.address, f"{region.address:#08x}{Path(region.name).suffix}", region.data) for region in regions
-        ]
-        for place, name, data in [*named, *((path, _plain(path), data) for path, data in files.items())]:
+        self.folder = self.folder or self._new_folder()
+        self.index.board = self.index.board or board_id
+        for place, data, origin, suffix in things:
+            name = f"{place:#08x}{suffix}" if isinstance(place, int) else _plain(place)
             # A second try finds its own half-done work in the same place; the first copy is the one to keep.
             if all(item.place != place for item in self.index.items):
                 write_atomically(self.folder / name, data)
-                self.index.items.append(Item(place, name, hashlib.sha256(data).hexdigest()))
-        write_atomically(self.folder / _INDEX_NAME, msgspec.json.format(msgspec.json.encode(self.index)))
+                self.index.items.append(Item(place, name, hashlib.sha256(data).hexdigest(), origin))
+        write_json(self.folder / _INDEX_NAME, self.index)
 
     def _new_folder(self) -> Path:
         stem = f"{self.index.saved:%Y-%m-%d_%H-%M-%S}_{_plain(self.index.port)[-30:]}"
         for attempt in count(1):
-            folder = self._root / (stem if attempt == 1 else f"{stem}_{attempt}")
+            folder = self.root / (stem if attempt == 1 else f"{stem}_{attempt}")
+            if find_backup(folder.name, []):
+                continue
             try:
                 folder.mkdir(parents=True)
             except FileExistsError:
                 continue
+            except OSError as error:
+                raise InputError(f"cannot save a backup in {self.root}: {error.strerror}") from error
             break
+        # The next flash, or the restore, may be run from another folder.
+        with suppress(OSError, InputError):
+            write_atomically(_pointer(folder.name), str(folder.resolve()).encode(errors="surrogateescape"))
         return folder
 
 
-def latest_backup(port_name: str, root: Path = BACKUPS_FOLDER) -> Path:
-    indexes = {path.parent: _read_index(path.parent) for path in root.glob(f"*/{_INDEX_NAME}")}
-    folders = [folder for folder, index in indexes.items() if index.port == _board_name(port_name)]
-    if not folders:
-        others = f"; name one of: {', '.join(sorted(map(str, indexes)))}" if indexes else ""
-        raise InputError(f"{root} holds no backup made on {port_name}{others}")
-    return max(folders, key=lambda folder: (not indexes[folder].after_interruption, indexes[folder].saved))
+def find_backup(name: str, roots: Iterable[Path]) -> Path | None:
+    """The name comes from a board, so it is never taken for a path."""
+    name = _plain(name)
+    folders = [root / name for root in roots]
+    with suppress(OSError):
+        folders.append(Path(_pointer(name).read_bytes().decode(errors="surrogateescape")))
+    return next((folder for folder in folders if (folder / _INDEX_NAME).is_file()), None)
 
 
-def read_backup(folder: Path) -> tuple[list[Region], dict[str, bytes]]:
-    regions, files = [], {}
+def backups_by_port(port_name: str, board_id: str, root: Path) -> list[Path]:
+    """For a board that has no list of its backups: back to the latest that holds a start-up script, oldest first."""
+    indexes = {}
+    for path in root.glob(f"*/{_INDEX_NAME}"):
+        with suppress(InputError):
+            indexes[path.parent] = _read_index(path.parent)
+    folders: list[Path] = []
+    for folder, index in sorted(indexes.items(), key=lambda pair: pair[1].saved, reverse=True):
+        if not index.by_restore and (index.board == board_id if index.board else index.port == _port_key(port_name)):
+            folders.insert(0, folder)
+            if not index.after_interruption and any(str(item.place).endswith(START_SCRIPTS) for item in index.items):
+                break
+    return folders
+
+
+def read_backup(folder: Path) -> list[Saved]:
+    things = []
     for item in _read_index(folder).items:
         path = folder / _plain(item.file)
         data = read_bytes(path, MAX_FIRMWARE_BYTES)
         if hashlib.sha256(data).hexdigest() != item.sha256:
             raise InputError(f"{path} has changed since it was saved")
-        if isinstance(item.place, int):
-            regions.append(Region(item.place, data, item.file))
-        else:
-            files[item.place] = data
-    return regions, files
+        things.append(Saved(item.place, data, item.origin, path.suffix))
+    return things
 
 
 def _read_index(folder: Path) -> Index:
-    try:
-        index = msgspec.json.decode(read_text(folder / _INDEX_NAME), type=Index)
-    except (msgspec.DecodeError, RecursionError) as error:
-        raise InputError(f"{folder / _INDEX_NAME}: {error}") from error
-    if index.format != FORMAT_VERSION:
-        raise InputError(f"{folder} has format {index.format}, and this k210-host reads format {FORMAT_VERSION}")
-    return index
+    return read_versioned(folder / _INDEX_NAME, Index, FORMAT_VERSION)
 
 
-def _board_name(port_name: str) -> str:
+def _pointer(name: str) -> Path:
+    return data_folder() / "backup-places" / name
+
+
+def _port_key(port_name: str) -> str:
     return printable(split_options(port_name)[0].casefold())
 
 

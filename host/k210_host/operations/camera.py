@@ -8,7 +8,7 @@ from k210_host.base.errors import BoardError
 from k210_host.bundle.settings import BoardSettings
 from k210_host.judging.remedies import remedy_for
 from k210_host.link.session import RemoteError, Session
-from k210_host.link.transfer import download_held
+from k210_host.link.transfer import download_held, load_code
 
 DEFAULT_WINDOW_PX = (224, 224)
 # The camera is probed, and then left to settle.
@@ -17,7 +17,7 @@ _OPEN_TIMEOUT_S = 15
 
 class CameraFault(BoardError):
     def __init__(self, seen: str, reason: str) -> None:
-        self.seen, self.remedy = seen, remedy_for(reason)
+        self.seen, self.remedy = seen, remedy_for(reason, [seen])
         super().__init__(f"{seen}. {self.remedy}")
 
 
@@ -36,11 +36,10 @@ class Camera:
         self._board = board
         self.window_px = window_px or (settings.camera_window if settings else DEFAULT_WINDOW_PX)
         orientation = msgspec.to_builtins(settings.board if settings else board.port.profile.orientation)
-        board.load("k210_camera.py")
-        board.load("k210_probe.py")
-        self._call(
-            "open_camera", {"input": (*self.window_px, 3), "camera_window": self.window_px, "board": orientation}
-        )
+        load_code(board, "k210_camera.py")
+        load_code(board, "k210_probe.py")
+        view = {"input": (*self.window_px, 3), "camera_window": self.window_px, "board": orientation}
+        self._call("open_camera", {**view, "centred": bool(settings and settings.centred)})
         self.probe_text = _one_line(board.printed)
 
     def expose(self) -> None:

@@ -1,7 +1,9 @@
 """Looks a port and its board over, and gives each problem its remedy. It changes nothing that was flashed."""
 
 from collections.abc import Iterator
-from typing import Literal, NamedTuple
+from typing import Literal
+
+from msgspec import Struct
 
 from k210_firmware.k210_rule import NOT_FINITE
 from k210_host.base.errors import BoardError
@@ -10,38 +12,60 @@ from k210_host.bundle.manifest import DEFAULT_ADDRESS
 from k210_host.bundle.settings import BoardSettings, mismatch
 from k210_host.bundle.store import Bundle
 from k210_host.judging.remedies import remedy_for
+from k210_host.judging.verdict import reason_for
+from k210_host.kmodel.memory import CAMERA_BYTES
 from k210_host.kmodel.summary import identify
+from k210_host.link.boards import profiles
 from k210_host.link.discovery import choose_port, list_serial_ports
 from k210_host.link.session import HIGHEST_REPL_BAUD, Session, attach
-from k210_host.link.transfer import file_facts, flash_digests, read_flash
+from k210_host.link.transfer import file_facts, flash_digests, read_file, read_flash
 from k210_host.operations.camera import Camera, CameraFault
-from k210_host.operations.flash import BOOT_SCRIPTS, CAMERA_BUFFER_BYTES, flashed_settings, holds_script, stale_modules
+from k210_host.operations.installed import (
+    APP_PATH,
+    COVER_SCRIPTS,
+    SETTINGS_PATH,
+    flashed_settings,
+    holds_script,
+    stale_modules,
+    start_scripts,
+)
 from k210_host.operations.journal import model_at
 from k210_host.operations.run import start_run
 from k210_host.telemetry.parser import parse
 from k210_host.telemetry.records import Crash, Fault, Frame, Message
 
 _FLASH_AGAIN = "Run host flash."
+_START_UP_REMEDY = "If the recogniser should start by itself, run host flash, which first saves what it replaces."
 # Where this tool, the vendor's demos and most tutorials put a model.
 _USUAL_ADDRESSES = (0x200000, 0x300000, DEFAULT_ADDRESS, 0x500000)
 _ROOM_FOR_SCRIPTS_BYTES = 128 * 1024
 
 
-class Finding(NamedTuple):
+class Finding(Struct):
     topic: str
     level: Literal["ok", "note", "problem"]
     text: str
     remedy: str = ""
 
 
-def examine(port_name: str | None, camera: str | None, bundle: Bundle | None) -> Iterator[Finding]:
-    yield _ports()
+class Diagnosis(Struct):
+    """The fields are those of --json."""
+
+    healthy: bool
+    findings: list[Finding]
+
+
+def doctor(port: str | None = None, *, camera: str | None = None, bundle: Bundle | None = None) -> Diagnosis:
+    findings = [_ports()]
     try:
-        with attach(choose_port(port_name), camera) as board:
-            yield from _examine_board(board, bundle)
+        with attach(choose_port(port), camera) as board:
+            # One at a time, so that a fault keeps those before it.
+            for finding in _examine_board(board, bundle):
+                findings.append(finding)
     except BoardError as error:
         seen, _, remedy = str(error).partition(". ")
-        yield Finding("board", "problem", seen, remedy)
+        findings.append(Finding("board", "problem", seen, remedy or remedy_for("board_fault")))
+    return Diagnosis(all(finding.level != "problem" for finding in findings), findings)
 
 
 def _examine_board(board: Session, bundle: Bundle | None) -> Iterator[Finding]:
@@ -63,16 +87,16 @@ def _examine_board(board: Session, bundle: Bundle | None) -> Iterator[Finding]:
     model = _model(board, address, settings, takes_v4)
     yield model
     if settings is None:
-        yield Finding("scripts", "note", "the board has not been flashed with this tool", _FLASH_AGAIN)
+        if SETTINGS_PATH in board.files:
+            yield Finding("scripts", "problem", "the board has no readable settings of ours", _FLASH_AGAIN)
+        else:
+            yield Finding("scripts", "note", "the board has not been flashed with this tool", _FLASH_AGAIN)
         return
-    yield from _scripts(board)
+    yield from _scripts(board, settings)
     if bundle and (difference := mismatch(settings, bundle)):
         text = f"the board does not match the bundle in {bundle.folder}: {difference}"
         yield Finding("bundle", "problem", text, remedy_for("bundle_mismatch"))
-    if board.source == "virtual" and settings.kmodel_version == 4:
-        text = "a virtual board does not simulate V4's arithmetic, so this model's outputs are NaN"
-        yield Finding("self-test", "note", text, "Use a real board, or compile the ONNX file to V3 with host compile.")
-    elif eyes.level == model.level == "ok":
+    if eyes.level == model.level == "ok":
         yield _first_frame(board)
 
 
@@ -95,10 +119,11 @@ def _link(board: Session) -> Finding:
 def _memory(board: Session, settings: BoardSettings | None) -> Finding:
     free = board.facts["heap_free"]
     text = f"{free // 1024:,} KB of system heap and {board.facts['gc_free'] // 1024:,} KB of GC heap free"
-    needed = CAMERA_BUFFER_BYTES + (settings.model_bytes if settings else 0)
+    profile = profiles().get(settings.board.name if settings else "", board.port.profile)
+    needed = profile.lcd_bytes + CAMERA_BYTES + (settings.model_bytes if settings else 0)
     if needed <= free:
         return Finding("memory", "ok", text)
-    text += f"; the camera and the model need at least {needed // 1024:,} KB"
+    text += f"; the LCD, the camera and the model need at least {needed // 1024:,} KB"
     return Finding("memory", "problem", text, remedy_for("model_fault", ["ERR_NO_MEM"]))
 
 
@@ -112,15 +137,15 @@ def _camera(board: Session, settings: BoardSettings | None) -> Finding:
 
 
 def _file_space(board: Session) -> Finding:
-    free = board.call("free_file_bytes")
-    text = f"{free // 1024:,} KB free in /flash"
+    free = board.facts["free_file_bytes"]
+    text = f"{free // 1024:,} KB free in /flash, on a flash chip of {board.facts['flash_bytes'] >> 20} MiB"
     if free >= _ROOM_FOR_SCRIPTS_BYTES:
         return Finding("files", "ok", text)
     return Finding("files", "note", text, "Remove files that you no longer need, or the next flash may not fit.")
 
 
 def _sd_card(board: Session) -> Finding:
-    if board.facts["has_sd"]:
+    if board.has_sd:
         return Finding("SD card", "ok", "mounted, so the board boots from /sd and passes over /flash/main.py")
     return Finding("SD card", "ok", "none mounted, so the board boots from /flash (a card needs an MBR and FAT32)")
 
@@ -152,26 +177,35 @@ def _no_model(board: Session, address: int, head: bytes, expected: bool) -> Find
     return Finding("model", "problem" if expected else "note", text, _FLASH_AGAIN)
 
 
-def _scripts(board: Session) -> Iterator[Finding]:
-    if differing := stale_modules(board):
+def _scripts(board: Session, settings: BoardSettings) -> Iterator[Finding]:
+    differing = stale_modules(board)
+    if settings.app_digest and getattr(file_facts(board, APP_PATH), "digest", None) != settings.app_digest:
+        differing.append("app.py")
+    if differing:
         yield Finding("scripts", "problem", f"missing, or of another version: {', '.join(differing)}", _FLASH_AGAIN)
     else:
         yield Finding("scripts", "ok", "up to date")
-    volume = "/sd" if board.facts["has_sd"] else "/flash"
-    others = [f"{volume}/{name}" for name in BOOT_SCRIPTS if file_facts(board, f"{volume}/{name}")]
-    if not holds_script(board, f"{volume}/main.py"):
-        others.append(f"{volume}/main.py")
+    scripts = start_scripts(board)
+    others = [path for path in scripts if not holds_script(board, path, "main.py")]
+    others += [path for name in COVER_SCRIPTS if (path := f"/sd/{name}") in board.files]
+    if not scripts:
+        # MaixPy writes its own where it finds none.
+        others.append("/sd/main.py" if board.has_sd else "/flash/main.py")
     if others:
-        remedy = "If the recogniser should start by itself, run host flash, which first saves what it replaces."
-        yield Finding("start-up", "note", f"at power-up the board runs {', '.join(others)}, which is not ours", remedy)
+        text = f"at power-up the board runs {', '.join(others)}, which is not ours"
+        yield Finding("start-up", "note", text, _START_UP_REMEDY)
 
 
 def _first_frame(board: Session) -> Finding:
+    """Start-up scripts that import the recogniser are tried with it."""
+    scripts = start_scripts(board)
+    is_started_by_them = any(b"k210_app" in (read_file(board, path) or b"") for path in scripts)
     said: list[str] = []
     frame = None
-    for record in parse(start_run(board, frames=1)):
+    for record in parse(start_run(board, frames=1, scripts=scripts if is_started_by_them else None)):
         if isinstance(record, Fault | Crash):
-            return Finding("self-test", "problem", record.text, remedy_for("board_fault", [record.text, *said]))
+            reason = reason_for(record) if isinstance(record, Fault) else "board_fault"
+            return Finding("self-test", "problem", record.text, remedy_for(reason, [record.text, *said]))
         if isinstance(record, Message):
             said.append(record.text)
         elif isinstance(record, Frame):

@@ -1,202 +1,272 @@
-"""Puts a bundle on a board: what is refused, what goes where, and the last check that it runs."""
+"""Puts a bundle on a board, and watches the board start with it."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
+from os import PathLike
+from pathlib import Path
 from typing import Any
 
-import msgspec
 from msgspec.structs import replace
 
 from k210_host.base.errors import BoardError, InputError
-from k210_host.base.flash_map import Region, blocks_of, check_layout, check_model_range
-from k210_host.base.limits import MAX_BOARD_SETTINGS_BYTES, MIB
-from k210_host.bundle.describe import check_fit
-from k210_host.bundle.settings import (
-    FRAME_HEIGHT,
-    FRAME_WIDTH,
-    BoardSettings,
-    board_settings,
-    digest_of,
-    firmware_files,
-)
-from k210_host.bundle.store import Bundle
-from k210_host.kmodel.checker import check_structure
-from k210_host.kmodel.summary import summarise
+from k210_host.base.flash_map import Region, Span, blocks_of, check_chip, without
+from k210_host.bundle.settings import BoardSettings, Orientation, digest_of
+from k210_host.bundle.store import Bundle, load_bundle
+from k210_host.judging.remedies import remedy_for
 from k210_host.link import repl
-from k210_host.link.boards import Profile
+from k210_host.link.boards import Profile, profiles
+from k210_host.link.discovery import choose_port
 from k210_host.link.port import LinkError
 from k210_host.link.repl import NoMaixPy
 from k210_host.link.session import Session
-from k210_host.link.transfer import file_facts, flash_digests, read_file
-from k210_host.operations.installer import Files, Installer
-from k210_host.operations.journal import model_at
+from k210_host.link.transfer import flash_digests, read_file, read_flash
+from k210_host.operations.backup import BACKUPS_FOLDER, Backup, Saved, backups_by_port
+from k210_host.operations.flash_plan import (
+    FlashPlan,
+    plan_flash,
+    refuse_overlap_with_maixpy,
+    refuse_small_heap,
+    refuse_v4,
+)
+from k210_host.operations.installed import COVER_SCRIPTS, START_SCRIPTS, collect_saved_events, flashed_settings
+from k210_host.operations.installer import Changes, Difference, Files, Installer, Progress, installer_on
+from k210_host.operations.journal import Journal, files_still_ours, foreign_spans, model_at, read_journal, write_journal
+from k210_host.operations.maixpy_image import USUAL_GC_HEAP_BYTES, abilities
 from k210_host.operations.run import follow, start_run
 from k210_host.telemetry.parser import parse
 from k210_host.telemetry.records import Crash, Fault, Frame, Start
 
-SETTINGS_PATH = "/flash/k210_settings.json"
-# RGB565 for the LCD, and three planes for the KPU.
-CAMERA_BUFFER_BYTES = FRAME_WIDTH * FRAME_HEIGHT * (2 + 3)
-
-# Each runs before main.py or replaces it, and usually holds the labels of an earlier model.
-BOOT_SCRIPTS = ("boot.py", "cover.boot.py", "cover.main.py")
+# An Amigo restarts once when it has written its config.json.
+_BOOTS = 2
 
 
-@dataclass(frozen=True)
-class FlashPlan:
-    """Everything that can be checked without a board has been."""
-
-    settings: BoardSettings
-    model: Region
-    heap_bytes: int
-    firmware: Sequence[Region]
-    keep_main: bool
+class Flashed(Changes, kw_only=True):
+    research_only: bool
+    error: str | None = None
+    """What keeps a board that was written and verified from running: its camera, or the bundle's app.py."""
 
 
-def plan_flash(
-    bundle: Bundle, firmware: Sequence[Region] = (), release: bool = False, keep_main: bool = False
-) -> FlashPlan:
-    kmodel = bundle.kmodel_path.read_bytes()
-    summary = summarise(kmodel)
-    check_fit(bundle.manifest, summary)
-    if summary.version == 3 and (problems := check_structure(kmodel)):
-        raise InputError(f"{bundle.kmodel_path} would not run on the chip:\n  " + "\n  ".join(problems[:20]))
-    model = Region(bundle.manifest.address, kmodel, "the model")
-    check_layout([*firmware, model])
-    settings = replace(board_settings(bundle), research_only=not release)
-    if (size := len(settings.to_json())) > MAX_BOARD_SETTINGS_BYTES:
-        raise InputError(
-            f"the labels of {bundle.folder} make {size:,} bytes of settings, and the board's memory has room for "
-            f"{MAX_BOARD_SETTINGS_BYTES:,}; shorten them, or leave out the Chinese names, at 6 bytes a character"
-        )
-    return FlashPlan(settings, model, summary.heap_bytes, firmware, keep_main)
+class _MisreadModel(BoardError):
+    pass
 
 
 def flash(
-    installer: Installer, plan: FlashPlan, orientation: Mapping[str, Any], may_replace: Callable[[], None] | None
-) -> Fault | None:
-    """Return the camera's fault, if that is all that keeps the board from running the bundle.
+    bundle: Bundle | str | PathLike[str],
+    port: str | None = None,
+    *,
+    board: str | None = None,
+    firmware: str | PathLike[str] | None = None,
+    release: bool = False,
+    keep_main: bool = False,
+    hmirror: bool | None = None,
+    vflip: bool | None = None,
+    lcd_rotation: int | None = None,
+    backups: str | PathLike[str] = BACKUPS_FOLDER,
+    progress: Progress | None = None,
+) -> Flashed:
+    """What `host flash` does. Raises InputError for what is refused, and BoardError where the board or link fails."""
+    if board is not None and (board := board.lower()) not in profiles():
+        raise InputError(f"there is no board {board!r}; the boards are {', '.join(profiles())}")
+    if lcd_rotation not in (None, 0, 1, 2, 3):
+        raise InputError(f"lcd_rotation is 0 to 3 quarter turns, not {lcd_rotation!r}")
+    loaded = bundle if isinstance(bundle, Bundle) else load_bundle(Path(bundle))
+    plan = plan_flash(loaded, Path(firmware) if firmware else None, release, keep_main)
+    turned = {"name": board, "hmirror": hmirror, "vflip": vflip, "lcd_rotation": lcd_rotation}
+    return carry_out(plan, choose_port(port, board), turned, progress=progress, backups=Path(backups))
 
-    `orientation` holds the fields of `Orientation` that the user gave; the rest stay as last flashed.
-    `may_replace` is called before a different model is overwritten, and raises to refuse.
+
+def carry_out(
+    plan: FlashPlan,
+    port: str,
+    turned: Mapping[str, Any],
+    *,
+    may_displace: Callable[[], None] | None = None,
+    progress: Progress | None = None,
+    backups: Path = BACKUPS_FOLDER,
+) -> Flashed:
+    """`turned` holds fields of `Orientation`; those that are None stay as last flashed.
+
+    `may_displace` marks the model as one of the tool's own. It is called before that takes the place of anything
+    else, and raises to refuse. The bundle that was on the board is then saved too.
     """
-    _refuse_small_chip(installer.port.profile, [plan.model, *plan.firmware])
-    maixpy = [region for region in plan.firmware if region.address == 0]
-    if maixpy:
-        installer.retrying(partial(_install_maixpy, installer, maixpy))
-    installer.progress.step("Connecting")
-    installer.retrying(lambda: _refuse_misfits(installer.board, plan))
-    if may_replace and installer.retrying(lambda: _holds_another_model(installer.board, plan.model)):
-        may_replace()
-    earlier = None if "name" in orientation else installer.retrying(lambda: flashed_settings(installer.board))
-    usual = earlier.board if earlier else installer.port.profile.orientation
-    settings = replace(plan.settings, board=replace(usual, **orientation))
-    regions = [plan.model, *(region for region in plan.firmware if region.address != 0)]
-
-    def install_and_check() -> Fault | None:
-        installer.install(regions, _scripts(installer.board, settings, plan.keep_main))
-        installer.progress.step("Checking that the board runs it")
-        return _check_run(installer.board, settings, plan.keep_main)
-
-    return installer.retrying(install_and_check)
+    with installer_on(port, Backup(port, backups), progress, turned.get("name")) as installer:
+        job = _Flashing(installer, plan, turned, may_displace and cache(may_displace))
+        if plan.maixpy:
+            installer.retrying(partial(job.install_maixpy, plan.maixpy))
+        fault = installer.retrying(job.install_bundle)
+        return Flashed(**installer.changes(), research_only=plan.settings.research_only, error=fault and _told(fault))
 
 
-def _refuse_small_chip(profile: Profile, regions: Sequence[Region]) -> None:
-    """The stub does not check, and an address past the end would wrap around onto MaixPy."""
-    for region in regions:
-        if region.span.end > profile.flash_mib * MIB:
-            raise InputError(f"{region} does not fit the {profile.flash_mib} MiB flash of the {profile.title}")
+def orientation_for(usual: Orientation, turned: Mapping[str, Any]) -> Orientation:
+    given = {key: value for key, value in turned.items() if value is not None}
+    return replace(profiles()[given["name"]].orientation if "name" in given else usual, **given)
 
 
-def _install_maixpy(installer: Installer, image: Sequence[Region]) -> None:
-    try:
-        installer.install(image, {})
-    except NoMaixPy:
-        installer.write_verified(blocks_of(image))
+def would_displace(board: Session, models: Sequence[Region]) -> bool:
+    """Whether flashing the tool's own `models` would replace another bundle, or anything in flash that is not ours."""
+    if _users_bundle(board):
+        return True
+    known = [span for region in models if (span := model_at(board, region.address)) and _is_tools_own(board, span)]
+    return bool(foreign_spans(board, read_journal(board), without([region.span for region in models], known)))
 
 
-def _refuse_misfits(board: Session, plan: FlashPlan) -> None:
-    firmware_end = board.firmware_end
-    check_model_range(*plan.model.span, firmware_end)
-    for region in plan.firmware:
-        if 0 < region.address < firmware_end:
-            raise InputError(f"{region} would overwrite MaixPy, which takes the flash up to {firmware_end:#x}")
-    if plan.settings.kmodel_version == 4 and not board.call("takes_v4"):
-        raise InputError(
-            "this is a kmodel V4, and the board's MaixPy loads only V3 (load error:2002, ERR_KMODEL_VERSION). "
-            "Flash a build with V4 support using --firmware, or compile the ONNX file to V3 with `host compile`"
-        )
-    needed, free = plan.heap_bytes + CAMERA_BUFFER_BYTES, board.facts["heap_free"]
-    if needed > free:
-        raise InputError(
-            f"the model and the camera need {needed // 1024:,} KB of memory and the board has {free // 1024:,} KB "
-            f"free, {(needed - free + 1023) // 1024:,} KB short (load error:2006, ERR_NO_MEM). Use a smaller model, "
-            "or a minimum build of MaixPy with --firmware"
-        )
+class _Flashing:
+    def __init__(
+        self, installer: Installer, plan: FlashPlan, turned: Mapping[str, Any], may_displace: Callable[[], None] | None
+    ) -> None:
+        self._installer, self._plan, self._turned, self._may_displace = installer, plan, turned, may_displace
 
+    def install_maixpy(self, image: Region) -> None:
+        from k210_host.virtual.flash import is_machine_code
 
-def _holds_another_model(board: Session, model: Region) -> bool:
-    return bool(model_at(board, model.address)) and flash_digests(board, [model.span]) != [digest_of(model.data)]
-
-
-def flashed_settings(board: Session) -> BoardSettings | None:
-    try:
-        return msgspec.json.decode(read_file(board, SETTINGS_PATH) or b"", type=BoardSettings)
-    except (msgspec.DecodeError, UnicodeDecodeError):
-        return None
-
-
-def holds_script(board: Session, path: str) -> bool:
-    """Whether a file on the board equals this release's script of that name."""
-    source = firmware_files()[path.rpartition("/")[2]]
-    return file_facts(board, path) == (len(source), digest_of(source))
-
-
-def stale_modules(board: Session) -> list[str]:
-    """main.py is left out, since it is the user's own after `host flash --keep-main`."""
-    return [name for name in firmware_files() if name != "main.py" and not holds_script(board, f"/flash/{name}")]
-
-
-def _scripts(board: Session, settings: BoardSettings, keep_main: bool) -> Files:
-    modules = firmware_files()
-    main = modules.pop("main.py")
-    files: dict[str, bytes | None] = {f"/flash/{name}": source for name, source in modules.items()}
-    files[SETTINGS_PATH] = settings.to_json()
-    # A board with an SD card boots from it, and looks there first for modules.
-    volumes = ["/flash", "/sd"] if board.facts["has_sd"] else ["/flash"]
-    if board.facts["has_sd"]:
-        files |= {f"/sd/{name}": None for name in modules}
-    if not keep_main:
-        for volume in volumes:
-            files |= {f"{volume}/{name}": None for name in BOOT_SCRIPTS} | {f"{volume}/main.py": main}
-    return files
-
-
-def _check_run(board: Session, settings: BoardSettings, keep_main: bool) -> Fault | None:
-    """Watch the board start as it will without a host, up to its first frame."""
-    if keep_main:
+        installer, plan, (heap_bytes, takes_v4) = self._installer, self._plan, abilities(image)
         try:
-            return _first_frame(start_run(board, frames=1), settings)
-        finally:
-            repl.release(board.port)
-    repl.reboot(board.port)
-    board.port.read_until(repl.BOOT_MARK, repl.BOOT_TIMEOUT_S)
-    return _first_frame(follow(board.port), settings)
+            board = installer.board
+        except NoMaixPy:
+            board = None
+        _, profile = self._kind_of(board)
+        if plan.summary.version == 4 and not takes_v4:
+            refuse_v4(image.name)
+        if board:
+            # The size of the GC heap is kept in a file, which the new MaixPy reads too.
+            heap_bytes += USUAL_GC_HEAP_BYTES - board.call("gc_heap_bytes")
+            self._ask(board)
+        check_chip([image, *plan.regions], board.facts["flash_bytes"] if board else profile.flash_mib << 20)
+        refuse_small_heap(plan, profile, image.name, heap_bytes)
+        # A virtual board's stand-in is no program that anybody would want back.
+        if board and is_machine_code(image.data) <= is_machine_code(read_flash(board, 0, 16)):
+            installer.write_verified(self._prepare([image], {}, read_journal(board)).blocks)
+        else:
+            installer.write_verified(blocks_of([image]))
+
+    def install_bundle(self) -> Fault | None:
+        installer, plan = self._installer, self._plan
+        installer.progress.step("Connecting")
+        board = installer.board
+        settings, profile = self._kind_of(board)
+        check_chip(plan.regions, board.facts["flash_bytes"])
+        refuse_overlap_with_maixpy(plan, board.firmware_end)
+        if plan.summary.version == 4 and not board.call("takes_v4"):
+            refuse_v4("the board's MaixPy")
+        refuse_small_heap(plan, profile, "the board's MaixPy", board.facts["heap_free"])
+        self._ask(board)
+        collect_saved_events(board)
+        journal = read_journal(board)
+        difference = self._prepare(plan.regions, self._files(board, settings, profile, journal), journal)
+        # Our scripts go before the model, since they refuse one that is not theirs.
+        installer.write_files(difference.files)
+        if difference.blocks and not (plan.extras or plan.keep_main):
+            # The recogniser reads the whole model back as it starts, which saves connecting again for that.
+            installer.write_blocks(difference.blocks)
+            try:
+                return self._watch_start(settings)
+            except _MisreadModel:
+                difference = installer.compare(plan.regions, {})
+        installer.write_verified(difference.blocks)
+        if plan.keep_main:
+            try:
+                return _first_frame(start_run(installer.board, frames=1), settings)
+            finally:
+                repl.release(installer.port)
+        installer.reboot()
+        return self._watch_start(settings)
+
+    def _kind_of(self, board: Session | None) -> tuple[BoardSettings, Profile]:
+        profile, earlier = self._installer.port.profile, board and flashed_settings(board)
+        orientation = orientation_for(earlier.board if earlier else profile.orientation, self._turned)
+        return self._plan.settings_for(orientation), profiles().get(orientation.name, profile)
+
+    def _ask(self, board: Session) -> None:
+        if self._may_displace and would_displace(board, [self._plan.model]):
+            self._may_displace()
+
+    def _files(self, board: Session, settings: BoardSettings, profile: Profile, journal: Journal) -> Files:
+        # A board with an SD card boots from it, and looks there first for modules.
+        volumes = ["/flash", "/sd"] if board.has_sd else ["/flash"]
+        wanted = self._plan.files(settings, profile, volumes)
+        in_the_way = [path.replace("/flash/", "/sd/") for path in wanted if path.startswith("/flash/k210_")]
+        if not self._plan.keep_main:
+            in_the_way += [f"{volume}/{name}" for volume in volumes for name in (*START_SCRIPTS, *COVER_SCRIPTS)]
+        left_over = files_still_ours(board, journal, lambda path: not (path in wanted or path.endswith(START_SCRIPTS)))
+        return wanted | {path: None for path in [*in_the_way, *left_over] if path not in wanted}
+
+    def _prepare(self, regions: Sequence[Region], files: Files, journal: Journal) -> Difference:
+        """Save what will be replaced, and record on the board what will be ours."""
+        installer, board, backup = self._installer, self._installer.board, self._installer.backup
+        difference = installer.compare(regions, files)
+        if not (difference.blocks or difference.files):
+            return difference
+        if journal.backups is None:
+            earlier = backups_by_port(board.port.name, board.system["id"], backup.root) if journal.files else []
+            journal.backups = [folder.name for folder in earlier]
+        installer.save_foreign(difference, journal)
+        if self._may_displace and files and (model := _users_bundle(board)):
+            ours = [path for path in difference.files if (path, difference.present.get(path)) in journal.files]
+            things = [Saved(path, read_file(board, path) or b"", "flashed") for path in ours]
+            if all(item.place != model.address for item in backup.index.items):
+                things.append(Saved(model.address, read_flash(board, *model), "flashed", ".kmodel"))
+            backup.save(board.system["id"], things)
+        if backup.folder and backup.folder.name not in journal.backups:
+            journal.backups.append(backup.folder.name)
+        journal.files = [(path, one) for path, one in journal.files if difference.present.get(path, one) == one]
+        journal.claim(difference.blocks, difference.files.items())
+        write_journal(board, journal)
+        return difference
+
+    def _watch_start(self, settings: BoardSettings) -> Fault | None:
+        """Watch a board that has been restarted run as it will without a host, up to its first frame."""
+        port = self._installer.port
+        self._installer.progress.step("Checking that the board runs it")
+        if not repl.await_boot(port):
+            raise LinkError(f"the board did not restart; {port.heard()}")
+        return _first_frame((lines for _ in range(_BOOTS) for lines in follow(port)), settings)
 
 
 def _first_frame(lines: Iterable[bytes], settings: BoardSettings) -> Fault | None:
-    started = False
+    started = has_restarted = False
     for record in parse(lines):
         match record:
             case Start():
-                started = record.settings == settings and record.model_digest == settings.model_digest
+                if record.settings == settings and record.model_digest != settings.model_digest:
+                    raise _MisreadModel("the model in the board's flash does not read back as it was written")
+                started = record.settings == settings
             case Frame() if started:
                 return None
-            case Fault(kind="camera") if started:
+            case Fault(kind="camera" | "app") if started:
                 return record
-            case Fault(kind="model" | "settings" | "firmware", text=text) | Crash(text=text):
+            case Fault(kind="reset") if not (started or has_restarted):
+                has_restarted = True
+            case Fault(kind="model" | "memory" | "settings" | "firmware", text=text) | Crash(text=text):
+                if not started and "does not hold the model" in text:
+                    raise _MisreadModel(text)
                 raise BoardError(f"the board was written and read back, but does not run the model: {text}")
             case Frame() | Fault():
                 break
     raise LinkError("the board did not report our firmware and this model after a restart")
+
+
+def _told(fault: Fault) -> str:
+    if fault.kind == "app":
+        return f"the model is in place, but {fault.text}. Correct app.py and flash again"
+    remedy = remedy_for("camera_fault", [fault.text])
+    return f"the model is in place, but the camera does not work: {fault.text}. {remedy}"
+
+
+def _users_bundle(board: Session) -> Span | None:
+    """Where the model of the flashed bundle lies, unless that is damaged or is one of the tool's own."""
+    if not (settings := flashed_settings(board)) or settings.model_digest in _tools_own_digests():
+        return None
+    model = Span(settings.address, settings.model_bytes)
+    return model if flash_digests(board, [model]) == [settings.model_digest] else None
+
+
+def _is_tools_own(board: Session, model: Span) -> bool:
+    return flash_digests(board, [model])[0] in _tools_own_digests()
+
+
+@cache
+def _tools_own_digests() -> set[str]:
+    from k210_host.demo import BUNDLE_FOLDER
+    from k210_host.operations.selftest_model import probe_model
+
+    return {digest_of(load_bundle(BUNDLE_FOLDER).kmodel_path.read_bytes()), digest_of(probe_model())}

@@ -1,18 +1,23 @@
 """Changes a board's flash and files: saves what is not ours, writes only what differs, and reads it all back."""
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import Protocol, TypeVar
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, Literal, NamedTuple, Protocol, TypeVar
+
+from msgspec import Struct
+from msgspec.structs import asdict
 
 from k210_host.base.errors import BoardError
-from k210_host.base.flash_map import Region, blocks_of
+from k210_host.base.flash_map import SECTOR_BYTES, Region, blocks_of
 from k210_host.bundle.settings import digest_of
 from k210_host.link import repl
 from k210_host.link.isp import Isp
 from k210_host.link.port import BOOT_BAUD, LinkError, Port
-from k210_host.link.session import HIGHEST_REPL_BAUD, Session, baud_below
-from k210_host.link.transfer import file_facts, flash_digests, read_file, write_file
-from k210_host.operations.backup import Backup
-from k210_host.operations.journal import foreign_flash, read_journal, write_journal
+from k210_host.link.session import HIGHEST_REPL_BAUD, EventsHeld, Session, baud_below
+from k210_host.link.transfer import file_facts, flash_digests, read_file, remove_file, write_file
+from k210_host.operations.backup import Backup, Saved
+from k210_host.operations.journal import Journal, foreign_flash, foreign_spans
 
 Files = Mapping[str, bytes | None]
 """Paths on the board, in the order to write them. None removes a file."""
@@ -22,8 +27,8 @@ Result = TypeVar("Result")
 _WHOLE_TRIES = 3
 _WRITE_ROUNDS = 3
 _SESSIONS_WITHOUT_PROGRESS = 6
-# MaixPy formats its file system on the first boot.
-_FIRST_BOOT_TIMEOUT_S = 60
+# For the journal, its scratch copy and the file system's own collecting.
+_SPARE_FILE_BYTES = 8 * SECTOR_BYTES
 
 
 class Progress(Protocol):
@@ -32,12 +37,51 @@ class Progress(Protocol):
     def say(self, text: str) -> None: ...
 
 
+class _Silent:
+    def step(self, name: str, done: int = 0, total: int | None = None) -> None:
+        pass
+
+    def say(self, text: str) -> None:
+        pass
+
+
+class Changes(Struct, kw_only=True):
+    """What was done to a board. The fields are those of --json."""
+
+    port: str
+    blocks_written: int
+    verified: bool
+    modelled_s: float | None
+    """The time on a virtual board's clock."""
+    source: Literal["hardware", "virtual", "unknown"]
+    baud: int | None
+    files_written: list[str]
+    files_removed: list[str]
+    backup: Path | None
+    saved: list[str]
+    """The places whose contents went into `backup`."""
+
+    def as_json(self) -> dict[str, Any]:
+        return {key: value for key, value in asdict(self).items() if key != "error" or value}
+
+
+class Difference(NamedTuple):
+    """What a board lacks of some regions and files."""
+
+    starts: list[int]
+    """Where the regions begin."""
+    blocks: list[Region]
+    files: Files
+    present: dict[str, str]
+    """The digests of those of the files that are on the board now."""
+
+
 class Installer:
     def __init__(self, port: Port, progress: Progress, backup: Backup) -> None:
         self.port = port
         self.progress = progress
         self.backup = backup
-        self.source = "unknown"
+        self.source: Literal["hardware", "virtual", "unknown"] = "unknown"
         self.blocks_written = 0
         self.files_written: list[str] = []
         self.files_removed: list[str] = []
@@ -50,6 +94,22 @@ class Installer:
     def board(self) -> Session:
         return self._session or self._connect(at_prompt=False)
 
+    def changes(self) -> dict[str, Any]:
+        """The fields of `Changes`, once all has been read back."""
+        modelled_s = self.port.modelled_s
+        return {
+            "port": self.port.name,
+            "blocks_written": self.blocks_written,
+            "verified": True,
+            "modelled_s": modelled_s and round(modelled_s, 3),
+            "source": self.source,
+            "baud": self.isp_baud if self.blocks_written else None,
+            "files_written": self.files_written,
+            "files_removed": self.files_removed,
+            "backup": self.backup.folder,
+            "saved": self.backup.places,
+        }
+
     def retrying(self, job: Callable[[], Result]) -> Result:
         """Every step finds for itself what is left to do, so after a broken link the whole job is simply run again."""
         for _ in range(_WHOLE_TRIES):
@@ -60,39 +120,33 @@ class Installer:
                 self.progress.say(f"The link failed: {error}.")
                 self._session, self._repl_baud = None, baud_below(self._repl_baud)
         raise BoardError(
-            f"gave up on {self.port.name} after {_WHOLE_TRIES} tries: {failure}. Try a shorter cable or another "
-            "USB socket, then flash again; that repairs whatever was left half done"
+            f"gave up on the link to {self.port.name} after {_WHOLE_TRIES} tries: {failure}. {repl.CABLE_ADVICE}, "
+            "then run the command again; that repairs whatever was left half done"
         )
 
-    def install(self, regions: Sequence[Region], files: Files, ours: bool = True) -> None:
-        """Our scripts go before the model, since they refuse one that is not theirs. Anyone else's go after it."""
+    def compare(self, regions: Sequence[Region], files: Files) -> Difference:
         self.progress.step("Comparing")
-        stale = self.stale_blocks(regions)
-        digests = {path: None if data is None else digest_of(data) for path, data in files.items()}
-        present = {path: facts.digest for path in files if (facts := file_facts(self.board, path))}
-        changed = {path: data for path, data in files.items() if digests[path] != present.get(path)}
-        journal = read_journal(self.board)
-        if not (stale or changed or journal.interrupted):
-            return
+        facts = {path: found for path in files if (found := file_facts(self.board, path))}
+        present = {path: found.digest for path, found in facts.items()}
+        changed = {path: data for path, data in files.items() if _digest(data) != present.get(path)}
+        needed = sum(_stored_bytes(len(data)) for path, data in changed.items() if data and path.startswith("/flash/"))
+        freed = sum(_stored_bytes(facts[path].length) for path in changed.keys() & facts if path.startswith("/flash/"))
+        if needed > freed and (short := needed - freed + _SPARE_FILE_BYTES - self.board.facts["free_file_bytes"]) > 0:
+            raise BoardError(f"/flash is too full, by {short // 1024 + 1:,} KB; remove files that you no longer need")
+        return Difference([region.address for region in regions], self.stale_blocks(regions), changed, present)
+
+    def save_foreign(self, difference: Difference, journal: Journal) -> None:
         self.progress.step("Saving what will be replaced")
-        starts, doomed = [region.address for region in regions], [block.span for block in stale]
-        foreign = [path for path in changed if path in present and (path, present[path]) not in journal.files]
-        self.backup.save(
-            foreign_flash(self.board, journal, starts, doomed),
-            {path: read_file(self.board, path) or b"" for path in foreign},
-            journal.interrupted,
-        )
-        journal.files = [(path, digest) for path, digest in journal.files if present.get(path, digest) == digest]
-        if ours:
-            journal.blocks += [(*block.span, digest_of(block.data)) for block in stale]
-            journal.files += [(path, digest) for path in changed if (digest := digests[path])]
-        journal.interrupted = True
-        write_journal(self.board, journal)
-        self._write_files(changed if ours else {})
-        self.write_verified(stale)
-        self._write_files({} if ours else changed)
-        journal.interrupted = False
-        write_journal(self.board, journal)
+        board, once_ours = self.board, {path for path, _ in journal.files}
+        spans = foreign_spans(board, journal, [block.span for block in difference.blocks])
+        things = [Saved.of(region) for region in foreign_flash(board, journal, difference.starts, spans)]
+        for path, data in difference.files.items():
+            if path in difference.present and (path, difference.present[path]) not in journal.files:
+                held = read_file(board, path) or b""
+                # A cut in an earlier try has left the start of our own file.
+                if not (path in once_ours and data and data.startswith(held)):
+                    things.append(Saved(path, held, "edited" if path in once_ours else "found"))
+        self.backup.save(board.system["id"], things)
 
     def stale_blocks(self, regions: Sequence[Region]) -> list[Region]:
         blocks = blocks_of(regions)
@@ -105,10 +159,9 @@ class Installer:
         for _ in range(_WRITE_ROUNDS):
             if not stale:
                 return
-            self._write_blocks(stale)
+            self.write_blocks(stale)
             self.progress.step("Verifying")
-            boot_timeout_s = _FIRST_BOOT_TIMEOUT_S if stale[0].address == 0 else repl.BOOT_TIMEOUT_S
-            self._connect(at_prompt=repl.catch_boot(self.port, boot_timeout_s))
+            self._connect(at_prompt=repl.catch_boot(self.port))
             stale = self.stale_blocks(blocks)
         if stale:
             raise BoardError(
@@ -116,25 +169,22 @@ class Installer:
                 "of power: try another USB socket, or give the bundle another address"
             )
 
-    def _connect(self, at_prompt: bool) -> Session:
-        self._session = Session(self.port, self._repl_baud, at_prompt)
-        self.source = self._session.source
-        if self.port.baud < self._repl_baud:
-            self._repl_baud = self.port.baud
-            self.isp_baud = min(self.isp_baud, self.port.baud)
-        return self._session
-
-    def _write_files(self, files: Files) -> None:
+    def write_files(self, files: Files) -> None:
         for done, (path, data) in enumerate(files.items()):
             self.progress.step("Writing scripts", done, len(files))
             if data is None:
-                self.board.call("remove_file", path)
+                remove_file(self.board, path)
                 self.files_removed.append(path)
             else:
                 write_file(self.board, path, data)
                 self.files_written.append(path)
 
-    def _write_blocks(self, blocks: Sequence[Region]) -> None:
+    def reboot(self) -> None:
+        port, self._session = self.board.port, None
+        repl.reboot(port)
+
+    def write_blocks(self, blocks: Sequence[Region]) -> None:
+        """It ends in a restart."""
         self._session = None
         done = failures = 0
         while done < len(blocks):
@@ -157,3 +207,36 @@ class Installer:
                     self.isp_baud = baud_below(self.isp_baud)
                 self.progress.say(f"Writing failed: {error}. Trying again at {self.isp_baud:,} baud.")
         self._isp.reboot()
+
+    def _connect(self, at_prompt: bool) -> Session:
+        self._session = Session(self.port, self._repl_baud, at_prompt)
+        self.source = self._session.source
+        if self.port.baud < self._repl_baud:
+            self._repl_baud = self.port.baud
+            self.isp_baud = min(self.isp_baud, self.port.baud)
+        return self._session
+
+
+@contextmanager
+def installer_on(
+    port_name: str, backup: Backup, progress: Progress | None = None, board: str | None = None
+) -> Iterator[Installer]:
+    with Port(port_name, board=board) as port:
+        installer = Installer(port, progress or _Silent(), backup)
+        try:
+            yield installer
+        except BaseException as error:
+            if backup.folder:
+                installer.progress.say(f"What was on the board is saved in {backup.folder}")
+            if not isinstance(error, EventsHeld):
+                repl.release(port)
+            raise
+
+
+def _digest(data: bytes | None) -> str | None:
+    return None if data is None else digest_of(data)
+
+
+def _stored_bytes(length: int) -> int:
+    """SPIFFS gives a file whole pages, and one more for its index."""
+    return (length // SECTOR_BYTES + 2) * SECTOR_BYTES

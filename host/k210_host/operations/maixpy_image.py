@@ -1,89 +1,70 @@
-"""Ranges of flash to be written, and the MaixPy images that people download as .bin or .kfpkg."""
+"""The MaixPy images that people download as .bin or .kfpkg, and what can be told of one before it runs."""
 
-import io
+import hashlib
 import re
-import zipfile
-import zlib
 from pathlib import Path
-
-import msgspec
-import webencodings
+from typing import NamedTuple
 
 from k210_host.base.errors import InputError
 from k210_host.base.files import read_bytes
-from k210_host.base.flash_map import (
-    FIRMWARE_WRAPPING_BYTES,
-    Region,
-    wrap_firmware,
-)
-from k210_host.base.limits import MAX_FIRMWARE_BYTES, MAX_SETTINGS_BYTES
+from k210_host.base.flash_map import FIRMWARE_WRAPPING_BYTES, Region, wrap_firmware
+from k210_host.base.kfpkg import parse_kfpkg
+from k210_host.base.limits import MAX_FIRMWARE_BYTES
+from k210_host.kmodel.memory import BUILDS, KIB
 from k210_host.kmodel.versions import identify
 
-_LISTING = "flash-list.json"
-_NOT_MAIXPY = "is not a MaixPy image; --firmware takes the .bin or .kfpkg that Sipeed publishes"
+USUAL_GC_HEAP_BYTES = 512 * KIB
+
+_NOT_MAIXPY = "is not a MaixPy image for the K210; --firmware takes the .bin or .kfpkg that Sipeed publishes"
+_OTHER_FILES = (b"\x7fELF", b"<", b"7z", b"Rar!", b"PK", b"\x1f\x8b", b"UF2\n", b":")
+_ESPRESSIF_IMAGE = b"\xe9"
+_BUILD_OF_SHA256 = dict(
+    zip(("edbdd364c2a2ab0f", "6258b0ccb3cf439a", "6e6c778e2f50cfad", "5ab10e24c02f6b02"), BUILDS, strict=True)
+)
+# Kendryte's SDK stores the start of the heap twice, and then the uncached address of its end.
+_HEAP_POINTERS = re.compile(rb"(...\x80\0{4})\1\0\0\x60\x40\0{4}", re.DOTALL)
+_RAM_START, _RAM_END = 0x80000000, 0x80600000
+# No build that was measured takes less for its stacks and buffers.
+_TAKEN_AT_BOOT_BYTES = 24 * KIB
+
+
+class Abilities(NamedTuple):
+    heap_bytes: int
+    """Free at boot with the usual GC heap: as measured for a known build, and the most possible for another."""
+    takes_v4: bool
 
 
 def read_firmware(path: Path) -> list[Region]:
     data = read_bytes(path, MAX_FIRMWARE_BYTES)
     if not data.startswith(b"PK") and path.suffix.lower() != ".kfpkg":
-        # A program has no signature, so only its name can keep another file from being written over MaixPy.
-        if path.suffix.lower() != ".bin":
-            raise InputError(f"{path} {_NOT_MAIXPY}")
         return [Region(0, _as_firmware(data, str(path)), path.name)]
-    try:
-        with zipfile.ZipFile(io.BytesIO(data)) as package:
-            return _read_package(package)
-    except (InputError, zipfile.BadZipFile, zlib.error, ValueError, RuntimeError, EOFError, OSError) as error:
-        raise InputError(f"{path} is not a usable kfpkg: {error}") from error
+    return [
+        Region(address, _as_firmware(data, name) if address == 0 else wrap_firmware(data) if wraps else data, name)
+        for address, data, name, wraps in parse_kfpkg(data, str(path))
+    ]
 
 
-class _Entry(msgspec.Struct, rename="camel"):
-    address: int | str
-    bin: str
-    sha256_prefix: bool = False
-    swap: bool = False
+def program_of(image: Region) -> bytes:
+    return image.data[5:-32]
 
 
-class _Listing(msgspec.Struct):
-    files: list[_Entry]
-
-
-def _read_package(package: zipfile.ZipFile) -> list[Region]:
-    text = webencodings.decode(_member(package, _LISTING, MAX_SETTINGS_BYTES), "utf-8", errors="strict")[0]
-    # Addresses are often bare hex, which is not JSON.
-    text = re.sub(r'("address"\s*:\s*)(0[xX][0-9a-fA-F]+)', r'\1"\2"', text)
-    regions: list[Region] = []
-    room = MAX_FIRMWARE_BYTES
-    try:
-        entries = msgspec.json.decode(text, type=_Listing).files
-    except msgspec.DecodeError as error:
-        raise InputError(f"{_LISTING}: {error}") from error
-    for entry in entries:
-        data = _member(package, entry.bin, room)
-        room -= len(data)
-        address = int(str(entry.address), 0)
-        if entry.swap or address < 0 or not data:
-            raise InputError(f"{entry.bin} is empty, byte-swapped or at a negative address")
-        wrapped = _as_firmware(data, entry.bin) if entry.sha256_prefix or address == 0 else data
-        regions.append(Region(address, wrapped, entry.bin))
-    if not regions:
-        raise InputError(f"{_LISTING} lists no file")
-    return regions
-
-
-def _member(package: zipfile.ZipFile, name: str, limit_bytes: int) -> bytes:
-    """Members are read into memory and never extracted, so a name cannot reach the disk."""
-    if name not in package.namelist():
-        raise InputError(f"it has no {name}")
-    member = package.getinfo(name)
-    if member.file_size > limit_bytes or member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
-        raise InputError(f"{name} is not plainly zipped, or takes it over the limit of {MAX_FIRMWARE_BYTES:,} bytes")
-    with package.open(member) as file:
-        return file.read(member.file_size + 1)
+def abilities(image: Region) -> Abilities:
+    program = program_of(image)
+    if build := _BUILD_OF_SHA256.get(hashlib.sha256(program).hexdigest()[:16]):
+        return Abilities(build.heap_bytes, build.takes_v4)
+    pointers = _HEAP_POINTERS.search(program)
+    heap_start = int.from_bytes(pointers[1], "little") if pointers else _RAM_START + len(program)
+    takes_v4 = b"kmodel V3/V4" in program or b"only support kmodel V3" not in program
+    return Abilities(_RAM_END - heap_start - USUAL_GC_HEAP_BYTES - _TAKEN_AT_BOOT_BYTES, takes_v4)
 
 
 def _as_firmware(data: bytes, name: str) -> bytes:
-    if not data or identify(data) or data.startswith((b"\x7fELF", b"<", b"7z", b"Rar!")):
-        raise InputError(f"{name} {_NOT_MAIXPY}")
     is_wrapped = int.from_bytes(data[1:5], "little") + FIRMWARE_WRAPPING_BYTES == len(data)
+    if is_wrapped and hashlib.sha256(data[:-32]).digest() != data[-32:]:
+        raise InputError(f"{name} is damaged: its SHA-256 does not match. Download it again")
+    if identify(data) or data.startswith((*_OTHER_FILES, _ESPRESSIF_IMAGE)) or b"MicroPython v" not in data:
+        raise InputError(f"{name} {_NOT_MAIXPY}")
+    # MicroPython runs on many chips, and CanMV is MicroPython on this one.
+    if b"maixpy" not in data.lower():
+        raise InputError(f"{name} is another MicroPython: it {_NOT_MAIXPY}")
     return data if is_wrapped else wrap_firmware(data)

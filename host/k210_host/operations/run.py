@@ -8,72 +8,121 @@ from k210_firmware import k210_telemetry
 from k210_host.base.errors import BoardError
 from k210_host.link import repl
 from k210_host.link.port import BOOT_BAUD, LinkError, Port, Unplugged
-from k210_host.link.session import Session, attach, call_text, checked
-from k210_host.link.transfer import file_facts
+from k210_host.link.session import CALL_TRIES, Session, attach, call_text, checked, collect_events, damaged_link
+from k210_host.operations.installed import collect_saved_events, start_scripts
 
 # Start-up hashes the model, loads it, probes the camera and lets its exposure settle.
 START_TIMEOUT_S = 20
 FRAME_TIMEOUT_S = 6
 
-_START_TRIES = 5
-_FRAME = re.compile(rb"^@[0-9BT]", re.MULTILINE)
-_FAULT = re.compile(rb"^@X .*\n", re.MULTILINE)
+# The user's own code may have a network to join first.
+_SCRIPTS_TIMEOUT_S = 60
+_FRAME = re.compile(rb"^@[0-9BTI]", re.MULTILINE)
+_FATAL_FAULT = re.compile(rb'^@X (?!.*"kind": ?"app").*\n', re.MULTILINE)
+_MARK = re.compile(rb"^=(started|done)\r*\n", re.MULTILINE)
 _BOOT = re.compile(rb"^\[MaixPy\] init end", re.MULTILINE)
 _IMPORT_FAILURE = re.compile(rb'^=[0-9a-f]{8}\[null, "(.*)"\]', re.MULTILINE)
 _RESET_TEXT = "the board restarted in mid-run"
 
 
-@contextmanager
-def board_run(
-    port_name: str, camera: str | None = None, frames: int | None = None, preview: bool = False, tensors: bool = False
-) -> Iterator[Iterator[bytes]]:
-    """Yield the board's output in whole lines, with b"" on each idle tick, until the frames are done or a fault.
+class Run:
+    """The board's output in whole lines, with b"" on each idle tick, until the frames are done or a fault.
 
     Trouble with the link arrives as a fault record among the lines, so that a replay of the log meets it too.
     """
-    with attach(port_name, camera) as board:
-        yield start_run(board, frames, preview, tensors)
+
+    def __init__(self, board: Session, lines: Iterator[bytes]) -> None:
+        self.board = board
+        self._lines = lines
+
+    def __iter__(self) -> Iterator[bytes]:
+        return self._lines
+
+    def send_line(self, line: bytes) -> None:
+        self.board.port.write(line)
+
+    def collect(self) -> None:
+        """Stop the recogniser, and move the events that it still holds to this PC."""
+        repl.resynchronise(self.board.port)
+        collect_events(self.board.port)
 
 
-def start_run(board: Session, frames: int | None, preview: bool = False, tensors: bool = False) -> Iterator[bytes]:
-    if not file_facts(board, "/flash/k210_app.py"):
+@contextmanager
+def board_run(
+    port_name: str,
+    camera: str | None = None,
+    frames: int | None = None,
+    preview: bool = False,
+    tensors: bool = False,
+    *,
+    pictures: str | None = None,
+    resume: bool = False,
+) -> Iterator[Run]:
+    """With `resume`, a recogniser that is running is not restarted, before or after, so it keeps its counts."""
+    with attach(port_name, camera, resume) as board:
+        # A cross-check is of the decoding alone, and a recogniser that is running has its callbacks already.
+        scripts = start_scripts(board) if board.just_booted and not tensors else None
+        run = start_run(board, frames, preview, tensors, pictures=pictures, scripts=scripts)
+        board.may_go_on_alone = resume
+        yield run
+
+
+def start_run(
+    board: Session,
+    frames: int | None,
+    preview: bool = False,
+    tensors: bool = False,
+    *,
+    pictures: str | None = None,
+    scripts: list[str] | None = None,
+) -> Run:
+    """`scripts` start the recogniser, as they do at power-up. Without them it is started directly."""
+    if "/flash/k210_app.py" not in board.files:
         raise BoardError(f"the board on {board.port.name} does not have our firmware yet; run `host flash` first")
-    for _ in range(_START_TRIES):
+    if board.just_booted:
+        collect_saved_events(board)
+    request = {"frames": frames, "preview": preview, "tensors": tensors, "pictures": pictures}
+    code = checked(call_text("recognise", request, scripts))
+    for _ in range(CALL_TRIES):
         with suppress(LinkError):
-            repl.start(board.port, checked(call_text("recognise", frames, preview, tensors)))
+            repl.start(board.port, code)
             first = _first_output(board.port)
             # Damaged code is refused without a word, or ends in a traceback.
             if not first.startswith(repl.END_OF_OUTPUT):
-                return follow(board.port, first)
-        board.resynchronise()
-    raise LinkError(f"the board on {board.port.name} did not start the run; the link damages what is sent")
+                return Run(board, follow(board.port, first, scripts))
+        repl.resynchronise(board.port)
+    raise damaged_link(board.port)
 
 
 def _first_output(port: Port) -> bytes:
-    deadline_s = port.now_s() + START_TIMEOUT_S
+    deadline_s = port.now_s() + 1
     while not (data := port.read()) and port.now_s() < deadline_s:
         pass
     return data
 
 
-def follow(port: Port, pending: bytes = b"") -> Iterator[bytes]:
-    """The lines of a run that has been started."""
-    deadline_s = port.now_s() + START_TIMEOUT_S
+def follow(port: Port, pending: bytes = b"", scripts: list[str] | None = None) -> Iterator[bytes]:
+    """The lines of a run that has been started, by `scripts` if they are given."""
+    deadline_s = port.now_s() + (_SCRIPTS_TIMEOUT_S if scripts else START_TIMEOUT_S)
     try:
         while True:
             whole = pending.rfind(b"\n") + 1
             lines, pending = pending[:whole], pending[whole:]
-            yield lines
+            marks = _MARK.findall(lines)
+            yield _MARK.sub(b"", lines) if marks else lines
             if fault := _fault_shown_by(lines):
                 yield _fault(b"", *fault)
-            if fault or _FAULT.search(lines) or pending.endswith(repl.END_OF_RUN):
+            if fault or b"done" in marks or _FATAL_FAULT.search(lines) or pending.endswith(repl.END_OF_RUN):
                 return
             if _FRAME.search(lines):
-                deadline_s = port.now_s() + FRAME_TIMEOUT_S
+                deadline_s, scripts = port.now_s() + FRAME_TIMEOUT_S, None
+            elif b"started" in marks:
+                scripts = None
             # Read first: a host that was slow to come back must not take the board for silent.
             pending += port.read()
             if port.now_s() > deadline_s and not _FRAME.search(pending[: pending.rfind(b"\n") + 1]):
-                yield _fault(pending, *_why_silent(port))
+                stuck = f"{' and '.join(scripts or ())} did not start the recogniser within {_SCRIPTS_TIMEOUT_S} s"
+                yield _fault(pending, *(("script", stuck) if scripts else _why_silent(port)))
                 return
     except Unplugged as error:
         yield _fault(pending, "unplugged", str(error))

@@ -1,53 +1,169 @@
-"""The scenarios of `host selftest`. Each gives (passed, what was seen), and may keep files for the report."""
+"""Checks on a real board all that was built against a virtual one, and writes a report of it."""
 
-from collections.abc import Callable, Mapping
+import io
+import platform
+import tempfile
+import time
+import zipfile
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from datetime import datetime
+from functools import cache
+from importlib import metadata
+from pathlib import Path
 from typing import Any
 
+import msgspec
 import numpy as np
 
 from k210_firmware.k210_rule import ACCEPTED, REJECTIONS
-from k210_host.bundle.store import Bundle
+from k210_host.base.errors import BoardError, InputError
+from k210_host.base.files import refuse_folder, refuse_overwrite, replacing
+from k210_host.bundle.store import Bundle, load_bundle
+from k210_host.demo import BUNDLE_FOLDER
 from k210_host.judging.crosscheck import Crosscheck
 from k210_host.kmodel.simulator import Simulator
+from k210_host.link.discovery import choose_port
 from k210_host.link.session import attach
+from k210_host.link.trace import trace_to
 from k210_host.link.transfer import forward, open_model
-from k210_host.operations.doctor import examine
+from k210_host.operations.doctor import doctor
+from k210_host.operations.flash import Flashed, carry_out, would_displace
+from k210_host.operations.flash_plan import plan_flash
 from k210_host.operations.run import board_run
+from k210_host.operations.selftest_model import write_probe
 from k210_host.telemetry.parser import parse
 from k210_host.telemetry.records import Fault, Frame, Record
 from k210_host.vision import rgb565
 
 Seen = tuple[bool, str]
+"""Whether a scenario passed, and what was seen."""
+
+REPORT_FORMAT = 1
 
 _PICTURES = 3
+_TRACE_LINE_CHARACTERS = 240
 _STREAM_FRAMES = 100
 _CROSSCHECK_FRAMES = 5
 # A board may fuse a float multiply and add.
 _FLOAT_TOLERANCE = 1e-4
 
 
-class Bench:
-    def __init__(self, port: str, camera: str | None, flash: Callable[[Bundle], Mapping[str, Any]]) -> None:
+class Check(msgspec.Struct):
+    name: str
+    passed: bool
+    seen: str
+    seconds: float
+
+
+class SelfTested(msgspec.Struct, kw_only=True):
+    """The fields are those of --json, and of report.json in the report."""
+
+    format: int = REPORT_FORMAT
+    passed: bool
+    source: str
+    host: str
+    checks: list[Check]
+    flashes: list[dict[str, Any]]
+    report: Path
+
+
+def _refuse() -> None:
+    raise InputError("the board holds a different model or other data, which was left alone")
+
+
+def selftest(
+    port: str | None = None,
+    *,
+    camera: str | None = None,
+    report: Path | None = None,
+    force: bool = False,
+    may_displace: Callable[[], None] = _refuse,
+    on_check: Callable[[Check], None] = lambda check: None,
+) -> SelfTested:
+    """The board ends up with the demo. Unless `force`, `may_displace` is called first if that replaces something."""
+    report = report or Path(f"k210-selftest-{datetime.now():%Y%m%d-%H%M%S}.zip")
+    refuse_folder(report, "the report")
+    refuse_overwrite(report, force)
+    bench, wire, checks = _Bench(choose_port(port), camera), io.StringIO(), []
+    with tempfile.TemporaryDirectory() as scratch, trace_to(wire):
+        probe, demo = write_probe(Path(scratch, "probe")), load_bundle(BUNDLE_FOLDER)
+        if not force:
+            bench.ask_first([probe, demo], may_displace)
+        for check in _checks(bench, probe, demo):
+            checks.append(check)
+            on_check(check)
+    result = SelfTested(
+        passed=all(check.passed for check in checks),
+        source=bench.flashes[0].source if bench.flashes else "unknown",
+        host=f"k210-host {metadata.version('k210-host')}, Python {platform.python_version()}, {platform.platform()}",
+        checks=checks,
+        flashes=[one.as_json() for one in bench.flashes],
+        report=report,
+    )
+    with replacing(report) as scratch_path, zipfile.ZipFile(scratch_path, "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("report.json", msgspec.json.format(msgspec.json.encode(result, enc_hook=str)))
+        for name, data in {**bench.files, "wire.log": _shortened(wire.getvalue()).encode()}.items():
+            archive.writestr(name, data)
+    return result
+
+
+def _shortened(trace: str) -> str:
+    """Models and pictures would make up nearly all of it."""
+    return "".join(line[:_TRACE_LINE_CHARACTERS] + "\n" for line in trace.splitlines())
+
+
+def _checks(bench: "_Bench", probe: Bundle, demo: Bundle) -> Iterator[Check]:
+    scenarios: dict[str, Callable[[], Seen]] = {
+        "doctor": bench.doctor,
+        "flash the probe": lambda: bench.flash(probe),
+        "rounding": lambda: bench.arithmetic(probe),
+        "run_yolo2": bench.boxes,
+        "flash the demo": lambda: bench.flash(demo),
+        "flash it again": lambda: bench.flash(demo, is_there=True),
+        "demo arithmetic": lambda: bench.arithmetic(demo),
+        "frames": bench.stream,
+    }
+    for name, scenario in scenarios.items():
+        started_s = time.monotonic()
+        try:
+            passed, seen = scenario()
+        except BoardError as error:
+            passed, seen = False, str(error)
+        yield Check(name, passed, seen, round(time.monotonic() - started_s, 2))
+        if name.startswith("flash the") and not passed:
+            return
+
+
+class _Bench:
+    def __init__(self, port: str, camera: str | None) -> None:
         self.files: dict[str, bytes] = {}
+        self.flashes: list[Flashed] = []
         self._port = port
         self._camera = camera
-        self._flash = flash
+        self._may_displace: Callable[[], None] = lambda: None
+
+    def ask_first(self, bundles: list[Bundle], may_displace: Callable[[], None]) -> None:
+        """Once, for all the flashes. Where the board cannot be reached now, the first flash asks."""
+        self._may_displace = cache(may_displace)
+        with suppress(BoardError):
+            with attach(self._port) as board:
+                displaces = would_displace(board, [plan_flash(bundle).model for bundle in bundles])
+            if displaces:
+                self._may_displace()
 
     def doctor(self) -> Seen:
-        findings = list(examine(self._port, self._camera, None))
+        findings = doctor(self._port, camera=self._camera).findings
         lines = (f"{finding.level} {finding.topic}: {finding.text}\n" for finding in findings)
         self.files["doctor.txt"] = "".join(lines).encode()
         # What an earlier flash left is about to be replaced.
         problems = [one.text for one in findings if one.level == "problem" and one.topic in ("board", "camera")]
         return not problems, "; ".join(problems) or "the board and its camera answer"
 
-    def flash(self, bundle: Bundle, at_most_blocks: int | None = None) -> Seen:
-        result = self._flash(bundle)
-        written = result["blocks_written"]
-        seen = f"{written} blocks written" + (f" at {result['baud']:,} baud" if written else "")
-        return "error" not in result and (at_most_blocks is None or written <= at_most_blocks), result.get(
-            "error", seen
-        )
+    def flash(self, bundle: Bundle, is_there: bool = False) -> Seen:
+        self.flashes.append(done := carry_out(plan_flash(bundle), self._port, {}, may_displace=self._may_displace))
+        seen = f"{done.blocks_written} blocks written" + (f" at {done.baud:,} baud" if done.baud else "")
+        return not done.error and not (is_there and (done.blocks_written or done.files_written)), done.error or seen
 
     def arithmetic(self, bundle: Bundle) -> Seen:
         """Which of the simulator's roundings, if any, the board equals."""
@@ -80,7 +196,8 @@ class Bench:
         seen = [f"{len(frames)} of {_STREAM_FRAMES} frames were lit, finite and intact"]
         seen += [f"forward takes {frame.elapsed_ms} ms" for frame in frames[-1:]]
         seen += [record.text for record in records if isinstance(record, Fault)]
-        return len(frames) == _STREAM_FRAMES, "; ".join(seen)
+        is_whole = len(frames) == _STREAM_FRAMES and not any(isinstance(record, Fault) for record in records)
+        return is_whole, "; ".join(seen)
 
     def _run(self, log_name: str, frames: int, preview: bool = False, tensors: bool = False) -> list[Record]:
         with board_run(self._port, self._camera, frames, preview, tensors) as chunks:

@@ -24,12 +24,12 @@ _FAR_LINE = 16384
 
 
 def write_probe(folder: Path) -> Bundle:
-    kmodel = _probe_model()
+    kmodel = probe_model()
     manifest = describe_model(kmodel, _LABELS, anchors=[(_ANCHOR_CELLS, _ANCHOR_CELLS)] * _ANCHORS, threshold=0.3)
     return write_bundle(folder, manifest, kmodel)
 
 
-def _probe_model() -> bytes:
+def probe_model() -> bytes:
     rng = np.random.default_rng(210)
     centres = np.full((_ANCHORS, 5 + len(_LABELS)), _MIDDLE)
     centres[:, 4], centres[0, 4:6] = 0, 220

@@ -17,7 +17,7 @@ THEIR_SCRIPTS = {
     "flash/main.py": "print('their main')\n",
     "flash/boot.py": "while True:\n    import time;time.sleep(1)\n",
 }
-MAIXPY = b"another MaixPy build, only support kmodel V3/V4 now".ljust(100_000, b"\0")
+MAIXPY = b"another MaixPy build of MicroPython v1.11, only support kmodel V3/V4 now".ljust(100_000, b"\0")
 
 
 @pytest.fixture

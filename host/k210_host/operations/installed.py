@@ -1,0 +1,55 @@
+"""The files that this tool keeps on a board, and what a board holds of them."""
+
+from contextlib import suppress
+from functools import cache
+
+import msgspec
+
+from k210_host.bundle.settings import APP_NAME, SETTINGS_NAME, BoardSettings, firmware_files
+from k210_host.link.board_code import compact
+from k210_host.link.session import RemoteError, Session, collect_events
+from k210_host.link.transfer import FileFacts, file_facts, read_file
+
+SETTINGS_PATH = f"/flash/{SETTINGS_NAME}"
+APP_PATH = f"/flash/{APP_NAME}"
+UNSENT_PATH = "/flash/k210_unsent.bin"
+LEFT_BY_RUNS = (UNSENT_PATH, "/flash/k210_crowded.txt", "/flash/k210_runs.txt")
+START_SCRIPTS = ("boot.py", "main.py")
+COVER_SCRIPTS = ("cover.boot.py", "cover.main.py")
+"""MaixPy copies these from a card over the start-up scripts in /flash."""
+
+
+@cache
+def board_scripts() -> dict[str, bytes]:
+    """By name, as they are stored on a board."""
+    return {name: compact(source.decode()).encode() for name, source in firmware_files().items()}
+
+
+def flashed_settings(board: Session) -> BoardSettings | None:
+    try:
+        return msgspec.json.decode(read_file(board, SETTINGS_PATH) or b"", type=BoardSettings)
+    except (msgspec.DecodeError, UnicodeDecodeError):
+        return None
+
+
+def holds_script(board: Session, path: str, name: str) -> bool:
+    return file_facts(board, path) == FileFacts.of(board_scripts()[name])
+
+
+def stale_modules(board: Session) -> list[str]:
+    """main.py is left out, since it is the user's own after `host flash --keep-main`."""
+    return [name for name in board_scripts() if name != "main.py" and not holds_script(board, f"/flash/{name}", name)]
+
+
+def start_scripts(board: Session) -> list[str]:
+    """What MaixPy runs at power-up, in its order."""
+    volume = "/sd" if board.has_sd else "/flash"
+    return [path for name in START_SCRIPTS if (path := f"{volume}/{name}") in board.files]
+
+
+def collect_saved_events(board: Session) -> None:
+    """Those that the recogniser wrote to a file before it restarted itself. Its next run deletes that file."""
+    if UNSENT_PATH in board.files:
+        with suppress(RemoteError):
+            board.call("wake_clerk", timeout_s=20)
+        collect_events(board.port)
