@@ -94,8 +94,9 @@ def prepare(folder, flash=None, files=None):
         for address, data in (flash or {}).items():
             port.board.parts.flash.write(address, data)
     for name, text in (files or {}).items():
-        (folder / name).parent.mkdir(exist_ok=True)
-        (folder / name).write_text(text, "utf-8")
+        path = folder / name.lstrip("/")
+        path.parent.mkdir(exist_ok=True)
+        path.write_text(text, "utf-8")
     return f"sim:{folder}"
 
 

@@ -1,24 +1,19 @@
 """A powered board: its folder, its reset pins, and the loop that moves its clock."""
 
-import errno
-import hashlib
 import math
-import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from types import ModuleType
 
-import filelock
-import msgspec
 from serial import SerialException
 
 from k210_host.base.errors import InputError
-from k210_host.base.files import read_text, write_atomically
+from k210_host.base.files import sha256_of
 from k210_host.base.flash_map import SECTOR_BYTES
 from k210_host.virtual.camera import Scene
 from k210_host.virtual.events import Halt, Jump, Reset
-from k210_host.virtual.flash import Flash, factory_image, is_machine_code, stand_in_build
+from k210_host.virtual.flash import Flash, is_machine_code, stand_in_build
+from k210_host.virtual.folder import CARD_FILE, FLASH_FILE, changed_files, lock, prepare, unique_id
 from k210_host.virtual.header import Header
 from k210_host.virtual.isp import Loader
 from k210_host.virtual.maixpy import IDE_MODE_FILE, MaixPy
@@ -28,47 +23,18 @@ from k210_host.virtual.volumes import Volumes
 from k210_host.virtual.wire import Wire, packets, wire_time_s
 from k210_host.virtual.wiring import Lines, Pins, pin_changes
 
-FORMAT_VERSION = 1
 # RESET rises through a capacitor, so IO16 may be set just after it is released.
 _RESET_RISE_S = 1e-5
 
 
-class _Marker(msgspec.Struct):
-    format: int
-    starts: int = 0
-
-
-def _prepare_folder(folder: Path) -> _Marker:
-    marker, flash = folder / "board.json", folder / "flash.bin"
-    if not marker.exists():
-        if flash.exists():
-            raise InputError(f"{folder} holds a flash.bin but is not a virtual board; choose another folder")
-        write_atomically(marker, msgspec.json.encode(_Marker(FORMAT_VERSION)))
+def require_emulator() -> None:
     try:
-        stored = msgspec.json.decode(read_text(marker), type=_Marker)
-    except msgspec.DecodeError as error:
-        raise InputError(f"{marker} is not a virtual board's ({error}); choose another folder") from error
-    if stored.format > FORMAT_VERSION:
-        raise InputError(f"the virtual board in {folder} has format {stored.format}; upgrade k210-host to use it")
-    if not flash.exists():
-        write_atomically(flash, factory_image())
-    return stored
-
-
-def unique_id(folder: Path) -> bytes:
-    """What `machine.unique_id()` gives. A real chip's is a SHA-256, so the first seven bytes tell the two apart."""
-    return (b"VIRTUAL" + hashlib.sha256(os.fsencode(folder.resolve())).digest())[:32]
-
-
-def emulator(folder: Path) -> ModuleType:
-    try:
-        from k210_host.virtual.chip import program
-    except ModuleNotFoundError as error:
+        import unicorn  # noqa: F401
+    except ImportError as error:
         raise InputError(
-            f"a real firmware on the virtual board in {folder} needs the emulated chip, and {error.name} is not "
-            'installed; run: pip install "k210-host[emulate]"'
+            "a real firmware on a virtual board needs the emulated chip, which is not installed; "
+            'run: pip install "k210-host[emulate]"'
         ) from error
-    return program
 
 
 class _Starting(Stage):
@@ -81,32 +47,22 @@ class Board:
         scene = Scene(options)
         self._folder = folder
         with ExitStack() as held:
-            held.callback(self._lock().release)
-            starts = _prepare_folder(folder).starts
-            flash = Flash(folder / "flash.bin", options.flash_mib << 20)
+            held.callback(lock(folder).release)
+            self._marker = prepare(folder)
+            flash = Flash(folder / FLASH_FILE, options.flash_mib << 20)
             held.callback(flash.close)
+            if is_machine_code(flash.read(0, SECTOR_BYTES)):
+                require_emulator()
             volumes = Volumes(folder, has_sd_card="sd-card" in options.faults)
             self._held = held.pop_all()
         if "ide-mode" in options.faults:
             (volumes.flash / IDE_MODE_FILE).touch()
         self.wire = Wire(options, now_s, host_baud)
         self.header = Header(self.wire)
-        card = folder / "sd.img" if "sd-card" in options.faults else None
-        self.parts = Parts(options, self.wire, flash, volumes, scene, self.header, unique_id(folder), card, starts)
+        card = folder / CARD_FILE if "sd-card" in options.faults else None
+        self.parts = Parts(options, self.wire, flash, volumes, scene, self.header, unique_id(folder), card)
         self._lines, self._pins = Lines(dtr=False, rts=False), Pins()
         self.stage: Stage = _Starting(now_s + _RESET_RISE_S)
-
-    def _lock(self) -> filelock.BaseFileLock:
-        try:
-            self._folder.mkdir(parents=True, exist_ok=True)
-            lock = filelock.FileLock(self._folder / "lock", thread_local=False)
-            lock.acquire(blocking=False)
-        except filelock.Timeout as error:
-            message = f"could not open port sim:{self._folder}: Device or resource busy"
-            raise SerialException(errno.EBUSY, message) from error
-        except OSError as error:
-            raise InputError(f"cannot keep a virtual board in {self._folder}: {error.strerror}") from error
-        return lock
 
     def switch_off(self, abruptly: bool = False) -> None:
         with self._held:
@@ -162,7 +118,10 @@ class Board:
             self._boot(reset_cause=reset.cause)
         except Jump as jump:
             self._stop()
-            self.stage = emulator(self._folder).FlashStub(self.parts, jump)
+            require_emulator()
+            from k210_host.virtual.chip.program import FlashStub
+
+            self.stage = FlashStub(self.parts, jump)
         except SerialException:
             self.wire.now_s = before_s
             raise
@@ -182,12 +141,28 @@ class Board:
             return
         if (program := parts.flash.program()) is None:
             return
-        parts.start_number += 1
-        write_atomically(self._folder / "board.json", msgspec.json.encode(_Marker(FORMAT_VERSION, parts.start_number)))
+        parts.start_number = self._marker.starts = self._marker.starts + 1
+        self._marker.save(self._folder)
         if is_machine_code(parts.flash.read(0, SECTOR_BYTES)):
-            self.stage = emulator(self._folder).Program(parts, program, reset_cause)
+            self._start_chip(program, reset_cause)
         elif build := stand_in_build(program, parts.options):
             self.stage = MaixPy(parts, build)
+
+    def _start_chip(self, program: bytes, reset_cause: int) -> None:
+        require_emulator()
+        from k210_host.virtual.chip.copying import copy_files
+        from k210_host.virtual.chip.program import Program
+
+        parts, copied = self.parts, self._marker.copied
+        if b"raw REPL" in program and (changed := changed_files(parts.volumes.roots, copied)):
+            for target in copy_files(parts, program, changed):
+                copied.pop(target, None)
+                if (source := changed[target]) and source.name == IDE_MODE_FILE:
+                    source.unlink()
+                elif source:
+                    copied[target] = sha256_of(source)
+                self._marker.save(self._folder)
+        self.stage = Program(parts, program, reset_cause)
 
     def _stop(self) -> None:
         self.stage.stop()

@@ -52,7 +52,7 @@ class Options(Struct, frozen=True, forbid_unknown_fields=True):
     micropython: str | None = None
     rounding: Literal["R", "R01"] = "R"
     forward_ms: Annotated[float, Meta(ge=0, le=60_000)] = 25.0
-    fps: Annotated[float, Meta(ge=1, le=120)] = 30.0
+    fps: Annotated[float, Meta(ge=1, le=120)] | None = None
     aim: Literal["window", "frame"] = "window"
     flash_mib: Literal[8, 16] = 16
     noise: Annotated[float, Meta(ge=0, le=255)] = 0.0

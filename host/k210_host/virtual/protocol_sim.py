@@ -64,6 +64,11 @@ class Serial(SerialBase):
             raise SerialException(errno.ENOENT, f"could not open port sim:{self._folder}: No such file or directory")
         del _unplugged[self._folder]
 
+    @property
+    def crash(self) -> str | None:
+        """How the emulated chip last crashed since the port was opened, with the address."""
+        return self.board.parts.crash if self.board else None
+
     def close(self) -> None:
         board, self.board, self.is_open = self.board, None, False
         if board:

@@ -4,11 +4,13 @@ from pathlib import Path
 
 import numpy as np
 from PIL import Image
+from PIL.PngImagePlugin import PngInfo
 
 from k210_host.virtual.chip.machine import Machine
 from k210_host.virtual.chip.pins import Pins
 from k210_host.virtual.chip.spi import Dma, Spi
 from k210_host.virtual.chip.system import Sysctl
+from k210_host.virtual.folder import LCD_FILE, LCD_MARK
 from k210_host.vision import rgb565
 
 _DATA_GPIO = 31
@@ -28,7 +30,9 @@ class Glass:
         if all(self.size):
             width, height = self.size
             planes = rgb565.unpack(self.pixels[:height, :width].tobytes(), width, height)
-            Image.fromarray(planes.transpose(1, 2, 0)).save(folder / "lcd.png", compress_level=1)
+            about = PngInfo()
+            about.add_text("Source", LCD_MARK)
+            Image.fromarray(planes.transpose(1, 2, 0)).save(folder / LCD_FILE, compress_level=1, pnginfo=about)
             # Only the stand-in knows which text it drew.
             (folder / "lcd.txt").unlink(missing_ok=True)
 

@@ -168,6 +168,10 @@ class Machine:
         self.is_halted, self.state["status"] = True, state.RUNNING
 
     @property
+    def is_dead(self) -> bool:
+        return self.is_halted and not self._events
+
+    @property
     def place(self) -> tuple[int, int]:
         """The core that ran last, and about where it is."""
         number = int(self.state["running"])

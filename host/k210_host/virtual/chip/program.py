@@ -28,6 +28,7 @@ _MISSING_UNITS = {
 }
 # Camera faults count frames from the first that reaches the KPU, or from this one if none does.
 _WARM_UP_FRAMES = 30
+_CAMERA_FPS = 30
 _LONGEST_RUN_S = 0.05
 _WRITE_REQUEST = slip.END + b"\xd4\0"
 _SETTLING_S = 0.1
@@ -43,7 +44,7 @@ class Program(Stage):
         machine.memory(_KPU_RAM, _NOISE_BYTES)[:] = list(parts.power_up_noise(_NOISE_BYTES))
         sysctl, dma = Sysctl(machine, reset_cause or PIN_RESET), Dma(machine)
         self._pins = Pins(machine, parts.header, self._born_s)
-        self._flash_bus = FlashBus(machine, sysctl, dma, parts.flash)
+        self.flash_bus = FlashBus(machine, sysctl, dma, parts.flash)
         self.sensor = Sensor(parts.scene, is_present=parts.options.faults.get("dead-camera") != 0)
         self._first_counted_frame = _WARM_UP_FRAMES
         parts.glass = parts.glass or Glass()
@@ -54,7 +55,7 @@ class Program(Stage):
             Card(machine, sysctl, dma, parts.card)
         else:
             Spi(machine, sysctl, dma, 1)
-        Dvp(machine, self.sensor, parts.options.fps, self._before_frame)
+        Dvp(machine, self.sensor, parts.options.fps or _CAMERA_FPS, self._before_frame)
         Kpu(machine, sysctl, dma, parts.options, self._note_recognition)
         SerialNumber(machine, parts.unique_id)
         Sha256(machine, parts.unique_id)
@@ -72,6 +73,8 @@ class Program(Stage):
         self._pins.hear(CONSOLE_RX, data, self._wire.sending_baud)
 
     def run_until(self, deadline_s: float) -> float:
+        if self.machine.is_dead:
+            return deadline_s
         # A limit on each run lets the user's Ctrl-C in.
         until_s = min(deadline_s, self._wire.now_s + _LONGEST_RUN_S)
         until_ps = picoseconds(until_s - self._born_s)
@@ -120,7 +123,7 @@ class Program(Stage):
         text = f"the emulated chip crashed: {crash.kind} at {address:#x} on core {core}" + f"; {detail}" * bool(detail)
         self._parts.crash = text
         dump = f"\r\ncore dump: {crash.kind}\r\nCause {crash.cause:#018x}, EPC {address:#018x}\r\n[virtual] {text}\r\n"
-        self._wire.send(dump.encode())
+        self._wire.arrive(dump.encode(), self._wire.host_baud, self._now_s)
 
     def _note_recognition(self) -> None:
         if self.sensor.frames:
@@ -180,7 +183,7 @@ class FlashStub(Program):
         self._tail = (self._tail + data)[1 - len(_WRITE_REQUEST) :]
         if begins_at >= 0:
             self._spoils_request = self._parts.strikes("crc-reply")
-            self._flash_bus.spoils_next_page = not self._spoils_request and self._parts.strikes("bad-write")
+            self.flash_bus.spoils_next_page = not self._spoils_request and self._parts.strikes("bad-write")
         # A byte past the header whose lowest bit has no part in the framing.
         for at in range(len(data) - 1, max(0, begins_at + 16), -1) if self._spoils_request else ():
             if data[at] < 0x80:

@@ -206,6 +206,8 @@ class FlashBus(Spi):
     def __init__(self, machine: Machine, sysctl: Sysctl, dma: Dma, flash: Flash) -> None:
         super().__init__(machine, sysctl, dma, 3)
         self.spoils_next_page = False
+        self.lent = b""
+        """Bytes that are read in place of the first ones."""
         self._flash = flash
         self._request, self._read_bytes, self._working_until, self._was_asked = b"", 0, 0, False
         everything = (flash.size_bytes, self._ERASE_ALL_S)
@@ -224,8 +226,10 @@ class FlashBus(Spi):
     def receive(self, count: int) -> bytes:
         command = self._request[0] if self._request else 0
         if command in self._READS:
+            address = int.from_bytes(self._request[1:4], "big") + self._read_bytes
             self._read_bytes += count
-            return self._flash.read(int.from_bytes(self._request[1:4], "big") + self._read_bytes - count, count)
+            lent = self.lent[address : address + count]
+            return lent + self._flash.read(address + len(lent), count - len(lent))
         if command == self._READ_STATUS:
             # A driver asks until the chip is done. Its second question is answered only then, which saves the rest.
             if not self._was_asked and self._working_until - self.machine.now > picoseconds(self._PAGE_S):
