@@ -17,7 +17,7 @@ from k210_host.virtual.folder import CARD_FILE, FLASH_FILE, changed_files, lock,
 from k210_host.virtual.header import Header
 from k210_host.virtual.isp import Loader
 from k210_host.virtual.maixpy import IDE_MODE_FILE, MaixPy
-from k210_host.virtual.options import Options
+from k210_host.virtual.options import STAND_IN_FAULTS, Options
 from k210_host.virtual.stage import Parts, Stage
 from k210_host.virtual.volumes import Volumes
 from k210_host.virtual.wire import Wire, packets, wire_time_s
@@ -53,6 +53,10 @@ class Board:
             held.callback(flash.close)
             if is_machine_code(flash.read(0, SECTOR_BYTES)):
                 require_emulator()
+                if unplantable := sorted(STAND_IN_FAULTS & set(options.faults)):
+                    raise InputError(
+                        f"only the stand-in can have the fault {unplantable[0]}, and {folder} holds a real firmware"
+                    )
             volumes = Volumes(folder, has_sd_card="sd-card" in options.faults)
             self._held = held.pop_all()
         if "ide-mode" in options.faults:

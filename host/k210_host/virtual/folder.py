@@ -16,6 +16,8 @@ from k210_host.virtual.flash import factory_image
 
 FORMAT_VERSION = 1
 MARKER_FILE, FLASH_FILE, CARD_FILE, LCD_FILE = "board.json", "flash.bin", "sd.img", "lcd.png"
+# The stand-in keeps its own in another form, from which a real MaixPy would take a wrong clock.
+_STAND_IN_SETTINGS = "freq.conf"
 LCD_MARK = "k210-host: a virtual board's LCD"
 
 
@@ -69,7 +71,7 @@ def changed_files(roots: dict[str, Path], copied: dict[str, str]) -> dict[str, P
         f"/{volume}/{unquote(path.relative_to(root).as_posix())}": path
         for volume, root in roots.items()
         for path in sorted(root.rglob("*"))
-        if path.is_file()
+        if path.is_file() and path.name != _STAND_IN_SETTINGS
     }
     deleted = [target for target in copied if target.split("/")[1] in roots and target not in present]
     edited = {target: path for target, path in present.items() if copied.get(target) != sha256_of(path)}

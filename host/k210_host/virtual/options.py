@@ -39,6 +39,11 @@ FAULTS: dict[str, float | None] = {
     "layout": None,
     "crop": 0.75,
 }
+STAND_IN_FAULTS = frozenset(
+    {"small-heap", "frozen-load", "non-finite", "bgr", "range", "layout", "crop"}
+    | {name for name in FAULTS if name.startswith("wrong-")}
+)
+"""These are planted inside MaixPy, so a real firmware cannot have them."""
 _NEVER_ZERO = {"drop-bytes", "flip-bytes", "non-finite", "crop"}
 _FRACTIONS = {"wrong-threshold", "wrong-nms", "crop"}
 

@@ -9,9 +9,11 @@ from k210_host.virtual.camera import QVGA, Scene
 from k210_host.virtual.chip.machine import Device, Machine
 from k210_host.virtual.chip.state import SECOND
 from k210_host.virtual.chip.system import Sysctl
+from k210_host.vision import rgb565
 from k210_host.vision.preprocess import Pixels
 
 _SENSOR_ADDRESS = 0x30
+_LUMA = np.float32([0.299, 0.587, 0.114])
 
 
 class Sensor:
@@ -107,6 +109,7 @@ class Dvp(Device):
     _CONFIG, _PLANES, _SENSOR_CLOCK, _SCCB_DATA, _SCCB_REQUEST, _STATUS, _DISPLAY = 0, 4, 0x10, 0x14, 0x18, 0x20, 0x28
     _STARTED, _FINISHED, _CONVERT, _SCCB = 1, 1 << 8, 3 << 16, 3 << 24
     _TO_KPU, _TO_DISPLAY, _AUTOMATIC, _BURSTS = 1 << 2, 1 << 3, 1 << 4, 1 << 8
+    _FORMAT, _FROM_RGB565, _ONLY_LUMA = 3 << 9, 0, 3 << 9
 
     def __init__(self, machine: Machine, sensor: Sensor, fps: float, before_frame: Callable[[], bool]) -> None:
         super().__init__(machine, 0x5043_0000)
@@ -161,6 +164,11 @@ class Dvp(Device):
         if not (self._is_converting or config & self._AUTOMATIC) or not self._before_frame():
             return
         pixels = self._sensor.picture(width, height) if width and height else np.zeros((3, 0, 0), np.uint8)
+        # MaixPy runs an OV2640 in YUV, from which the KPU's planes get all eight bits of each colour.
+        if config & self._FORMAT == self._FROM_RGB565:
+            pixels = rgb565.reduce(pixels)
+        elif config & self._FORMAT == self._ONLY_LUMA:
+            pixels = np.tensordot(_LUMA, pixels, 1).round().astype(np.uint8)[None].repeat(3, 0)
         self._sensor.frames += 1
         self._store(pixels, 0, height // 2)
 
