@@ -135,3 +135,33 @@ def plain_pool(plane, layer):
     plane, stride = np.pad(plane, (0, 1), mode="edge"), layer.pool.stride
     _, height, width = layer.kpu_target.shape
     return [[reduce(plane[y * stride :, x * stride :][:side, :side]) for x in range(width)] for y in range(height)]
+
+
+def colour_heads(decoder="sigmoid", size=(128, 128), classes=3):
+    """A detector with heads on 16- and 32-pixel cells, whose boxes and scores are outputs of their own.
+
+    A cell that is more than half filled with red, green or blue gives a box of class 0, 1 or 2. Grey gives none.
+    """
+    box_channels = 16 if decoder == "dfl" else 4
+    scores = np.vstack([np.ones((int(decoder != "dfl"), 3)), np.eye(classes, 3)])
+    colours = pointwise(FeatureMap(0, 3, *size[::-1]), 3 * np.eye(3) - 1, shift=1, pool=Pool.MEAN_4)
+    cells = pointwise(colours.kpu_target, np.eye(3), pool=Pool.MEAN_4)
+    steps, outputs = [colours, cells], []
+    for pool in (Pool.NONE, Pool.MEAN_2):
+        for weights, add in ((np.eye(box_channels, 3), 126 + np.arange(box_channels) % 3), (8 * scores, 64)):
+            start = round_up(outputs[-1].end, 8) if outputs else 0
+            head = pointwise(cells.kpu_target, weights, shift=4, add=add, pool=pool, copy_to=start)
+            count = head.kpu_target.size
+            outputs.append(Span(round_up(start + count, 8), 4 * count))
+            steps += [head, layers.Dequantize(start, outputs[-1].start, count, 0.125, -16.0)]
+    return write_model(Model(tuple(steps), tuple(outputs), round_up(outputs[-1].end, 8)))
+
+
+def grey_classifier(size=28):
+    """Its three logits are the mean brightness at three gains."""
+    first = pointwise(FeatureMap(0, 1, size, size), [[4], [3], [2]], shift=2, copy_to=0)
+    count = first.kpu_target.size
+    floats = round_up(count, 8)
+    pool = layers.GlobalAveragePool(floats, 5 * floats, count // 3, 3)
+    steps = first, layers.Dequantize(0, floats, count, 0.05, 0.0), pool
+    return write_model(Model(steps, tuple(pool.writes), 5 * floats + 16))

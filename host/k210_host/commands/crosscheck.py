@@ -3,43 +3,16 @@
 from pathlib import Path
 
 import click
-import msgspec
 
-from k210_host.base.files import refuse_overwrite
-from k210_host.bundle.store import Bundle, bundle_at_hand
+from k210_host.bundle.store import bundle_at_hand
 from k210_host.commands.options import EXISTING_FILE, camera_option, force_option, junit_option, port_option
 from k210_host.commands.output import finish, json_option, note
 from k210_host.commands.scene_options import MAX_FRAMES, board_bundle_option, log_option, named_bundle
-from k210_host.judging.crosscheck import TOLERANCES, Crosscheck, Result
+from k210_host.judging.crosscheck import TOLERANCES, Result
 from k210_host.judging.scene import DEFAULT_FRAMES
-from k210_host.link.discovery import choose_port
-from k210_host.operations.recording import dated_log_path, open_log, recorded
-from k210_host.operations.run import board_run
-from k210_host.telemetry.parser import Parser, read_log
-from k210_host.views.junit import Case, junit_on_error, write_junit
+from k210_host.operations.crosscheck import crosscheck, crosscheck_log
+from k210_host.views.junit import Case, write_junit
 from k210_host.views.verdict_text import STATUS_WORDS
-
-
-def _check_board(
-    port: str, camera: str | None, frames: int, log: Path | None, force: bool, bundle: Bundle | None
-) -> tuple[Result, Path]:
-    check, parser = Crosscheck(frames, bundle), Parser()
-    if log:
-        refuse_overwrite(log, force)
-    with board_run(port, camera, frames, tensors=True) as chunks:
-        log = log or dated_log_path("crosscheck")
-        note(f"Reading {frames} output tensors from {port} into {log}")
-        with open_log(log, force) as file:
-            for records in recorded(chunks, file, parser, bundle):
-                check.feed(records)
-    check.feed(parser.close())
-    return check.result(), log
-
-
-def _check_log(log: Path, frames: int | None, bundle: Bundle | None) -> tuple[Result, Path]:
-    check = Crosscheck(frames, bundle)
-    check.feed(read_log(log))
-    return check.result(), log
 
 
 def _sigmoid_text(result: Result) -> str:
@@ -50,7 +23,12 @@ def _sigmoid_text(result: Result) -> str:
     return f"per-class sigmoid scores, in place of the board's softmax, would have decided {outcome}"
 
 
-def _text(result: Result, log: Path) -> str:
+def _heads_text(result: Result) -> str:
+    grids = " and ".join(result.heads_without_boxes) if result.passed else ""
+    return grids and f"no box came from the {grids} grid; show a smaller or a larger item to check that too"
+
+
+def _text(result: Result) -> str:
     counts = f"{result.frames} compared, {result.frames_differing} differ, {result.frames_excused} only by close calls"
     worst = (
         f"{result.worst_pixel_error} px and {result.worst_score_error:.6f} in score, among matched boxes "
@@ -64,8 +42,9 @@ def _text(result: Result, log: Path) -> str:
         ("worst", worst if result.boxes else ""),
         *(("differs", line) for line in result.differences),
         ("note", _sigmoid_text(result)),
+        ("note", _heads_text(result)),
         ("try", result.remedy),
-        ("log", str(log)),
+        ("log", result.log),
     ]
     headline = f"{STATUS_WORDS[result.status]} crosscheck ({result.reason}): {result.explanation}"
     return "\n".join([headline, *(f"  {heading:<11}{text}" for heading, text in rows if text)])
@@ -76,7 +55,10 @@ def _text(result: Result, log: Path) -> str:
 @port_option
 @camera_option
 @click.option(
-    "--frames", type=click.IntRange(1, MAX_FRAMES), metavar="N", help=f"Default: {DEFAULT_FRAMES}, or the whole LOG."
+    "--frames",
+    type=click.IntRange(1, MAX_FRAMES),
+    metavar="N",
+    help=f"Default: {DEFAULT_FRAMES}, or what LOG was run for.",
 )
 @log_option
 @board_bundle_option
@@ -99,13 +81,16 @@ def command(
     """
     if saved_log and (port or camera or log):
         raise click.UsageError("LOG is read in place of a board, so it does not go with --port, --camera or --log")
-    with junit_on_error(junit, "crosscheck"):
-        if saved_log:
-            result, log = _check_log(saved_log, frames, named_bundle(bundle_path))
-        else:
-            bundle = bundle_at_hand(bundle_path)
-            result, log = _check_board(choose_port(port), camera, frames or DEFAULT_FRAMES, log, force, bundle)
-    text = _text(result, log)
+
+    def announce(chosen: str, path: Path) -> None:
+        note(f"Reading {wanted} output tensors from {chosen} into {path}")
+
+    if saved_log:
+        result = crosscheck_log(saved_log, frames=frames, bundle=named_bundle(bundle_path))
+    else:
+        wanted, bundle = frames or DEFAULT_FRAMES, bundle_at_hand(bundle_path)
+        result = crosscheck(port, camera=camera, frames=wanted, log=log, force=force, bundle=bundle, on_start=announce)
+    text = _text(result)
     case = Case(f"boxes [{result.source}]", result.status, text.partition("\n")[0], text)
     write_junit(junit, "crosscheck", [case], TOLERANCES)
-    finish({**msgspec.to_builtins(result), "tolerances": TOLERANCES, "log": log}, text, result.status)
+    finish(result.as_json(), text, result.status)

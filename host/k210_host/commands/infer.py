@@ -28,19 +28,20 @@ from k210_host.vision.images import find_images, open_rgb
 @click.argument("images", nargs=-1, required=True)
 @click.option("--output", "-o", type=PATH, metavar="DIR", help="Save a detector's boxes, drawn on each photo.")
 @click.option("--fp32", is_flag=True, help="Run a bundle's ONNX model in place of its kmodel.")
+@click.option("--as-eval", is_flag=True, help="Prepare photos as host eval does: a detector sees all of each.")
 @model_options
 @force_option
 @json_option()
 def command(
-    model_path: Path, images: tuple[str, ...], output: Path | None, fp32: bool, force: bool, **given: Any
+    model_path: Path, images: tuple[str, ...], output: Path | None, fp32: bool, as_eval: bool, force: bool, **given: Any
 ) -> None:
     """Run a bundle, kmodel, ONNX or TFLite file on photos, folders or globs, and show the top 5 or the boxes.
 
-    A bundle's kmodel sees each photo in the camera's colours, and a 320x240 photo through the camera's window.
+    A bundle's kmodel sees each photo as its board would, cropped to the camera's window.
     """
     photos = list(dict.fromkeys(photo for entry in images for photo in find_images(entry)))
     model = load_model(model_path, Given(**given), ["fp32" if fp32 else "int8"])
-    model = model if fp32 else as_on_board(model)
+    model = model if fp32 or as_eval else as_on_board(model)
     if output and not model.manifest.detection:
         raise InputError("--output draws boxes, and this model is a classifier")
     drawings = _drawing_paths(photos, output, force) if output else {}

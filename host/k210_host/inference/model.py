@@ -70,12 +70,13 @@ class Model:
 class BoardModel(Model):
     """A bundle that sees a photo as its board would: through the camera's window and colours, padded if need be.
 
-    A photo of the size of the camera's frame is taken to be such a frame, as the virtual camera takes it.
+    As in the virtual camera, a photo of the frame's size is such a frame, and any other fills the window.
     """
 
     def pixels(self, photo: Image.Image) -> Pixels:
-        (width, height), window = self.size, camera_window(*self.size)
-        seen = rgb565.reduce(preprocess(photo.crop(self._region(photo.size)), *window, fit="stretch"))
+        (width, height), (columns, rows) = self.size, camera_window(*self.size)
+        captured, (left, top) = self._captured(photo.size)
+        seen = rgb565.reduce(preprocess(photo, *captured)[:, top : top + rows, left : left + columns])
         if height > FRAME_HEIGHT:
             below = np.broadcast_to(_PADDING, (3, height - FRAME_HEIGHT, width))
             seen = np.concatenate([seen[:, :, :width], below], axis=1)
@@ -83,19 +84,21 @@ class BoardModel(Model):
         return preprocess(picture, width, height, channels=self.manifest.input.channels)
 
     def detections(self, output: Floats, photo_size: Size, threshold: float) -> Detections:
-        left, top, right, bottom = self._region(photo_size)
+        captured, corner = self._captured(photo_size)
+        left, top, right, bottom = centre_crop_box(photo_size, *captured)
         filled = self.size[0], min(self.size[1], FRAME_HEIGHT)
-        found = detect_with(self.manifest, output, threshold).rescaled(filled, (right - left, bottom - top))
+        window = filled if self.size[1] > FRAME_HEIGHT else camera_window(*self.size)
+        found = detect_with(self.manifest, output, threshold).rescaled(filled, window)
+        found = found._replace(corners_px=found.corners_px + np.tile(corner, 2))
+        found = found.rescaled(captured, (right - left, bottom - top))
         return found._replace(corners_px=found.corners_px + np.tile((left, top), 2))
 
-    def _region(self, photo_size: Size) -> tuple[int, int, int, int]:
-        width, height = camera_window(*self.size)
-        if photo_size != (FRAME_WIDTH, FRAME_HEIGHT):
-            return (0, 0, *photo_size) if self.manifest.detection else centre_crop_box(photo_size, width, height)
-        left, top = (
-            ((FRAME_WIDTH - width) // 2, (FRAME_HEIGHT - height) // 2) if self.manifest.camera.centred else (0, 0)
-        )
-        return left, top, left + width, top + height
+    def _captured(self, photo_size: Size) -> tuple[Size, Size]:
+        """The size that the photo is cropped and scaled to, and the top left corner of the window in that."""
+        frame, (columns, rows) = (FRAME_WIDTH, FRAME_HEIGHT), camera_window(*self.size)
+        if self.manifest.camera.centred:
+            return frame, ((FRAME_WIDTH - columns) // 2, (FRAME_HEIGHT - rows) // 2)
+        return frame if photo_size == frame else (columns, rows), (0, 0)
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """Whether a board's boxes are the ones that the host decodes from the same tensor."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple, Self
 
@@ -8,7 +9,7 @@ import numpy as np
 from k210_host.base.arrays import Floats
 from k210_host.bundle.settings import BoardSettings
 from k210_host.vision.boxes import Box, Detections
-from k210_host.vision.detect import detect
+from k210_host.vision.detect import HeadMap, detect_in_heads
 from k210_host.vision.nms import suppress
 
 # The board works in 32 bits with fast-math, truncates corners, and prints five decimals of a score.
@@ -22,6 +23,7 @@ _NO_SUPPRESSION = 2.0
 class Sample(NamedTuple):
     sequence: int
     tensor: Floats
+    """The values of every head, end to end."""
     boxes: list[Box]
     """The board's."""
 
@@ -30,7 +32,7 @@ class Decoding(NamedTuple):
     """Everything that goes into decoding, besides the tensor."""
 
     decoder: str
-    anchors_cells: tuple[float, ...]
+    heads: tuple[HeadMap, ...]
     threshold: float
     nms: float
     size_px: tuple[int, int]
@@ -39,9 +41,18 @@ class Decoding(NamedTuple):
     @classmethod
     def of(cls, settings: BoardSettings) -> Self:
         width, height, _ = settings.input
-        return cls(
-            settings.decoder, settings.anchors, settings.threshold, settings.nms, (width, height), len(settings.labels)
-        )
+        listed = tuple(HeadMap(head.shape, head.anchors_cells) for head in settings.heads)
+        heads = listed or (HeadMap(settings.output_shape, settings.anchors),)
+        return cls(settings.decoder, heads, settings.threshold, settings.nms, (width, height), len(settings.labels))
+
+    @property
+    def values(self) -> int:
+        return sum(math.prod(head.shape) for head in self.heads)
+
+    def has_box_in(self, number: int, tensor: Floats) -> bool:
+        """Whether that head has a box, if the others are left out."""
+        start = self._replace(heads=self.heads[:number]).values
+        return bool(self._replace(heads=self.heads[number : number + 1]).boxes(tensor[start:]))
 
     def boxes(self, tensor: Floats) -> list[Box]:
         return self._detect(tensor, self.threshold, self.nms).boxes()
@@ -51,7 +62,7 @@ class Decoding(NamedTuple):
         return self._detect(tensor, self.threshold - SCORE_TOLERANCE, _NO_SUPPRESSION)
 
     def _detect(self, tensor: Floats, threshold: float, nms: float) -> Detections:
-        return detect(self.decoder, tensor, self.anchors_cells, threshold, nms, self.size_px, self.classes)
+        return detect_in_heads(self.decoder, tensor, self.heads, threshold, nms, self.size_px, self.classes)
 
 
 def pixel_error(one: Box, other: Box) -> int:

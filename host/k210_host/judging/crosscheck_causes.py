@@ -6,14 +6,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from k210_host.base.arrays import Floats
+from k210_host.bundle.detection import ANCHOR_FREE
 from k210_host.judging.crosscheck_boxes import SCORE_TOLERANCE, Decoding, Sample, agrees, is_same, scored_alike
+from k210_host.vision.detect import HeadMap
 from k210_host.vision.yolo2 import BOX_FIELDS
 
 _NMS_STEPS = 100
 _CLASS_COUNTS_TRIED = 3
 _RUN_YOLO2_ANCHORS = 5
 _MOST = 0.8
+_ANCHORED = ("softmax", "sigmoid", "yolo5")
 
 
 class Cause(NamedTuple):
@@ -55,27 +57,24 @@ def _nms(samples: Sequence[Sample], recipe: Decoding) -> Cause | None:
 
 
 def _class_count(samples: Sequence[Sample], recipe: Decoding) -> Cause | None:
-    if recipe.decoder == "dfl":
+    if recipe.decoder in ANCHOR_FREE or len(recipe.heads) > 1:
         return None
+    (channels, *grid), anchors = recipe.heads[0]
     nearby = range(recipe.classes - _CLASS_COUNTS_TRIED, recipe.classes + _CLASS_COUNTS_TRIED + 1)
-    as_run_yolo2_counts = len(samples[0].tensor) // _RUN_YOLO2_ANCHORS - BOX_FIELDS
-    for classes in sorted({*nearby, as_run_yolo2_counts} - {recipe.classes}):
-        channels = len(recipe.anchors_cells) // 2 * (BOX_FIELDS + classes)
-        misread = [sample._replace(tensor=_with_channels(sample.tensor, channels)) for sample in samples]
-        if classes > 0 and _explains(misread, recipe):
+    as_run_yolo2_counts = channels // _RUN_YOLO2_ANCHORS - BOX_FIELDS
+    for classes in sorted(count for count in {*nearby, as_run_yolo2_counts} - {recipe.classes} if count > 0):
+        changed = recipe._replace(heads=(HeadMap((np.size(anchors) // 2 * (BOX_FIELDS + classes), *grid), anchors),))
+        past_the_end = max(0, changed.values - recipe.values)
+        if _explains([one._replace(tensor=np.pad(one.tensor, (0, past_the_end))) for one in samples], changed):
             text = f"the board reads the output with a class count of {classes}, but the model has {recipe.classes}"
             return Cause("class_count", text)
     return None
 
 
-def _with_channels(tensor: Floats, channels: int) -> Floats:
-    return np.pad(tensor, ((0, max(0, channels - len(tensor))), (0, 0), (0, 0)))[:channels]
-
-
 def _decoder(samples: Sequence[Sample], recipe: Decoding) -> Cause | None:
-    other = {"softmax": "sigmoid", "sigmoid": "softmax"}.get(recipe.decoder)
-    if other and _explains(samples, recipe._replace(decoder=other)):
-        return Cause("decoder", f"the board scores classes with {other}, but the model is meant for {recipe.decoder}")
+    for other in _ANCHORED if recipe.decoder in _ANCHORED else ():
+        if other != recipe.decoder and _explains(samples, recipe._replace(decoder=other)):
+            return Cause("decoder", f"the board decodes with {other}, but the model is meant for {recipe.decoder}")
     return None
 
 
@@ -90,7 +89,7 @@ def _anchors(samples: Sequence[Sample], recipe: Decoding) -> Cause | None:
             scored_right += bool(twins)
             if twins and not any(is_same(box, twin) for twin in twins):
                 resized.append((box.w / max(1, twins[0].w), box.h / max(1, twins[0].h)))
-    if recipe.decoder == "dfl" or not resized or scored_right < _MOST * boxes:
+    if recipe.decoder in ANCHOR_FREE or not resized or scored_right < _MOST * boxes:
         return None
     wide, high = map(median, zip(*resized, strict=True))
     text = f"classes and scores agree, but the board's boxes are about {wide:.2f} times as wide and {high:.2f} as high"

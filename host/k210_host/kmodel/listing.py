@@ -9,7 +9,7 @@ from k210_host.kmodel.container import read_header, read_model
 from k210_host.kmodel.convolution import Convolution
 from k210_host.kmodel.layers import Layer
 from k210_host.kmodel.layout import LINE_BYTES, shape_text
-from k210_host.kmodel.memory import BUILDS, fit_text, fitting_builds, needed_bytes
+from k210_host.kmodel.memory import BUILDS, fit_text, fitting_builds, has_second_buffer, needed_bytes
 from k210_host.kmodel.summary import summarise
 from k210_host.kmodel.timing import forward_seconds, frames_per_second, work_by_layer
 from k210_host.kmodel.v4 import read_graph
@@ -19,7 +19,6 @@ def list_kmodel(data: bytes) -> dict[str, Any]:
     summary, work = summarise(data), work_by_layer(data)
     rows, convolutions = _v3_rows(data) if summary.version == 3 else _v4_rows(data)
     forward_s, builds = forward_seconds(data), fitting_builds(summary)
-    quick_builds = fitting_builds(summary, second_buffer=True)
     return asdict(summary) | {
         "main_buffer_bytes": summary.heap_bytes - summary.file_bytes,
         "kpu_ram_bytes": max(map(_kpu_ram_bytes, convolutions), default=0),
@@ -34,7 +33,7 @@ def list_kmodel(data: bytes) -> dict[str, Any]:
                 "heap_bytes": build.heap_bytes,
                 "loads": build.takes_v4 or summary.version == 3,
                 "fits": build in builds,
-                "frames_per_second": round(frames_per_second(forward_s, build in quick_builds), 1)
+                "frames_per_second": round(frames_per_second(forward_s, has_second_buffer(summary, build)), 1)
                 if build in builds
                 else None,
             }

@@ -9,6 +9,9 @@ LCD_BYTES = 152 * KIB
 """The frame buffer of a 320x240 screen. The Amigo's is twice as large."""
 CAMERA_BYTES = 320 * 240 * 5
 """One buffer: RGB565 pixels and the KPU's three planes, for the whole frame whatever the window."""
+_LARGE_CAMERA_BYTES = 352 * 288 * 5
+"""For an input with more pixels than the frame, the firmware takes the next size of buffer to pad in."""
+_FRAME_ROWS = 240
 LOADING_BYTES = 260 * KIB
 """kpu.load reads the flash 64 KiB at a time, through a buffer that holds each byte in a word."""
 RESERVE_BYTES = 32 * KIB
@@ -34,7 +37,8 @@ STANDARD, MINIMUM = BUILDS[:2]
 
 def needed_bytes(summary: Summary, lcd_bytes: int = LCD_BYTES, second_buffer: bool = False) -> int:
     """The peak, counted from boot, of opening the LCD, then loading the model, then starting the camera."""
-    camera_bytes = CAMERA_BYTES * (2 if second_buffer else 1)
+    _, rows, columns = summary.input_shape or (0, 0, 0)
+    camera_bytes = max(CAMERA_BYTES * (1 + second_buffer), _LARGE_CAMERA_BYTES * (5 * rows * columns > CAMERA_BYTES))
     running = summary.heap_bytes + camera_bytes + _run_yolo2_bytes(summary)
     return lcd_bytes + max(running, summary.file_bytes + LOADING_BYTES) + RESERVE_BYTES
 
@@ -42,6 +46,12 @@ def needed_bytes(summary: Summary, lcd_bytes: int = LCD_BYTES, second_buffer: bo
 def fitting_builds(summary: Summary, lcd_bytes: int = LCD_BYTES, second_buffer: bool = False) -> list[Build]:
     needed = needed_bytes(summary, lcd_bytes, second_buffer)
     return [build for build in _loading(summary) if needed <= build.heap_bytes]
+
+
+def has_second_buffer(summary: Summary, build: Build) -> bool:
+    """Whether the firmware can capture the next picture while the model runs. It cannot for a padded frame."""
+    is_padded = summary.input_shape is not None and summary.input_shape[1] > _FRAME_ROWS
+    return not is_padded and build in fitting_builds(summary, second_buffer=True)
 
 
 def fit_text(summary: Summary, lcd_bytes: int = LCD_BYTES, second_buffer: bool = False) -> str:

@@ -21,3 +21,9 @@ def unpack(data: bytes, width: int, height: int) -> NDArray[np.uint8]:
 def reduce(chw: NDArray[np.uint8]) -> NDArray[np.uint8]:
     """What the KPU sees of these pixels once they have been through the camera's format."""
     return unpack(pack(chw), chw.shape[2], chw.shape[1])
+
+
+def grey(chw: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    """One plane, as to_grayscale() gives it on the standard build. The smaller builds are within two levels of it."""
+    red, green, blue = reduce(chw)
+    return (red * 0.299 + green * 0.587 + blue * 0.114).astype(np.uint8)[None]

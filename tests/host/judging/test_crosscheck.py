@@ -9,10 +9,13 @@ from junitparser import JUnitXml
 from k210_firmware import k210_telemetry
 from k210_firmware.k210_decode import Decoder
 from k210_host.bundle.settings import BoardSettings
+from k210_host.telemetry.parser import read_log
+from k210_host.telemetry.records import Frame
 from support.bundles import make_bundle
+from support.kmodels import colour_heads
 from support.models import colour_detector
 from support.photos import photo
-from support.virtual import flashed_copy
+from support.virtual import flashed_copy, real_board
 
 ANCHORS = (1.0, 1.2, 2.0, 1.5, 3.0, 3.0)
 SIZE_PX = (96, 64)
@@ -146,6 +149,48 @@ def test_an_incomplete_log_never_passes(host, edit, reason):
     assert (result["passed"], result["reason"]) == (False, reason)
 
 
+def log_text(frames):
+    return Path(write_log("softmax", frames)).read_text()
+
+
+BOOT = "[MaixPy] init end\n"
+CRASH = 'Traceback (most recent call last):\n  File "main.py", line 1\nMemoryError: memory allocation failed\n'
+
+
+@pytest.mark.parametrize(
+    ("joined", "status", "reason"),
+    [
+        ("{good}" + BOOT + "{good}", 0, "ok"),
+        ("{good}" + BOOT + "{alone}", 0, "ok"),
+        ("{alone}" + BOOT + "{good}", 0, "ok"),
+        ("{good}" + BOOT + "{bad}", 1, "boxes_differ"),
+        ("{good}{bad}", 1, "boxes_differ"),
+        ("{bad}" + BOOT + "{good}", 1, "boxes_differ"),
+        ("{good}" + BOOT + "{short}", 3, "too_few_frames"),
+        ("{good}" + BOOT + "{unstarted}", 3, "start_damaged"),
+        ("{good}{unstarted}", 3, "start_damaged"),
+        ("{good}" + CRASH, 3, "board_crashed"),
+        ("{good}" + BOOT + CRASH, 3, "board_crashed"),
+        ("{good}{fault}\n", 3, "camera_fault"),
+    ],
+)
+def test_every_run_of_a_log_counts_and_so_does_a_fault_after_it(host, joined, status, reason):
+    frames = honest_frames()
+    good = log_text(frames)
+    lines = good.splitlines(keepends=True)
+    runs = {"good": good, "bad": log_text([*frames[:3], (frames[3][0], frames[3][1][1:])])}
+    runs |= {"alone": "".join(line for line in lines[:-6] if not line.startswith("@T"))}
+    runs |= {"short": "".join(lines[:-3]), "unstarted": "".join(lines[1:])}
+    Path("run.log").write_text(joined.format(**runs, fault=k210_telemetry.fault("camera", "no picture")))
+    assert host("crosscheck", "run.log", "--json", status=status).json["reason"] == reason
+
+
+def test_asking_for_fewer_frames_does_not_hide_a_later_difference(host):
+    frames = honest_frames()
+    log = write_log("softmax", [*frames[:3], (frames[3][0], [])])
+    assert host("crosscheck", log, "--frames", 1, "--json", status=1).json["frames_differing"] == 1
+
+
 @pytest.fixture(scope="module")
 def template(host, tmp_path_factory):
     folder = tmp_path_factory.mktemp("crosscheck")
@@ -209,6 +254,42 @@ def test_the_decoders_that_run_in_the_firmware_pass_live(host, template, describ
     host("flash", bundle, "--port", "sim")
     result = host("crosscheck", "--port", "sim", "--camera", template / "patches.png", "--frames", 1, "--json").json
     assert (result["passed"], result["decoder"], result["decoded_by"]) == (True, described["decoder"], "firmware")
+
+
+@pytest.mark.parametrize(
+    ("decoder", "size", "build"),
+    [
+        ("sigmoid", (128, 128), None),
+        ("dfl", (320, 256), None),
+        pytest.param("sigmoid", (320, 256), "standard", marks=pytest.mark.maixpy),
+        pytest.param("yolo5", (224, 224), "lvgl", marks=pytest.mark.maixpy),
+        pytest.param("dfl", (320, 224), "minimum", marks=pytest.mark.maixpy),
+        pytest.param("yolox", (224, 256), "v4", marks=pytest.mark.maixpy),
+    ],
+)
+def test_a_detector_with_two_heads_gives_the_same_boxes_on_the_board_and_in_infer(host, decoder, size, build):
+    anchors = [(10, 14), (40, 60)] if decoder in ("sigmoid", "yolo5") else None
+    bundle = make_bundle(Path("bundle"), colour_heads(decoder, size), decoder=decoder, anchors=anchors)
+    port = real_board("board", build) if build else "sim:board"
+    host("flash", bundle, "--port", port)
+    scene = photo("scene.png", "grey", (320, 240), [("red", (0, 0, 32, 32)), ("blue", (48, 32, 64, 48))])
+    words = ["--port", port, "--camera", scene, "--frames", 2, "--log", "run.log", "--json"]
+    result = host("crosscheck", *words).json
+    assert (result["passed"], result["heads_without_boxes"]) == (True, [])
+    on_board = next(record for record in read_log(Path("run.log")) if type(record) is Frame).boxes
+    inferred = host("infer", bundle, scene, "--json").json["images"][0]["boxes"]
+    assert {box["label"] for box in inferred} == {"apple", "plum"}
+    assert sorted((box.class_id, box.x, box.y, round(box.score, 3)) for box in on_board) == sorted(
+        (box["class_id"], int(box["xyxy"][0]), int(box["xyxy"][1]), round(box["score"], 3)) for box in inferred
+    )
+
+
+def test_a_head_that_gave_no_box_is_named(host):
+    host("flash", make_bundle(Path("bundle"), colour_heads("yolox"), decoder="yolox"), "--port", "sim")
+    scene = photo("scene.png", "grey", (128, 128), [("blue", (48, 32, 64, 48))])
+    assert (
+        "no box came from the 4x4 grid" in host("crosscheck", "--port", "sim", "--camera", scene, "--frames", 1).stdout
+    )
 
 
 def test_a_classifier_has_nothing_to_cross_check(host):

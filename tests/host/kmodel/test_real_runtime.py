@@ -18,19 +18,20 @@ BUILD_OF = dict(zip(("standard", "minimum", "v4", "lvgl"), BUILDS, strict=True))
 TOLERANCES = {3: 1e-5, 4: 1e-4}
 
 
+def difference(real, simulated):
+    finite = np.isfinite(real)
+    if real.dtype != simulated.dtype or not np.array_equal(real[~finite], simulated[~finite], equal_nan=True):
+        return np.inf
+    values = real[finite].astype(float)
+    return np.abs(values - simulated[finite]).max(initial=0) / np.abs(values).max(initial=1e-30)
+
+
 def error(kpu, kmodel, x):
     """The largest difference in any output, as a share of that output's largest value."""
-    worst = 0.0
-    for real, simulated in zip(kpu.run(kmodel, x), Simulator(kmodel).run(x), strict=True):
-        if any("MaixPy does not copy" in fault for fault in check_structure(kmodel)):
-            # That byte holds whatever the heap held, which is why the checker refuses the file.
-            real, simulated = real[:-1], simulated[:-1]
-        finite = np.isfinite(real)
-        if real.dtype != simulated.dtype or not np.array_equal(real[~finite], simulated[~finite], equal_nan=True):
-            return np.inf
-        real, simulated = real[finite].astype(float), simulated[finite]
-        worst = max(worst, np.abs(real - simulated).max(initial=0) / np.abs(real).max(initial=1e-30))
-    return worst
+    # A byte that MaixPy does not copy holds whatever the heap held, which is why the checker refuses such a file.
+    end = -1 if any("reads" in fault and "does not copy" in fault for fault in check_structure(kmodel)) else None
+    pairs = zip(kpu.run(kmodel, x), Simulator(kmodel).run(x), strict=True)
+    return max(difference(real[:end], simulated[:end]) for real, simulated in pairs)
 
 
 def inputs_for(summary, shared):
