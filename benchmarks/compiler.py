@@ -3,6 +3,7 @@
 import json
 import time
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -13,8 +14,9 @@ from k210_host.bundle.store import load_bundle
 from k210_host.inference.model import model_input
 from k210_host.inference.onnx_file import OnnxSession, load_onnx
 from k210_host.kmodel.simulator import Simulator
+from k210_host.vision.preprocess import InputRange
 from k210_tools.compile.calibration import pick_calibration, read_calibration_set
-from k210_tools.compile.input_range import InputRange, float_outputs
+from k210_tools.compile.input_range import float_outputs
 from k210_tools.compile.layer_errors import snr_db
 from k210_tools.compile.network import read_network
 from k210_tools.compile.nncase.route import compile_in
@@ -33,8 +35,9 @@ def measure(reference: Path, scratch: Path) -> Iterator[Row]:
 
     bundle, model = load_bundle(scratch / "compiled"), load_onnx(folder / "model.onnx")
     manifest = bundle.manifest
-    calibration = pick_calibration(read_calibration_set(photos / "train", manifest.labels).samples, manifest)
-    theirs = compile_in(scratch, read_network(model, *SIGNED, for_nncase=True), calibration.pictures)
+    samples = read_calibration_set(photos / "train", manifest.labels).samples
+    calibration = pick_calibration(samples, partial(model_input, manifest=manifest))
+    theirs = compile_in(scratch, read_network(model, *SIGNED, for_nncase=True).order, calibration.pictures)
     peer_s = json.loads((scratch / "compile.json").read_text())["wall_s"]
     yield Row("compile with 128 photos (our whole command, nncase's compile call alone)", ours_s, "s", peer_s, PEER)
 

@@ -23,9 +23,9 @@ def measure(reference: Path, scratch: Path) -> Iterator[Row]:
     model = load_onnx(reference / "models/grocery_mobilenet/model.onnx")
     pictures = [preprocess(path, 224, 224) for path in find_images(reference / "data/grocery/train")[::20]]
     # This also times nncase's simulator, and fails unless ours gives the same bits.
-    theirs = compile_in(scratch, read_network(model, *SIGNED, for_nncase=True), pictures[::12])
+    theirs = compile_in(scratch, read_network(model, *SIGNED, for_nncase=True).order, pictures[::12])
     peer_ms = 1000 * json.loads((scratch / "simulate.json").read_text())["wall_s"]
-    ours = Simulator(quantise(read_network(model, *SIGNED), pictures[::12]))
+    ours = Simulator(quantise(read_network(model, *SIGNED).order, pictures[::12]))
     with threadpool_limits(1):
         for name, simulator in (("our compiler's", ours), ("nncase's", Simulator(theirs))):
             frame_ms = 1000 * best_time_s(partial(simulator.run, pictures[0]), repeats=5)

@@ -47,10 +47,10 @@ class Graph:
         features = self.node("Flatten", self.node("GlobalAveragePool", x))
         return self.node("Gemm", features, self.weights(classes, channels), np.zeros(classes), transB=1)
 
-    def model(self, output):
+    def model(self, *outputs):
         picture = helper.make_tensor_value_info("x", onnx.TensorProto.FLOAT, self.input_shape)
-        result = helper.make_tensor_value_info(output, onnx.TensorProto.FLOAT, None)
-        graph = helper.make_graph(self.nodes, "test", [picture], [result], self.constants)
+        results = [onnx.ValueInfoProto(name=output) for output in outputs]
+        graph = helper.make_graph(self.nodes, "test", [picture], results, self.constants)
         return helper.make_model(graph, opset_imports=[helper.make_opsetid("", self.opset)], ir_version=9)
 
 
@@ -67,9 +67,10 @@ def colour_network(**options):
 
 
 def pictures(count, size=32, channels=3, seed=0):
-    """Smooth blotches of colour with some grain."""
+    """Smooth blotches of colour with some grain. `size` is a side, or the rows and columns."""
+    size = tuple(np.resize(size, 2)[::-1])
     rng = np.random.default_rng(seed)
     coarse = rng.integers(0, 256, (count, 4, 4, 3), np.uint8)
-    smooth = np.array([Image.fromarray(one).resize((size, size), Image.Resampling.BILINEAR) for one in coarse])
+    smooth = np.array([Image.fromarray(one).resize(size, Image.Resampling.BILINEAR) for one in coarse])
     grainy = (smooth + rng.normal(0, 12, smooth.shape)).clip(0, 255).astype(np.uint8)
     return list(np.ascontiguousarray(grainy.transpose(0, 3, 1, 2)[:, :channels]))

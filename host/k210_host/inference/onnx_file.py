@@ -1,6 +1,7 @@
 """Opening ONNX and TFLite files, and running them. Import this only on meeting one: it needs the compile extra."""
 
 import ast
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -20,6 +21,9 @@ from k210_host.inference.tflite_file import read_tflite
 from k210_host.inference.tflite_onnx import RANGE_KEY, TO_CHANNELS_FIRST, TO_CHANNELS_LAST, as_onnx
 
 _SETS_LAYOUT = ("Transpose", "Reshape", "Conv", "MaxPool", "AveragePool", "Unsqueeze", "Expand")
+_KEEPS_VALUES = ("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Identity", "Cast", "Transpose")
+_LARGEST_SETTING = 64
+"""A constant of more values than this is no shape, axis or scale."""
 
 
 @contextmanager
@@ -42,7 +46,7 @@ def load_onnx(path: Path) -> onnx.ModelProto:
     data = read_bytes(path, MAX_ONNX_BYTES)
     model = _from_tflite(data, path) if is_tflite(data) else _from_onnx(data, path)
     _drop_final_log(model.graph)
-    _put_channels_first(model)
+    put_channels_first(model)
     return model
 
 
@@ -92,6 +96,18 @@ def _refuse_large_weights(model: onnx.ModelProto, path: Path) -> None:
         raise InputError(f"the weights of {path} are over the limit of {MAX_ONNX_BYTES:,} bytes for an ONNX file")
 
 
+def final_nodes(graph: onnx.GraphProto) -> list[str]:
+    """The types of the last two nodes that change the first output's values, the last one first."""
+    producers = {name: node for node in graph.node for name in node.output}
+    kinds, node = [], producers.get(graph.output[0].name)
+    for _ in producers:
+        if node is None or not node.input:
+            break
+        kinds.append(node.op_type)
+        node = producers.get(node.input[0])
+    return [kind for kind in kinds if kind not in _KEEPS_VALUES][:2]
+
+
 def _drop_final_log(graph: onnx.GraphProto) -> None:
     """A network trained with NLLLoss gives the log of its probabilities, and the board has no logarithm."""
     kinds = {name: node.op_type for node in graph.node for name in node.output}
@@ -104,7 +120,7 @@ def _drop_final_log(graph: onnx.GraphProto) -> None:
             node.op_type = "Identity"
 
 
-def _put_channels_first(model: onnx.ModelProto) -> None:
+def put_channels_first(model: onnx.ModelProto) -> None:
     graph = model.graph
     producers = {name: node for node in graph.node for name in node.output}
     for output in graph.output:
@@ -173,6 +189,23 @@ def picture_shape(model: onnx.ModelProto) -> tuple[int, int, int]:
     return dims[1], dims[2], dims[3]
 
 
+def tensor_shapes(model: onnx.ModelProto) -> dict[str, list[int]]:
+    """The shape of each node's result, worked out without running anything. A side that is not known counts as 1."""
+    light = [tensor for tensor in model.graph.initializer if math.prod(tensor.dims) <= _LARGEST_SETTING]
+    weights = [
+        helper.make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims)
+        for tensor in model.graph.initializer
+        if math.prod(tensor.dims) > _LARGEST_SETTING
+    ]
+    graph = helper.make_graph(model.graph.node, "shapes", [*graph_inputs(model), *weights], [], light)
+    for dim in graph.input[0].type.tensor_type.shape.dim[:1]:
+        dim.dim_value = 1
+    bare = helper.make_model(graph, opset_imports=model.opset_import, functions=model.functions)
+    with _refusing("the network's nodes do not fit together"):
+        inferred = onnx.shape_inference.infer_shapes(bare, data_prop=True).graph.value_info
+    return {value.name: [max(dim.dim_value, 1) for dim in value.type.tensor_type.shape.dim] for value in inferred}
+
+
 class OnnxSession:
     """onnxruntime on one thread, so that results do not depend on the core count. Threads can share a session."""
 
@@ -191,5 +224,8 @@ class OnnxSession:
 
     def run(self, picture: NDArray[Any]) -> list[NDArray[Any]]:
         """float32 [C,H,W] to each output, with its batch axis."""
+        return self.run_on(picture[None])
+
+    def run_on(self, tensor: NDArray[Any]) -> list[NDArray[Any]]:
         with _refusing("onnxruntime cannot run the network on one picture"):
-            return self._session.run(None, {self._input_name: picture[None]})
+            return self._session.run(None, {self._input_name: tensor})

@@ -10,6 +10,7 @@ from k210_host.base.arrays import Floats
 from k210_host.base.errors import InputError
 from k210_host.inference.onnx_file import (
     OnnxSession,
+    final_nodes,
     graph_inputs,
     load_onnx,
     metadata,
@@ -32,6 +33,9 @@ class OnnxNetwork:
         self._type = np.float16 if tensor.elem_type == TensorProto.FLOAT16 else np.float32
         self._metadata = {entry.key: metadata(model, entry.key) for entry in model.metadata_props}
         self.mean, self.std = stated_normalisation(model)
+        ending = final_nodes(model.graph)
+        self.ends_in_sigmoid = ending[:1] == ["Sigmoid"]
+        self.ends_in_softmax = ending[:1] == ["Softmax"] or ending in (["Gemm", "Softmax"], ["MatMul", "Softmax"])
         try:
             # picture_shape explains any input that is not a picture.
             self.channels, self.height, self.width = (

@@ -14,12 +14,13 @@ from onnx import helper, numpy_helper
 
 from k210_host.base.errors import InputError
 from k210_host.inference.tflite_file import Operator, TfliteGraph, plain_type, whole_numbers
+from k210_host.vision.preprocess import USUAL_RANGES
 
 TO_CHANNELS_FIRST, TO_CHANNELS_LAST = [0, 3, 1, 2], [0, 2, 3, 1]
 RANGE_KEY, CUT_KEY = "k210.input_range", "k210.cut"
 """Metadata: the inputs that stand for black and white, and the operators that were left off the end."""
 
-_USUAL_RANGES = ((0.0, 1.0), (-1.0, 1.0), (0.0, 255.0), (-127.5, 127.5), (-0.5, 0.5))
+_USUAL_ENDS = [usual.ends for usual in USUAL_RANGES if len(usual.mean) == 1]
 _WEIGHTED = ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED")
 _ELEMENTWISE = {
     **{kind: kind.title() for kind in ("ADD", "SUB", "MUL", "DIV", "NEG", "ABS", "EXP", "LOG", "SQRT", "POW")},
@@ -85,7 +86,7 @@ def _input_range(graph: TfliteGraph) -> tuple[float, float] | None:
     picture, first = graph.tensors[graph.inputs[0]], graph.operators[0]
     span = picture.span or ((0.0, 255.0) if picture.type == "uint8" else None)
     seen = span or (graph.tensors[first.outputs[0]].span if first.kind == "QUANTIZE" else None)
-    near = (usual for usual in _USUAL_RANGES if seen and np.allclose(seen, usual, 0, 0.1 * (usual[1] - usual[0])))
+    near = (usual for usual in _USUAL_ENDS if seen and np.allclose(seen, usual, 0, 0.1 * (usual[1] - usual[0])))
     return next(near, span)
 
 
@@ -216,7 +217,8 @@ class _Writer:
         weights = self._fixed(op, 1).transpose(TO_CHANNELS_FIRST if op.kind == "CONV_2D" else (3, 0, 1, 2))
         dilations = op.options.DilationHFactor(), op.options.DilationWFactor()
         groups = self._tensors[op.inputs[0]].shape[3] // weights.shape[1]
-        settings = self._window(op, weights.shape[2:], dilations) | {"dilations": dilations, "group": groups}
+        settings = self._window(op, weights.shape[2:], dilations)
+        settings |= {"dilations": dilations, "group": groups}
         return self._node("Conv", self.held(op.inputs[0], True), weights, *self._bias(op), **settings), True
 
     def _pool(self, op: Operator) -> Written:
@@ -242,7 +244,7 @@ class _Writer:
     def _resize(self, op: Operator) -> Written:
         corners, centres = (op.options.AlignCorners(), op.options.HalfPixelCenters()) if op.options else (False, False)
         sizes = self._node("Concat", [1, self._tensors[op.inputs[0]].shape[3]], self.held(op.inputs[1], False), axis=0)
-        settings = {
+        settings: dict[str, Any] = {
             "mode": "linear" if op.kind == "RESIZE_BILINEAR" else "nearest",
             "coordinate_transformation_mode": "align_corners" if corners else "half_pixel" if centres else "asymmetric",
             "nearest_mode": "round_prefer_ceil" if corners or centres else "floor",
@@ -287,7 +289,10 @@ class _Writer:
         options, rank = op.options, len(self._tensors[op.inputs[0]].shape)
         starts, ends, steps = (self._fixed(op, place).tolist() for place in (1, 2, 3))
         skipped = rank - len(starts) + options.NewAxisMask().bit_count()
-        cuts, dropped, added, axis = [], [], [], 0
+        cuts: list[tuple[int, int, int, int]] = []
+        dropped: list[int] = []
+        added: list[int] = []
+        axis = 0
         for place, (start, end, step) in enumerate(zip(starts, ends, steps, strict=True)):
             bit, far = 1 << place, _FAR if step > 0 else -_FAR
             if options.NewAxisMask() & bit:
@@ -299,8 +304,8 @@ class _Writer:
                 cuts.append((start, start + 1 or _FAR, axis, 1))
                 dropped.append(axis)
             else:
-                cuts.append((-far if options.BeginMask() & bit else start, far if options.EndMask() & bit else end))
-                cuts[-1] += (axis, step)
+                first = -far if options.BeginMask() & bit else start
+                cuts.append((first, far if options.EndMask() & bit else end, axis, step))
             axis += 1
         name = self.held(op.inputs[0], False)
         name = self._node("Slice", name, *np.transpose(cuts)) if cuts else name

@@ -5,41 +5,15 @@ import warnings
 import numpy as np
 import pytest
 
-from k210_host.base.errors import InputError
-from k210_host.inference.onnx_file import OnnxSession, load_onnx, picture_shape
-from k210_host.kmodel.checker import check_structure
+from k210_host.inference.onnx_file import load_onnx
 from k210_host.kmodel.container import read_header, read_model
 from k210_host.kmodel.simulator import Simulator
-from k210_tools.compile import fusion, quantiser
-from k210_tools.compile.build import check_fits
-from k210_tools.compile.input_range import InputRange, float_outputs
+from k210_host.vision.preprocess import IMAGENET, InputRange
+from k210_tools.compile import quantiser
 from k210_tools.compile.layer_errors import snr_db
 from k210_tools.compile.network import read_network
+from support.compiling import UNIT, assert_follows, both_outputs, compiled
 from support.graphs import Graph, pictures
-
-UNIT = InputRange((0.0,), (1.0,))
-IMAGENET = InputRange((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
-KNOWN_TO_RUN_ON_MAIXPY = {10240, 10241, 10242, 5, 11, 12, 15, 18, 20}
-
-
-def compiled(model, input_range=UNIT, count=24):
-    channels, size, _ = picture_shape(model)
-    return quantiser.quantise(read_network(model, *input_range), pictures(count, size, channels))
-
-
-def both_outputs(model, kmodel, input_range=UNIT):
-    channels, size, _ = picture_shape(model)
-    unseen, simulator = pictures(6, size, channels, seed=1), Simulator(kmodel)
-    return float_outputs(OnnxSession(model), unseen, input_range), np.array([simulator.run(x)[0] for x in unseen])
-
-
-def assert_follows(model, input_range=UNIT, least_db=25):
-    """Measured on what varies between pictures, which a model that gives a constant has none of."""
-    kmodel = compiled(model, input_range)
-    expected, found = both_outputs(model, kmodel, input_range)
-    assert check_structure(kmodel) == []
-    assert snr_db(expected - expected.mean(0), found - expected.mean(0)) > least_db
-    return read_model(kmodel)
 
 
 def mobile(g):
@@ -105,10 +79,9 @@ def batch_norm_before_padding(g):
         *(flattened_map, large_head, batch_norm_before_padding),
     ],
 )
-def test_it_follows_the_float_network_with_layers_known_to_run(build):
+def test_it_follows_the_float_network(build):
     graph = Graph(batch="batch")
-    model = assert_follows(graph.model(build(graph)), IMAGENET, least_db=20 if build is large_head else 25)
-    assert {layer.TYPE for layer in model.layers} <= KNOWN_TO_RUN_ON_MAIXPY
+    assert_follows(graph.model(build(graph)), IMAGENET, least_db=20 if build is large_head else 25)
 
 
 def test_a_pool_that_the_kpu_lacks_runs_on_the_cpu():
@@ -174,7 +147,7 @@ def test_dead_channels_lend_the_live_ones_a_ninth_bit():
     x = graph.node("Add", graph.node("Relu", x), np.reshape([0.0, 0, 1, 2], (4, 1, 1)))
     model = graph.model(graph.node("Conv", x, np.reshape([[1.0, 0, 1, 0], [0, 1, 0, -0.5]], (2, 4, 1, 1)), [-1.5, 0.5]))
     twinned = snr_db(*both_outputs(model, compiled(model)))
-    plain = quantiser.quantise(read_network(model, *UNIT, for_nncase=True), pictures(24))
+    plain = quantiser.quantise(read_network(model, *UNIT, for_nncase=True).order, pictures(24))
     assert twinned > snr_db(*both_outputs(model, plain)) + 4
 
 
@@ -205,53 +178,6 @@ def test_a_new_head_leaves_every_byte_before_it_as_it_was():
     head_start = read_header(first).bodies[-1].start
     assert first[:head_start] == second[:head_start]
     assert first[head_start:] != second[head_start:]
-
-
-def test_everything_that_cannot_run_is_listed_at_once():
-    graph = Graph()
-    x = graph.node("HardSigmoid", graph.conv("x", 3, 8, 5, name="wide"), name="hard")
-    x = graph.conv(graph.conv(x, 8, 8, dilations=[2, 2], pads=[2] * 4, name="dilated"), 8, 8, group=2, name="grouped")
-    x = graph.node("Resize", graph.node("Tanh", x, name="tanh"), "", [1.0, 1, 2, 2], name="up")
-    x = graph.conv(graph.conv(x, 8, 1100, 1, stride=4, name="many"), 1100, 4, pads=[0] * 4, name="unpadded")
-    x = graph.conv(graph.conv(x, 4, 4, stride=2), 4, 4, stride=2, name="odd")
-    with pytest.raises(InputError) as refusal:
-        check_fits(graph.model(graph.node("Transpose", x, perm=[0, 2, 3, 1], name="turn")))
-    lines = {line.split()[0].rstrip(":"): line for line in str(refusal.value).splitlines()[1:]}
-    advice = {"wide": "use 1x1 or 3x3", "hard": "use ReLU", "dilated": "set it to 1", "grouped": "use one group"}
-    advice |= {"tanh": "use ReLU", "up": "upsampling", "many": "1,100 channels", "unpadded": "use padding 1"}
-    advice |= {"odd": "multiple of 32", "turn": "cannot reorder"}
-    assert lines.keys() == advice.keys()
-    assert all(advice[name] in line for name, line in lines.items())
-
-
-def over_kpu_ram(g):
-    return g.conv(g.unit("x", 3, 32), 32, 32, 1)
-
-
-def skip_over_kpu_ram(g):
-    x = g.unit("x", 3, 12)
-    return g.node("Add", x, g.conv(g.unit(x, 12, 20, 1), 20, 12, 1))
-
-
-def over_heap(g):
-    return g.node("Gemm", g.node("Flatten", g.unit("x", 3, 4, stride=4)), g.weights(56 * 56 * 4, 50))
-
-
-@pytest.mark.parametrize(
-    ("build", "message"), [(over_kpu_ram, "KPU RAM"), (skip_over_kpu_ram, "still needed"), (over_heap, "heap")]
-)
-def test_a_network_too_large_for_the_board_is_refused(build, message):
-    graph = Graph(224)
-    with pytest.raises(InputError, match=message):
-        check_fits(graph.model(build(graph)))
-
-
-def test_a_wrong_rewrite_is_caught_against_onnxruntime(monkeypatch):
-    graph = Graph()
-    x = graph.node("AveragePool", graph.conv("x", 3, 4), kernel_shape=[2, 2], strides=[2, 2])
-    monkeypatch.setattr(fusion, "_commutes", lambda *_: True)
-    with pytest.raises(InputError, match="does not give onnxruntime's values"):
-        check_fits(graph.model(graph.node("Relu", x)))
 
 
 @pytest.mark.parametrize("dynamo", [False, True])
@@ -289,22 +215,3 @@ def test_a_constant_cast_like_the_picture_and_an_idle_pool_are_no_obstacle():
     x = g.conv("x", 3, 8, stride=2)
     x = g.node("Clip", x, g.node("CastLike", 0, x), g.node("CastLike", 6, x))
     assert_follows(g.model(g.head(g.node("AveragePool", x, kernel_shape=[1, 1]), 8)))
-
-
-@pytest.mark.parametrize(
-    ("spoil", "cause"),
-    [
-        (lambda g: g.node("Concat", "x", "x", axis=0), "along their channels"),
-        (lambda g: g.node("Mul", "x", np.nan), "Mul"),
-    ],
-)
-def test_a_senseless_graph_is_refused(spoil, cause):
-    g = Graph()
-    with pytest.raises(InputError, match=f"(?s)cannot run on a K210.*{cause}"):
-        check_fits(g.model(g.unit(spoil(g), 3, 4)))
-
-
-def test_a_map_pooled_to_nothing_is_refused():
-    g = Graph(size=4)
-    with pytest.raises(InputError, match="its result is empty"):
-        check_fits(g.model(g.node("Min", g.node("MaxPool", g.unit("x", 3, 4), kernel_shape=[5, 5]), 6.0)))

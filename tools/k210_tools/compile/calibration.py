@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,8 +11,7 @@ import numpy as np
 
 from k210_host.base.cores import try_on_cores
 from k210_host.base.errors import InputError
-from k210_host.bundle.manifest import Label, Manifest
-from k210_host.inference.model import model_input
+from k210_host.bundle.manifest import Label
 from k210_host.kmodel.layout import Bytes
 from k210_tools.data.dataset import Dataset, Sample, some_of
 from k210_tools.data.layout import Remap
@@ -30,7 +29,7 @@ class Calibration(NamedTuple):
     notes: list[str]
 
 
-def read_calibration_set(path: Path, labels: Sequence[Label], remap: Remap = ()) -> Dataset:
+def read_calibration_set(path: Path, labels: Sequence[Label] | None, remap: Remap = ()) -> Dataset:
     """Of data with splits, only the training one: dev photos must stay unseen."""
     dataset = read_dataset(path, labels, remap).part_for("train")
     if not dataset.other_classes or not any(sample.class_ids for sample in dataset.samples):
@@ -40,12 +39,14 @@ def read_calibration_set(path: Path, labels: Sequence[Label], remap: Remap = ())
     )
 
 
-def pick_calibration(samples: Sequence[Sample], manifest: Manifest, count: int = DEFAULT_COUNT) -> Calibration:
+def pick_calibration(
+    samples: Sequence[Sample], as_input: Callable[[Path], Bytes], count: int = DEFAULT_COUNT
+) -> Calibration:
     """Round-robin over the classes, and within each over its source groups. An unreadable photo gives up its turn."""
     candidates = iter(in_turn(samples))
     chosen = Calibration([], [], [])
     while batch := list(itertools.islice(candidates, count - len(chosen.samples))):
-        pictures = try_on_cores(lambda sample: model_input(sample.image, manifest), batch)
+        pictures = try_on_cores(lambda sample: as_input(sample.image), batch)
         for sample, picture in zip(batch, pictures, strict=True):
             if isinstance(picture, InputError):
                 chosen.notes.append(f"left out: {picture}")
@@ -61,16 +62,16 @@ def pick_calibration(samples: Sequence[Sample], manifest: Manifest, count: int =
     return chosen
 
 
-def coverage(calibration: Calibration, manifest: Manifest) -> dict[str, Any]:
+def coverage(calibration: Calibration, classes: int) -> dict[str, Any]:
     samples = calibration.samples
     per_class = Counter(class_id for sample in samples for class_id in set(sample.class_ids))
-    counts = [per_class[class_id] for class_id in range(len(manifest.labels))]
+    counts = [per_class[class_id] for class_id in range(classes)]
     return {
         "images": len(samples),
         "classes": len(counts),
-        "classes_covered": len(per_class),
-        "least_per_class": min(counts),
-        "most_per_class": max(counts),
+        "classes_covered": sum(map(bool, counts)),
+        "least_per_class": min(counts, default=0),
+        "most_per_class": max(counts, default=0),
         "source_groups": len({sample.group or sample.image for sample in samples}),
         "exposure": _spread([picture.mean() / 255 for picture in calibration.pictures]),
         "object_size": _spread([math.sqrt(box.w * box.h) for sample in samples for box in sample.boxes]),

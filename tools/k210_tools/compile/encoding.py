@@ -6,12 +6,13 @@ from typing import NamedTuple
 import numpy as np
 
 from k210_host.kmodel.tables import Segment, pack_activation
-from k210_tools.compile.ops import Activation, Floats, border_byte
+from k210_tools.compile.activations import Activation, Floats
+from k210_tools.compile.ops import border_byte
 
 FRACTION_BITS = 10
-_SLOPE_BITS = 15
-_ODD_ONE = (1 << _SLOPE_BITS) - 1
-STEP = (1 << FRACTION_BITS + _SLOPE_BITS) / _ODD_ONE
+SLOPE_BITS = 15
+_ODD_ONE = (1 << SLOPE_BITS) - 1
+STEP = (1 << FRACTION_BITS + SLOPE_BITS) / _ODD_ONE
 """How far the activation's input moves for one step of its output.
 
 Every slope is an odd 15-bit number, so no value lands on a rounding tie. Ties are all that the vendor's two rounding
@@ -49,31 +50,49 @@ class Spread(NamedTuple):
         return cls(lowest.astype(np.float64), highest.astype(np.float64), mean, deviation)
 
 
-def choose_encoding(spread: Spread, activation: Activation, one_scale: bool, least_room: Floats) -> Encoding:
+class Needs(NamedTuple):
+    """What an op's readers ask of its bytes."""
+
+    one_scale: bool = False
+    zero: int | None = None
+    """The border value of the maps that it is read together with."""
+    headroom: float = 1.0
+
+
+def sum_range(spread: Spread, needs: Needs, least_room: Floats) -> tuple[Floats, Floats]:
     """Clipping costs far more than a coarser step, so ranges are wider than what was seen; more so with few pictures.
 
     One scale for all channels already spans the extremes of all of them, and needs less to spare.
     """
-    margin = 1 + (1 if one_scale else 3.5) / math.sqrt(len(spread.highest))
-    reach = spread.deviation * (3 if one_scale else 6)
+    margin = needs.headroom * (1 + (1 if needs.one_scale else 3.5) / math.sqrt(len(spread.highest)))
+    reach = spread.deviation * (3 if needs.one_scale else 6)
     # A channel that the pictures never woke still gets room, in proportion to how much its sums vary.
     room = np.maximum(2 * spread.deviation, least_room + 1e-3 * np.abs(spread.mean) + 1e-30)
     high = np.maximum.reduce([margin * spread.highest.max(0), spread.mean + reach, room])
     low = np.minimum.reduce([margin * spread.lowest.min(0), spread.mean - reach, -room])
-    high, low = activation.apply(high), activation.apply(low)
-    if one_scale:
-        high, low = np.full_like(high, high.max()), np.full_like(low, low.min())
-    if activation.slope == 0:
+    if needs.one_scale:
+        return np.full_like(low, low.min()), np.full_like(high, high.max())
+    return low, high
+
+
+def choose_encoding(low: Floats, high: Floats, activation: Activation, zero: int | None) -> Encoding:
+    """For sums between `low` and `high`."""
+    if activation.table:
+        curve = activation.apply(np.linspace(low.min(), high.max(), 4096))
+        low, high = np.full_like(low, min(curve.min(), 0)), np.full_like(high, max(curve.max(), 1e-30))
+    else:
+        high, low = activation.apply(high), activation.apply(low)
+    if not low.any() and not zero:
         return Encoding(high / 255, np.zeros_like(high))
-    zeros = np.arange(1, 255)[:, None]
-    scales = np.maximum(high / (255 - zeros), -low / zeros)
+    zeros = np.arange(1, 255)[:, None] if zero is None else np.array([[zero]])
+    scales = np.maximum(high / np.maximum(255 - zeros, 1), -low / np.maximum(zeros, 1))
     best = np.square(scales / (high - low)).sum(1).argmin()
     return Encoding(scales[best], np.full_like(high, zeros[best, 0]))
 
 
 def activation_table(slope: float, zero: int) -> bytes:
     """The activation's input is in STEPs, and is 0 where the real value is. Saturation does any capping."""
-    shift = FRACTION_BITS + _SLOPE_BITS
+    shift = FRACTION_BITS + SLOPE_BITS
     if slope == 0:
         return pack_activation([Segment(0, _ODD_ONE, shift)])
     extra_bits = min(math.floor(-math.log2(slope)), 14)

@@ -1,7 +1,6 @@
 """Catches a wrong --mean or --std, which compiles without a murmur and gives a model that guesses."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 
@@ -11,9 +10,10 @@ from k210_host.bundle.manifest import Manifest
 from k210_host.inference.model import detect_with
 from k210_host.inference.onnx_file import OnnxSession
 from k210_host.kmodel.layout import Bytes
-from k210_host.vision.preprocess import normalise
+from k210_host.vision.preprocess import RAW_PIXELS, USUAL_RANGES, InputRange, normalise
+from k210_tools.compile.activations import Floats
 from k210_tools.compile.calibration import Calibration
-from k210_tools.compile.ops import Floats, Op, Picture
+from k210_tools.compile.ops import Op, Picture
 
 _NEAR_CHANCE = 0.15
 """As a share of the way from chance to perfect."""
@@ -23,31 +23,6 @@ _NO_RANGE = 0.05
 _WAY_ON = "; --skip-range-check compiles it as it is, such as an untrained network for a trial of speed"
 
 
-class InputRange(NamedTuple):
-    mean: tuple[float, ...]
-    std: tuple[float, ...]
-
-    @property
-    def ends(self) -> tuple[float, float]:
-        low, high = normalise(np.array([[[0, 255]]], np.uint8), *self).T[:, 0]
-        return round(float(low.min()), 4) + 0, round(float(high.max()), 4)
-
-    def __str__(self) -> str:
-        mean, std = (",".join(f"{value:.8g}" for value in values) for values in self)
-        return f"{self.ends[0]:.4g} to {self.ends[1]:.4g} (--mean {mean} --std {std})"
-
-
-_RAW_PIXELS = InputRange((0.0,), (1 / 255,))
-USUAL_RANGES = (
-    InputRange((0.0,), (1.0,)),
-    InputRange((0.5,), (0.5,)),
-    InputRange((0.485, 0.456, 0.406), (0.229, 0.224, 0.225)),
-    _RAW_PIXELS,
-    InputRange((0.5,), (1 / 255,)),
-    InputRange((0.5,), (1.0,)),
-)
-
-
 def refuse_scaling_twice(first: Op, given: InputRange) -> None:
     """A graph that divides by 255 itself shows as a picture with almost no range left. This needs no labels."""
     assert isinstance(first, Picture)
@@ -55,12 +30,16 @@ def refuse_scaling_twice(first: Op, given: InputRange) -> None:
     if inner_width < _NO_RANGE < given.ends[1] - given.ends[0]:
         raise InputError(
             f"the network scales its input down itself, so inputs of {given} would span only {inner_width:.2g} "
-            f"inside it; the range that would work is {_RAW_PIXELS}"
+            f"inside it; the range that would work is {RAW_PIXELS}"
         )
 
 
-def float_outputs(session: OnnxSession, pictures: Sequence[Bytes], input_range: InputRange) -> Floats:
-    return np.array(list(map_on_cores(lambda x: session.run(normalise(x, *input_range))[0].ravel(), pictures)))
+def float_outputs(
+    session: OnnxSession, pictures: Sequence[Bytes], input_range: InputRange, outputs: Sequence[int] = (0,)
+) -> Floats:
+    """For each picture, the values of the chosen outputs end to end."""
+    results = map_on_cores(lambda picture: session.run(normalise(picture, *input_range)), pictures)
+    return np.array([np.concatenate([result[index] for index in outputs], axis=None) for result in results])
 
 
 def checked_accuracy(session: OnnxSession, calibration: Calibration, manifest: Manifest) -> float | None:
@@ -71,7 +50,8 @@ def checked_accuracy(session: OnnxSession, calibration: Calibration, manifest: M
     pictures, truths = zip(*labelled, strict=True)
 
     def answers_with(input_range: InputRange) -> list[int | None]:
-        return [_top_class(output, manifest) for output in float_outputs(session, pictures, input_range)]
+        read = manifest.detection.outputs if manifest.detection else [0]
+        return [_top_class(output, manifest) for output in float_outputs(session, pictures, input_range, read)]
 
     def share_right(answers: list[int | None]) -> float:
         return float(np.mean([answer in truth for answer, truth in zip(answers, truths, strict=True)]))

@@ -1,261 +1,261 @@
-"""ONNX nodes to our ops, one node at a time. fusion.py then fuses the result into KPU layers."""
+"""Turns ONNX nodes into the compiler's ops. A node that cannot run becomes an Obstacle, which says what to change."""
 
 import math
 from collections import Counter
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import numpy as np
 
-from k210_host.kmodel.layout import Shape
-from k210_tools.compile import ops, spatial
-from k210_tools.compile.elementwise import FUNCTIONS, GRID, match_curve
-from k210_tools.compile.ops import LINEAR, Floats, Op
+from k210_tools.compile import geometry, ops, views
+from k210_tools.compile.activations import FUNCTIONS, Floats
+from k210_tools.compile.convolutions import convolved
+from k210_tools.compile.elementwise import Elementwise
+from k210_tools.compile.geometry import Map, Sliding, UnsupportedError, pair
+from k210_tools.compile.ops import Op
 from k210_tools.compile.probe import Node, Probe
-from k210_tools.compile.spatial import NO_PADS, Pads, UnsupportedError
+from k210_tools.compile.views import ZERO, Padded, Tags
 
-_KEEP_ORDER = ("Identity", "Dropout", "Cast", "CastLike", "Flatten", "Reshape", "Squeeze", "Unsqueeze")
-_MAY_KEEP_ORDER = ("Transpose", "Slice", "Gather", "Expand", "If")
-_ACTIVATION_ADVICE = "use ReLU, ReLU6 or LeakyReLU"
+_KEEP_ORDER = ("Identity", "Dropout", "Cast", "CastLike", "Flatten", "Reshape", "Squeeze", "Unsqueeze", "If")
+_MOVE = ("Slice", "Split", "Gather", "Expand", "Tile", "Pad", "Resize", "Upsample", "SpaceToDepth", "DepthToSpace")
 _ADVICE = {
-    **dict.fromkeys(
-        ["HardSwish", "Swish", "Tanh", "Gelu", "Erf", "Elu", "Selu", "Celu", "Mish", "Softplus"], _ACTIVATION_ADVICE
-    ),
-    **dict.fromkeys(["Resize", "Upsample", "ConvTranspose"], "use a network without upsampling"),
-    **dict.fromkeys(["InstanceNormalization", "LayerNormalization", "GroupNormalization"], "use BatchNorm"),
+    "ConvTranspose": "use nearest upsampling and a convolution",
+    **dict.fromkeys(["InstanceNormalization", "LayerNormalization", "GroupNormalization", "LRN"], "use BatchNorm"),
     **dict.fromkeys(["QuantizeLinear", "DequantizeLinear", "QLinearConv"], "export the float model"),
     "LogSoftmax": "export the logits",
-    **dict.fromkeys(["GlobalMaxPool", "ReduceMax", "ReduceSum"], "use global average pooling"),
 }
+_READS_MAPS = ("Conv", "MaxPool", "AveragePool")
+ATTENTION = "its weights depend on the picture, as in attention; use a network without it, such as YOLOv8"
 
 
-@dataclass
-class Pending:
-    """An op's values, with work that waits to see what comes next."""
-
-    op: Op
-    node: Node | None = None
-    curve: Floats | None = None
-    """What the elementwise nodes up to `node` make of GRID, for each channel."""
-    pads: Pads = NO_PADS
+def unknown_causes(kinds: Collection[str]) -> dict[str, str]:
+    return {
+        kind: f"the board has no such operation; {_ADVICE.get(kind, 'remove or replace it')}"
+        for kind in kinds
+        if kind not in _HANDLERS
+    }
 
 
 class Lowering:
-    def __init__(self, probe: Probe, mean: Sequence[float], std: Sequence[float]) -> None:
-        self.problems: list[str] = []
+    def __init__(self, probe: Probe, mean: Sequence[float], std: Sequence[float], kept: Collection[str]) -> None:
+        """`kept` are the tensors that `result` may be asked for."""
         self._probe = probe
-        self._uses = Counter(name for node in probe.nodes for name in node.inputs)
-        channels = len(probe.pixels)
+        self._sources = views.Sources()
+        self._uses = Counter([*(name for node in probe.nodes for name in node.inputs), *probe.outputs])
+        channels, height, width = probe.pixels.shape
         gain, zero = 1 / (255 * np.resize(std, channels)), 255 * np.resize(mean, channels)
-        self._pending = {probe.input: Pending(ops.Picture(probe.input, [], self._shape(probe.input), gain, zero))}
+        self._tags = {probe.input: self._new(ops.Picture(probe.input, [], (channels, height, width), gain, zero))}
+        self._blocked: dict[str, Op] = {}
+        """Tensors that come after an obstacle, in a layout that is not known."""
+        last_reader = {name: node for node in probe.nodes for name in node.inputs}
         for node in probe.nodes:
             self._lower(node)
-        self.output = self._op(probe.output)
+            for name in node.inputs:
+                if last_reader[name] is node and name not in kept:
+                    self._tags.pop(name, None)
+
+    def result(self, tensor: str) -> Op:
+        if tensor in self._blocked:
+            return self._blocked[tensor]
+        try:
+            return self._sources.as_floats(tensor, self._tags[tensor])
+        except UnsupportedError as error:
+            return ops.Obstacle(tensor, self._ops_of([tensor]), (1, 1, 1), str(error))
+
+    def runs(self, tensor: str) -> bool:
+        return not any(isinstance(op, ops.Obstacle) for op in ops.in_run_order(self.result(tensor)))
 
     def _lower(self, node: Node) -> None:
-        try:
-            if any(self._uses[name] for name in node.other_outputs if name):
-                raise UnsupportedError("a node with several outputs cannot run on the board; remove it")
-            if 0 in self._shape(node.output):
-                raise UnsupportedError("its result is empty; use a larger input")
-            result = self._handler(node)(node)
-        except UnsupportedError as error:
-            for name in filter(None, (node.output, *node.other_outputs)):
-                self._pending[name] = Pending(self._give_up(node, name, str(error)))
-            return
-        if isinstance(result, Op):
-            result.tensor = node.output
-            result = Pending(result)
-        self._pending[node.output] = result
+        outputs = [name for name in node.outputs if self._uses[name]]
+        cause = unknown_causes([node.type]).get(node.type, "")
+        if node.type in _READS_MAPS and node.inputs[0] in self._blocked and len(self._shape(node.inputs[0])) == 4:
+            _, channels, height, width = self._shape(node.inputs[0])
+            before = self._blocked.pop(node.inputs[0])
+            self._tags[node.inputs[0]] = self._new(ops.Obstacle(before.name, [before], (channels, height, width), ""))
+        if not cause and not self._blocked.keys() & node.inputs:
+            try:
+                if any(0 in self._shape(name) for name in outputs):
+                    raise UnsupportedError("its result is empty; use a larger input")
+                results = _HANDLERS[node.type](self, node)
+                self._tags |= zip(node.outputs, results if isinstance(results, list) else [results], strict=False)
+                if not self._tags.keys() >= set(outputs):
+                    raise UnsupportedError("only its first output can be computed; do without the others")
+                return
+            except UnsupportedError as error:
+                cause = str(error)
+        obstacle = ops.Obstacle(f"{node.name} ({node.type})", self._ops_of(node.inputs), (1, 1, 1), cause)
+        self._blocked |= dict.fromkeys(outputs, obstacle)
 
-    def _handler(self, node: Node) -> Callable[[Node], Op | Pending]:
-        handlers: dict[str, Callable[[Node], Op | Pending]] = {
-            **dict.fromkeys(FUNCTIONS, self._elementwise),
-            **dict.fromkeys(_KEEP_ORDER + _MAY_KEEP_ORDER, self._same_values),
-            **dict.fromkeys(["GlobalAveragePool", "ReduceMean"], self._mean),
-            **dict.fromkeys(["MaxPool", "AveragePool"], self._pool),
-            **dict.fromkeys(["Gemm", "MatMul"], self._dense),
-            "BatchNormalization": self._batch_norm,
-            "Concat": self._concat,
-            "Conv": self._conv,
-            "LpNormalization": lambda node: ops.Normalise(
-                node.name, [self._op(node.inputs[0])], self._shape(node.output)
-            ),
-            "Pad": self._pad,
-            "Sigmoid": self._sigmoid,
-            "Softmax": self._softmax,
-        }
-        if node.type not in handlers:
-            raise UnsupportedError(f"the KPU has no such operation; {_ADVICE.get(node.type, 'remove or replace it')}")
-        return handlers[node.type]
+    def _ops_of(self, tensors: list[str]) -> list[Op]:
+        numbers = [number for name in tensors if name in self._tags for number, _ in views.by_source(self._tags[name])]
+        known = [self._sources.all[number].map.op for number in numbers if number != ZERO]
+        return list(dict.fromkeys([*known, *(self._blocked[name] for name in tensors if name in self._blocked)]))
 
-    def _give_up(self, node: Node, tensor: str, cause: str) -> Op:
-        """Note the problem and stand in for the node, so that later problems are found in the same run."""
-        self.problems.append(f"{node.name} ({node.type}): {cause}")
-        sources = [self._pending[name].op for name in node.inputs if name in self._pending]
-        return Op(node.name, sources, self._shape(tensor))
+    def _shape(self, tensor: str) -> tuple[int, ...]:
+        values = self._probe.values[tensor]
+        return values.shape if isinstance(values, np.ndarray) else ()
 
-    def _shape(self, tensor: str) -> Shape:
-        dims = np.shape(self._probe.values[tensor]) if isinstance(self._probe.values[tensor], np.ndarray) else ()
-        return (dims[1], dims[2], dims[3]) if len(dims) == 4 else (math.prod(dims), 1, 1)
+    def _new(self, result: Op | Map, node: Node | None = None) -> Tags:
+        tags = self._sources.tags(result if isinstance(result, Map) else Map.of(result))
+        return tags.reshape(self._shape(node.outputs[0])) if node else tags
 
     def _constant(self, node: Node, index: int, default: Any = None) -> Any:
         name = node.inputs[index] if index < len(node.inputs) else ""
-        if name in self._pending:
-            raise UnsupportedError("its weights depend on the picture; only fixed weights can be compiled")
+        if name in self._tags:
+            raise UnsupportedError(ATTENTION)
         return self._probe.values[name].astype(np.float64) if name else default
 
-    def _op(self, tensor: str) -> Op:
-        """The op that has the tensor's values, in their order but perhaps not their shape."""
-        pending = self._pending[tensor]
-        if pending.node is None:
-            return pending.op
-        match = None if pending.curve is None else match_curve(pending.curve)
-        if pending.curve is None:
-            op = self._give_up(pending.node, tensor, "padding runs only as the border of a 3x3 convolution")
-        elif match is None:
-            op = self._give_up(pending.node, tensor, f"the KPU has no such activation; {_ACTIVATION_ADVICE}")
-        else:
-            op, name = pending.op, pending.node.name
-            op = ops.scale_op(name, op, np.ones_like(match.gain), np.zeros_like(match.bias), match.activation)
-            op = ops.scale_op(name, op, match.gain, match.bias)
-            op.tensor = tensor
-        self._pending[tensor] = Pending(op)
-        return op
-
-    def _source(self, node: Node, index: int = 0) -> Op:
-        """An input that is laid out as the KPU would hold it."""
-        tensor = node.inputs[index]
-        if tensor not in self._pending:
+    def _input(self, node: Node) -> Tags:
+        if node.inputs[0] not in self._tags:
             raise UnsupportedError("it has a constant where the picture's values belong")
-        op = self._op(tensor)
-        if op.shape != self._shape(tensor):
-            raise UnsupportedError("its input was reshaped; keep maps as [batch, channels, height, width]")
-        return op
+        return self._tags[node.inputs[0]]
 
-    def _padded_source(self, node: Node) -> tuple[Op, Pads]:
-        pending = self._pending.get(node.inputs[0])
-        return (pending.op, pending.pads) if pending and any(pending.pads) else (self._source(node), NO_PADS)
+    def _padded_map(self, node: Node) -> Padded:
+        tags = self._input(node)
+        if tags.ndim != 4 or len(tags) != 1:
+            raise UnsupportedError("it runs only on one map of [channels, rows, columns]")
+        return self._sources.as_padded(node.name, tags[0])
 
-    def _same_values(self, node: Node) -> Pending:
-        after = np.ravel(self._probe.values[node.output])
+    def _same_values(self, node: Node) -> Tags:
+        after = self._probe.values[node.outputs[0]]
         for name in node.inputs:
-            if name in self._pending and np.array_equal(np.ravel(self._probe.values[name]), after):
-                # A probe that happens to be uniform would hide a real transpose.
-                if node.type == "Transpose" and sum(side > 1 for side in self._probe.values[name].shape) > 1:
-                    break
-                if node.type not in ("Identity", "Cast", "CastLike"):
-                    self._op(name)
-                return self._pending[name]
-        raise UnsupportedError("the board cannot reorder, cut or convert values; export the plain map or scores")
+            before = np.ravel(self._probe.values[name]) if name in self._tags else None
+            if before is not None and np.array_equal(before, np.ravel(after), equal_nan=True):
+                return self._tags[name].reshape(after.shape)
+        raise UnsupportedError("the board cannot convert or choose between values; export the plain map or scores")
 
-    def _elementwise(self, node: Node) -> Op | Pending:
-        varying = [name for name in node.inputs if name in self._pending]
-        if any(any(self._pending[name].pads) for name in varying):
-            raise UnsupportedError("padding must come directly before its convolution")
-        if len({self._pending[name].op for name in varying}) > 1:
-            return self._add(node)
-        op = self._pending[varying[0]].op
-        with np.errstate(all="ignore"):
-            curve = FUNCTIONS[node.type](*(self._operand(node, name, op) for name in node.inputs), **node.attributes)
-        is_plain = self._pending[varying[0]].curve is None and len(varying) == 1 and self._uses[varying[0]] == 1
-        if is_plain and (match := match_curve(curve)) and match.activation == LINEAR:
-            return ops.scale_op(node.name, op, match.gain, match.bias)
-        return Pending(op, node, curve)
+    def _transpose(self, node: Node) -> Tags:
+        return self._input(node).transpose(node.attributes.get("perm"))
 
-    def _operand(self, node: Node, name: str, op: Op) -> Floats | None:
-        if not name:
-            return None
-        channels, result = op.shape[0], self._probe.values[node.output]
-        if name in self._pending and result.size == math.prod(op.shape):
-            curve = self._pending[name].curve
-            return np.tile(GRID, (channels, 1)) if curve is None else curve
-        if result.size == math.prod(op.shape):
-            by_channel = np.broadcast_to(self._probe.values[name], result.shape).reshape(channels, -1)
-            if (by_channel == by_channel[:, :1]).all():
-                return by_channel[:, :1].astype(np.float64)
-        raise UnsupportedError("a constant may differ only from channel to channel")
+    def _concat(self, node: Node) -> Tags:
+        if any(name not in self._tags and self._probe.values[name].any() for name in node.inputs):
+            raise UnsupportedError("the board cannot join a constant to a map")
+        parts = [self._tags[name] if name in self._tags else np.full(self._shape(name), ZERO) for name in node.inputs]
+        return np.concatenate(parts, node.attributes["axis"])
 
-    def _add(self, node: Node) -> Op:
-        if node.type not in ("Add", "Sum", "Sub"):
-            raise UnsupportedError("two maps can only be added; remove gates such as squeeze-and-excitation or SiLU")
-        sources = [self._source(node, index) for index in range(len(node.inputs))]
-        shape = sources[0].shape
-        if any(source.shape != shape for source in sources) or sources[0].is_vector:
-            raise UnsupportedError("only maps of one shape can be added")
-        signs = [1, -1] if node.type == "Sub" else [1] * len(sources)
-        weights = np.concatenate([sign * ops.identity(shape[0]) for sign in signs], axis=1)
-        return ops.Conv(node.name, sources, shape, weights, np.zeros(shape[0]))
+    def _move(self, node: Node) -> list[Tags]:
+        """onnxruntime moves the numbers 1, 2, 3 and so on, which shows where each value goes."""
+        tags = self._input(node)
+        if self._tags.keys() & node.inputs[1:]:
+            raise UnsupportedError("where it reads depends on the picture; the board follows only fixed routes")
+        if node.type in ("Resize", "Upsample") and node.attributes.get("mode", b"nearest") != b"nearest":
+            raise UnsupportedError("the board enlarges only by repeating pixels; use nearest upsampling")
+        if node.type == "Pad" and np.any(self._constant(node, 2, node.attributes.get("value", 0))):
+            raise UnsupportedError("the KPU pads only with zeros")
+        moved = self._probe.run_node(node, np.arange(1, tags.size + 1, dtype=np.float32).reshape(tags.shape))
+        by_place = np.append(ZERO, tags)
+        return [by_place[places.astype(np.intp)] for places in moved]
 
-    def _concat(self, node: Node) -> Op:
-        sources = [self._source(node, index) for index in range(len(node.inputs))]
-        shape = self._shape(node.output)
-        if sum(source.shape[0] for source in sources) != shape[0] or any(source.is_vector for source in sources):
-            raise UnsupportedError("only maps of one size can be joined, along their channels")
-        return ops.Conv(node.name, sources, shape, ops.identity(shape[0]), np.zeros(shape[0]))
+    def _elementwise(self, node: Node) -> Tags:
+        operands = [
+            self._tags[name] if name in self._tags else self._constant(node, n) for n, name in enumerate(node.inputs)
+        ]
+        is_private = all(self._uses[name] == 1 for name in node.inputs if name in self._tags)
+        return Elementwise(self._sources, node).apply(operands, is_private)
 
-    def _batch_norm(self, node: Node) -> Op:
+    def _batch_norm(self, node: Node) -> Tags:
         if node.attributes.get("training_mode"):
             raise UnsupportedError("it is in training mode; call eval() before exporting")
-        scale, bias, mean, variance = (self._constant(node, index) for index in range(1, 5))
+        tags = self._input(node)
+        scale, bias, mean, variance = (self._constant(node, n).reshape(-1, *[1] * (tags.ndim - 2)) for n in range(1, 5))
         gain = scale / np.sqrt(variance + node.attributes.get("epsilon", 1e-5))
-        return ops.scale_op(node.name, self._source(node), gain, bias - mean * gain)
+        return Elementwise(self._sources, node).scale(tags, gain, bias - mean * gain)
 
-    def _pad(self, node: Node) -> Pending:
-        source, before = self._padded_source(node)
-        amounts = np.reshape(self._constant(node, 1, node.attributes.get("pads")), (2, -1)).astype(int)
-        pads = np.zeros((2, 4), int)
-        pads[:, np.asarray(self._constant(node, 3, range(amounts.shape[1])), int)] = amounts
-        if not pads.any() and not any(before):
-            return Pending(source)
-        fill = self._constant(node, 2, node.attributes.get("value", 0))
-        if node.attributes.get("mode", b"constant") != b"constant" or np.any(fill) or pads[:, :2].any():
-            raise UnsupportedError("the KPU pads only rows and columns, and only with zeros")
-        return Pending(source, node, pads=tuple(int(pad) for pad in pads[:, 2:].ravel() + before))
+    def _sliding(self, node: Node, source: Padded, kernel: Sequence[int]) -> Sliding:
+        """The other two pads follow from the result's size."""
+        size, strides = self._shape(node.outputs[0])[2:], node.attributes.get("strides", [1, 1])
+        mode = node.attributes.get("auto_pad", b"NOTSET")
+        pads = node.attributes.get("pads", [0, 0])[:2]
+        if mode.startswith(b"SAME"):
+            totals = ((np.array(size) - 1) * strides + kernel - self._shape(node.inputs[0])[2:]).clip(0)
+            pads = (totals + (mode == b"SAME_LOWER")) // 2
+        return Sliding(pair(kernel), pair(strides), pair(-np.add(pads, source.before)), pair(size))
 
-    def _conv(self, node: Node) -> Op:
-        weights = self._constant(node, 1)
-        bias = self._constant(node, 2, np.zeros(len(weights)))
-        return spatial.lower_conv(node, *self._padded_source(node), self._shape(node.output), weights, bias)
+    def _conv(self, node: Node) -> Tags:
+        source, weights = self._padded_map(node), self._constant(node, 1)
+        bias, groups = self._constant(node, 2, np.zeros(len(weights))), node.attributes.get("group", 1)
+        depthwise = 1 < groups == len(weights) == source.map.shape[0]
+        weights = _spread_out(weights, 1 if depthwise else groups, node.attributes.get("dilations", [1, 1]))
+        sliding = self._sliding(node, source, weights.shape[2:])
+        return self._new(convolved(node.name, source.map, weights, bias, sliding, depthwise))
 
-    def _pool(self, node: Node) -> Op | Pending:
-        # An adaptive pool to the size that the map has already, as in VGG.
-        is_idle = self._shape(node.inputs[0]) == self._shape(node.output) and max(node.attributes["kernel_shape"]) == 1
-        if is_idle and node.type == "AveragePool":
-            return self._same_values(node)
-        return spatial.lower_pool(node, self._source(node), self._shape(node.output))
+    def _pool(self, node: Node) -> Tags:
+        source = self._padded_map(node)
+        if max(node.attributes.get("dilations", [1])) > 1:
+            raise UnsupportedError("the board's pools have no dilation; set it to 1")
+        sliding = self._sliding(node, source, node.attributes["kernel_shape"])
+        has_zeros = any(source.before + source.after)
+        counts_pads = node.attributes.get("count_include_pad") and any(node.attributes.get("pads", [0]))
+        if node.type == "AveragePool" and (has_zeros or counts_pads):
+            channels = source.map.shape[0]
+            weights = np.full((channels, 1, *sliding.kernel), 1 / math.prod(sliding.kernel))
+            return self._new(convolved(node.name, source.map, weights, np.zeros(channels), sliding, depthwise=True))
+        before = ops.origin(source.map.op)
+        if has_zeros and not (isinstance(before, ops.Affine) and before.activation.slope == 0):
+            raise UnsupportedError("zeros can pad a max pool only after a ReLU; use the pool's own padding")
+        return self._new(geometry.pooled(node.name, node.type, source.map, sliding))
 
-    def _mean(self, node: Node) -> Op | Pending:
-        source, result = self._op(node.inputs[0]), self._probe.values[node.output]
-        axes = np.ravel(self._constant(node, 1, node.attributes.get("axes", [2, 3])))
-        rank = self._probe.values[node.inputs[0]].ndim
-        if (axes % rank < 2).any() or result.shape[:2] != (1, source.shape[0]):
-            raise UnsupportedError("only the mean over a whole map can be taken")
-        if result.size == source.shape[0]:
-            return ops.GlobalPool(node.name, [source], (source.shape[0], 1, 1))
-        next_types = {later.type for later in self._probe.nodes if node.output in later.inputs}
-        if next_types != {"ReduceMean"}:
-            raise UnsupportedError("only the mean over a whole map can be taken")
-        return Pending(source)
+    def _reduce(self, node: Node) -> Tags:
+        tags, rank = self._input(node), len(self._shape(node.inputs[0]))
+        every_axis = range(2 if node.type.startswith("Global") else 0, rank)
+        axes = (np.ravel(self._constant(node, 1, node.attributes.get("axes", every_axis))).astype(int) % rank).tolist()
+        result = self._shape(node.outputs[0])
+        gathered = np.moveaxis(tags, axes, range(-len(axes), 0)).reshape(math.prod(result), -1)
+        if gathered.shape[1] == 1:
+            return gathered.reshape(result)
+        size = self._sources.all[views.numbers_of(gathered[0, 0])].map.size
+        if gathered.shape[1] != math.prod(size) or not views.is_planar(gathered):
+            # Rows may be reduced first and columns next. Until then they wait in a last axis of their own.
+            later = {other.type for other in self._probe.nodes if node.outputs[0] in other.inputs}
+            if later == {node.type} and node.outputs[0] not in self._probe.outputs:
+                return gathered.reshape(*result, -1)
+            raise UnsupportedError("the board reduces only over all the rows and columns of a map")
+        source = self._sources.as_map(node.name, np.sort(gathered).reshape(-1, *size))
+        whole = Sliding(size, (1, 1), (0, 0), (1, 1))
+        pool = geometry.pooled(node.name, "MaxPool" if "Max" in node.type else "AveragePool", source, whole)
+        gain = np.array(math.prod(size) if node.type == "ReduceSum" else 1.0)
+        return self._new(geometry.scaled(node.name, pool, gain, np.zeros(1)), node)
 
-    def _dense(self, node: Node) -> Op:
-        weights, attributes = self._constant(node, 1), node.attributes
-        source = self._op(node.inputs[0])
+    def _dense(self, node: Node) -> Tags:
+        weights, attributes, tags = self._constant(node, 1), node.attributes, self._input(node)
         weights = attributes.get("alpha", 1.0) * (weights if attributes.get("transB") else weights.T)
-        if weights.ndim != 2 or weights.shape[1] != math.prod(source.shape):
+        if weights.ndim != 2 or weights.shape[1] != tags.size:
             raise UnsupportedError("a fully connected layer must take all of a vector or flattened map; use a 1x1 conv")
         bias = attributes.get("beta", 1.0) * np.resize(self._constant(node, 2, 0.0), len(weights))
-        return ops.Dense(node.name, [source], (len(weights), 1, 1), weights, bias)
+        source, weights = self._sources.as_columns(node.name, tags, weights)
+        return self._new(ops.Dense(node.name, [source], (len(weights), 1, 1), weights, bias), node)
 
-    def _softmax(self, node: Node) -> Op:
-        source = self._op(node.inputs[0])
-        if not source.is_vector:
-            raise UnsupportedError("softmax runs only on class scores; export a detector's raw map")
-        return ops.Softmax(node.name, [source], source.shape)
+    def _over_a_vector(self, node: Node) -> Tags:
+        tags = self._input(node)
+        axis = node.attributes.get("axis", -1)
+        if tags.size == max(tags.shape) and node.attributes.get("p", 2) == 2:
+            kind = ops.Softmax if node.type == "Softmax" else ops.Normalise
+            return self._new(kind(node.name, [self._sources.as_floats(node.name, tags)], (tags.size, 1, 1)), node)
+        if node.type == "Softmax" and tags.shape[axis] == 2:
+            return Elementwise(self._sources, node).softmax_of_pairs(tags, np.flip(tags, axis))
+        raise UnsupportedError("the board runs it only on a vector, not at each pixel of a map")
 
-    def _sigmoid(self, node: Node) -> Op:
-        # The firmware applies its own softmax or sigmoid to whatever is not a softmax already.
-        if node.output == self._probe.output:
-            raise UnsupportedError("the firmware would score these values a second time; export the logits")
-        raise UnsupportedError(f"the KPU has no such activation; {_ACTIVATION_ADVICE}")
+
+_HANDLERS: dict[str, Callable[[Lowering, Node], Tags | list[Tags]]] = {
+    **dict.fromkeys(FUNCTIONS, Lowering._elementwise),
+    **dict.fromkeys(_KEEP_ORDER, Lowering._same_values),
+    **dict.fromkeys(_MOVE, Lowering._move),
+    **dict.fromkeys(["GlobalAveragePool", "GlobalMaxPool", "ReduceMean", "ReduceMax", "ReduceSum"], Lowering._reduce),
+    **dict.fromkeys(["MaxPool", "AveragePool"], Lowering._pool),
+    **dict.fromkeys(["Gemm", "MatMul"], Lowering._dense),
+    **dict.fromkeys(["Softmax", "LpNormalization"], Lowering._over_a_vector),
+    "BatchNormalization": Lowering._batch_norm,
+    "Concat": Lowering._concat,
+    "Conv": Lowering._conv,
+    "Transpose": Lowering._transpose,
+}
+
+
+def _spread_out(weights: Floats, groups: int, dilations: Sequence[int]) -> Floats:
+    """The same weights with zeros between the groups and between dilated taps."""
+    outputs, inputs, height, width = weights.shape
+    down, across = dilations
+    spread = np.zeros((outputs, groups * inputs, (height - 1) * down + 1, (width - 1) * across + 1))
+    for group, rows in enumerate(np.split(np.arange(outputs), groups)):
+        spread[rows, group * inputs : (group + 1) * inputs, ::down, ::across] = weights[rows]
+    return spread

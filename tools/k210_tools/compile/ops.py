@@ -6,50 +6,56 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from k210_host.kmodel import layers
-from k210_host.kmodel.cpu import window_pixels
+from k210_host.kmodel.cpu import compute, window_pixels
 from k210_host.kmodel.layout import Pool, Shape
 from k210_host.kmodel.windows import channel_sums, pooled, windows
+from k210_tools.compile.activations import LINEAR, Activation, Floats
 
-Floats = NDArray[Any]
+Pair = tuple[int, int]
+"""Rows, then columns."""
 
-
-class Activation(NamedTuple):
-    """min(x if x > 0 else slope * x, cap)."""
-
-    slope: float = 1.0
-    cap: float = math.inf
-
-    def apply(self, x: Floats) -> Floats:
-        if self.slope == 0:
-            return x.clip(0, self.cap)
-        return x if self == LINEAR else np.maximum(x, self.slope * x)
+_MOST_PIXELS = 1 << 16
+_EXACT_WITHIN = 0.501
+"""In pixel values: a mean of 127.5 is as near to a byte as any pixel is to the light that it measured."""
 
 
-LINEAR = Activation()
-RELU = Activation(0.0)
-RELU6 = Activation(0.0, 6.0)
+class Window(NamedTuple):
+    corner: Pair
+    size: Pair
 
 
 @dataclass(eq=False)
 class Op:
     name: str
-    """The ONNX node that it came from."""
+    """The node that it came from."""
     sources: list["Op"]
     shape: Shape
-
-    tensor = ""
-    """The ONNX tensor that has the same values, if there is one."""
+    window: Window | None = field(default=None, kw_only=True)
+    """The pixels that mean something, where that is not all of them; see geometry.py."""
 
     @property
     def is_vector(self) -> bool:
         return self.shape[1:] == (1, 1)
 
     @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def is_oversized(self) -> bool:
+        """Whether it has more pixels than a KPU layer can give."""
+        return self.shape[1] * self.shape[2] > _MOST_PIXELS
+
+    @property
     def in_bytes(self) -> bool:
         """Whether the board holds the result as bytes, rather than floats."""
+        return False
+
+    @property
+    def by_channel(self) -> bool:
+        """Whether each channel of the result depends on the same channel of the source alone."""
         return False
 
     def run(self, x: Floats) -> Floats:
@@ -63,6 +69,19 @@ class ByteOp(Op):
         return True
 
 
+class ChannelOp(Op):
+    @property
+    def by_channel(self) -> bool:
+        return True
+
+
+@dataclass(eq=False)
+class Obstacle(Op):
+    """Stands in for a node that cannot run, so that later obstacles are found in the same pass."""
+
+    cause: str
+
+
 @dataclass(eq=False)
 class Picture(ByteOp):
     gain: Floats
@@ -72,6 +91,10 @@ class Picture(ByteOp):
     @property
     def border(self) -> int:
         return border_byte(self.zero)
+
+    @property
+    def has_exact_border(self) -> bool:
+        return bool(np.abs(self.zero - self.border).max() <= _EXACT_WITHIN)
 
     def run(self, x: Floats) -> Floats:
         return ((x - self.zero[:, None, None]) * self.gain[:, None, None]).astype(np.float32)
@@ -97,6 +120,12 @@ class Conv(Affine, ByteOp):
     pool: Pool = Pool.NONE
     nudges: dict[int, float] = field(default_factory=dict)
     """By channel, a fraction of an output step to add before rounding."""
+    headroom: float = 1.0
+    """How much wider than usual its range is to be."""
+
+    @property
+    def by_channel(self) -> bool:
+        return self.depthwise
 
     @property
     def kernel(self) -> int:
@@ -112,7 +141,7 @@ class Conv(Affine, ByteOp):
         if self.depthwise:
             sums = channel_sums(x, matrix, 0)
         else:
-            inputs = windows(x, self.kernel, 0, self.pick, matrix.dtype)
+            inputs = x if self.kernel == 1 and not self.pick else windows(x, self.kernel, 0, self.pick, matrix.dtype)
             sums = (matrix @ inputs.reshape(matrix.shape[1], -1)).reshape(-1, *inputs.shape[-2:])
         sums += self.bias.astype(np.float32)[:, None, None]
         return sums
@@ -128,50 +157,81 @@ class Scale(Conv):
     """A gain, bias and activation for each channel, which nearly always fuses into a neighbour."""
 
 
+class Mix(Conv):
+    """Adds up channels of its sources."""
+
+
+class Select(Mix):
+    """Cuts, joins or reorders channels: each row of weights has a single 1, or none."""
+
+
 class Copy(Conv):
-    """Moves or pools its source's bytes, and loses nothing: each row of weights has a single 1, or none."""
+    """Moves or pools one source's bytes, and loses nothing: each row of weights has a single 1, or none."""
 
 
 class PoolCopy(Copy):
     """A Copy that only pools, and so can fuse into a neighbour."""
 
+    @property
+    def by_channel(self) -> bool:
+        return True
 
-class Shift(Copy):
-    """Moves a map up and left by a pixel. A stride follows, and never picks the border that this lets in."""
 
-
-class Regroup(Copy):
-    """Rearranges the picture's pixels for the first real layer, and gives them one border value; see first_layer.py."""
+class Marked(Copy):
+    """The picture's bytes about one border value, and a last channel that is 1 inside it; see convolutions.py."""
 
 
 @dataclass(eq=False)
 class Dense(Affine):
-    """Fully connected, in float on the CPU."""
+    """Fully connected. It stays in float on the CPU, unless `arrangement` turns it into a convolution."""
 
     def run(self, x: Floats) -> Floats:
         return self.activation.apply(self.weights @ x.ravel() + self.bias).astype(np.float32).reshape(self.shape)
 
 
 @dataclass(eq=False)
-class MaxPool(ByteOp):
-    """A window that the KPU's own pools do not have. It runs on the CPU."""
+class CpuPool(ChannelOp):
+    kernel: Pair
+    stride: Pair
+    padding: Pair
 
-    kernel: tuple[int, int]
-    stride: tuple[int, int]
-    padding: tuple[int, int]
-
-    def layer(self, source: int, target: int) -> layers.QuantisedMaxPool:
+    def sizes(self) -> list[int]:
         sizes = (self.sources[0].shape, self.shape, self.kernel, self.stride, self.padding)
-        return layers.QuantisedMaxPool(source, target, *(side for size in sizes for side in reversed(size)))
+        return [side for size in sizes for side in reversed(size)]
+
+
+class MaxPool(CpuPool, ByteOp):
+    """On the CPU. With a window of one pixel it crops a map, strides over it, or adds rows above it."""
 
     def run(self, x: Floats) -> Floats:
-        places = window_pixels(self.layer(0, 0), x)
-        return np.max([np.where(inside, pixels, x.min()) for pixels, inside in places], axis=0)
+        lowest = x.min()
+        result = np.full(self.shape, lowest)
+        for pixels, inside in window_pixels(layers.QuantisedMaxPool(0, 0, *self.sizes()), x):
+            np.maximum(result, pixels, out=result, where=inside)
+        return result
 
 
-class GlobalPool(Op):
+class AveragePool(CpuPool):
+    """On the CPU. Padding does not count."""
+
+    def run(self, x: Floats) -> Floats:
+        return compute(layers.AveragePool(0, 0, *self.sizes()), [x.ravel()])
+
+
+class Resize(ChannelOp, ByteOp):
+    def run(self, x: Floats) -> Floats:
+        rows, columns = (np.arange(new) * old // new for new, old in zip(self.shape[1:], x.shape[1:], strict=True))
+        return x[:, rows[:, None], columns]
+
+
+class GlobalPool(ChannelOp):
     def run(self, x: Floats) -> Floats:
         return x.mean((1, 2), keepdims=True)
+
+
+class Logistic(ChannelOp):
+    def run(self, x: Floats) -> Floats:
+        return 0.5 + np.tanh(x / 2) / 2
 
 
 class Softmax(Op):
@@ -185,6 +245,30 @@ class Normalise(Op):
         return x / np.sqrt(max(np.square(x).sum(), 1e-10))
 
 
+class Join(Op):
+    """Its sources' floats, end to end."""
+
+    def run(self, x: Floats) -> Floats:
+        return x.reshape(self.shape)
+
+
+class Interleave(Op):
+    """A map of floats with the channels of each pixel side by side."""
+
+    def run(self, x: Floats) -> Floats:
+        return x.transpose(1, 2, 0).reshape(self.shape)
+
+
+@dataclass(eq=False)
+class Part(ByteOp):
+    """Some of its source's bytes, from `start` on."""
+
+    start: int
+
+    def run(self, x: Floats) -> Floats:
+        return x.ravel()[self.start : self.start + self.size].reshape(self.shape)
+
+
 class Quantize(ByteOp):
     pass
 
@@ -193,23 +277,42 @@ class Dequantize(Op):
     pass
 
 
+class Ends(Op):
+    """The last op of every graph. Its sources are the outputs."""
+
+
 def border_byte(zero: Floats) -> int:
     """The KPU has one border value for all channels."""
     return int(np.clip(np.round(zero.mean()), 0, 255))
 
 
-def scale_op(name: str, source: Op, gain: Floats, bias: Floats, activation: Activation = LINEAR) -> Scale:
-    return Scale(name, [source], source.shape, gain.reshape(-1, 1, 1, 1), bias, activation, depthwise=True)
-
-
 def identity(channels: int) -> Floats:
-    return np.eye(channels).reshape(channels, channels, 1, 1)
+    return np.eye(channels, dtype=np.float32).reshape(channels, channels, 1, 1)
 
 
-def pool_op(name: str, source: Op, pool: Pool) -> PoolCopy:
-    channels, height, width = source.shape
-    shape = (channels, height // pool.stride, width // pool.stride)
-    return PoolCopy(name, [source], shape, identity(channels), np.zeros(channels), pool=pool)
+def copy_op(source: Op, kind: type[Conv] = Copy) -> Conv:
+    ones, zeros = np.ones((source.shape[0], 1, 1, 1)), np.zeros(source.shape[0])
+    return kind(source.name, [source], source.shape, ones, zeros, depthwise=True, window=source.window)
+
+
+def become(op: Op, kind: type[Op]) -> None:
+    """In place, so that its readers go on reading it."""
+    op.__class__ = kind
+
+
+def join_op(name: str, sources: list[Op]) -> Op:
+    if len(sources) == 1:
+        return sources[0]
+    if len({source.shape[1:] for source in sources}) == 1:
+        return Join(name, sources, (sum(source.shape[0] for source in sources), *sources[0].shape[1:]))
+    return Join(name, sources, (sum(source.size for source in sources), 1, 1))
+
+
+def origin(op: Op) -> Op:
+    """The op whose bytes these are, before any that only move them."""
+    while isinstance(op, Copy | MaxPool | Resize | Part):
+        op = op.sources[0]
+    return op
 
 
 def in_run_order(output: Op) -> list[Op]:
@@ -239,11 +342,23 @@ def redirect(users: list[Op], old: Op, new: Op) -> None:
 
 
 def joined(parts: list[Floats]) -> Floats:
-    return parts[0] if len(parts) == 1 else np.concatenate(parts)
+    if len(parts) == 1:
+        return parts[0]
+    return np.concatenate(parts, axis=0 if len({part.shape[1:] for part in parts}) == 1 else None)
 
 
-def run_ops(ops: list[Op], pixels: Floats) -> Iterator[tuple[Op, Floats]]:
-    values: dict[Op, Floats] = {}
-    for op in ops:
+def run_ops(order: list[Op], pixels: Floats) -> list[Floats]:
+    """The outputs, in float."""
+    values: dict[Op, Any] = {}
+    for op in order[:-1]:
         values[op] = op.run(joined([values[source] for source in op.sources] or [pixels]))
-        yield op, values[op]
+    return [values[output] for output in order[-1].sources]
+
+
+def live_values(order: list[Op]) -> Iterator[int]:
+    """At each step, the number of values that are still needed."""
+    last, live = {source: op for op in order for source in op.sources}, 0
+    for op in order[:-1]:
+        live += op.size
+        yield live
+        live -= sum(source.size for source in set(op.sources) if last[source] is op)

@@ -1,11 +1,11 @@
-"""What an ONNX file would become on the board, worked out without photos."""
+"""What an ONNX or TFLite file would become on the board, worked out without photos."""
 
 from collections import Counter
 from pathlib import Path
 from typing import Any
 
 from k210_host.base.errors import InputError
-from k210_host.inference.onnx_file import load_onnx
+from k210_host.inference.onnx_file import load_onnx, stated_normalisation
 from k210_host.kmodel.container import write_model
 from k210_host.kmodel.listing import list_kmodel
 from k210_tools.compile.assembly import assemble
@@ -17,10 +17,11 @@ def list_onnx(path: Path) -> dict[str, Any]:
     model = load_onnx(path)
     found = {"onnx_nodes": dict(Counter(node.op_type for node in model.graph.node).most_common())}
     try:
-        assembly = assemble(read_network(model, (0.0,), (1.0,)))
+        network = read_network(model, *stated_normalisation(model))
     except InputError as error:
         return found | {"obstacle": str(error)}
+    assembly = assemble(network.order)
     listing = list_kmodel(write_model(assembly.model))
     for op, index in assembly.layer_of.items():
         listing["layers"][index]["node"] = op.name
-    return found | listing
+    return found | listing | {"notes": network.notes}

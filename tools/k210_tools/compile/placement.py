@@ -1,5 +1,7 @@
-"""Gives each feature map its place in KPU RAM."""
+"""Gives each map its place in KPU RAM, and each result that the CPU handles its place in the main buffer."""
 
+import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from k210_host.base.errors import InputError
@@ -8,9 +10,21 @@ from k210_tools.compile.ops import Conv, Op
 
 
 class Block(NamedTuple):
-    start: int
-    end: int
+    """Memory that is in use from one step to another, inclusive."""
+
+    size: int
+    first_step: int
     last_step: int
+
+
+class KpuRamError(InputError):
+    def __init__(self, crowd: list[Op], lines: int) -> None:
+        super().__init__(
+            f"its map and those still needed take {lines * LINE_BYTES:,} bytes of KPU RAM, and cannot "
+            f"be fitted into its {RAM_LINES * LINE_BYTES:,}; use a smaller input or fewer channels"
+        )
+        self.crowd = crowd
+        """The op at the fullest step, and its sources."""
 
 
 def kpu_map(op: Op, line: int = 0) -> FeatureMap:
@@ -35,33 +49,59 @@ def gap_places(conv: Conv) -> list[int]:
 
 
 def place_maps(order: list[Op]) -> dict[Op, int]:
-    """The first line of each map that the KPU reads or writes. A chain alternates between the two ends of RAM."""
+    """The first line of each map that the KPU reads or writes."""
+    steps = {op: step for step, op in enumerate(order)}
     last_step = {op: step for step, conv in enumerate(order) if isinstance(conv, Conv) for op in (*conv.sources, conv)}
-    groups = {source: op.sources for op in order if len(op.sources) > 1 for source in op.sources}
-    lines: dict[Op, int] = {}
-    blocks: list[Block] = []
-    for step, op in enumerate(order):
-        if op in lines or op not in last_step:
-            continue
-        members = groups.get(op, [op])
-        size = sum(kpu_map(member).lines for member in members)
-        blocks = [block for block in blocks if block.last_step >= step]
-        from_top = not op.sources or lines.get(op.sources[0]) == 0
-        line = _free_line(blocks, size, from_top, op)
-        blocks.append(Block(line, line + size, max(last_step[member] for member in members)))
-        for member in members:
-            lines[member] = line
-            line += kpu_map(member).lines
+    together = {source: tuple(op.sources) for op in order if isinstance(op, Conv) for source in op.sources[:-1]}
+    together |= {group[-1]: group for group in together.values()}
+    groups = list(dict.fromkeys(together.get(op, (op,)) for op in order if op in last_step))
+    blocks = [
+        Block(
+            sum(kpu_map(op).lines for op in group),
+            min(map(steps.__getitem__, group)),
+            max(map(last_step.__getitem__, group)),
+        )
+        for group in groups
+    ]
+    starts = _from_alternate_ends(blocks) or pack(blocks)
+    if any(start + block.size > RAM_LINES for start, block in zip(starts, blocks, strict=True)):
+        in_use = [sum(one.size for one in blocks if one.first_step <= step <= one.last_step) for step in steps.values()]
+        fullest = order[in_use.index(max(in_use))]
+        raise KpuRamError([fullest, *fullest.sources], max(in_use))
+    lines = {}
+    for group, start in zip(groups, starts, strict=True):
+        for place, op in enumerate(group):
+            lines[op] = start + sum(kpu_map(earlier).lines for earlier in group[:place])
     return lines
 
 
-def _free_line(blocks: list[Block], size: int, from_top: bool, op: Op) -> int:
-    edges = [0, *(edge for block in sorted(blocks) for edge in (block.start, block.end)), RAM_LINES]
-    gaps = [(start, end) for start, end in zip(edges[::2], edges[1::2], strict=True) if end - start >= size]
-    if not gaps:
-        needed = (size + sum(block.end - block.start for block in blocks)) * LINE_BYTES
-        raise InputError(
-            f"{op.name}: its map and those still needed take {needed:,} bytes of KPU RAM, and no gap in its "
-            f"{RAM_LINES * LINE_BYTES:,} bytes is large enough; use a smaller input or fewer channels"
-        )
-    return gaps[-1][1] - size if from_top else gaps[0][0]
+def pack(blocks: Sequence[Block]) -> list[int]:
+    """Where each block starts. The largest are placed first, each as low as it will go."""
+    starts: dict[int, int] = {}
+    for index in sorted(range(len(blocks)), key=lambda index: -blocks[index].size):
+        starts[index] = _gaps(blocks, starts, blocks[index], math.inf)[0][0]
+    return [starts[index] for index in range(len(blocks))]
+
+
+def _from_alternate_ends(blocks: Sequence[Block]) -> list[int] | None:
+    """This wastes nothing on a chain of layers."""
+    starts: dict[int, int] = {}
+    for index, block in enumerate(blocks):
+        if not (gaps := _gaps(blocks, starts, block, RAM_LINES)):
+            return None
+        starts[index] = int(gaps[-1][1]) - block.size if starts.get(index - 1, 0) == 0 else gaps[0][0]
+    return list(starts.values())
+
+
+def _gaps(blocks: Sequence[Block], starts: dict[int, int], new: Block, capacity: float) -> list[tuple[int, float]]:
+    taken = sorted(
+        (start, start + blocks[index].size)
+        for index, start in starts.items()
+        if blocks[index].first_step <= new.last_step and new.first_step <= blocks[index].last_step
+    )
+    gaps: list[tuple[int, float]] = []
+    free = 0
+    for start, end in taken:
+        gaps.append((free, start))
+        free = max(free, end)
+    return [(start, end) for start, end in [*gaps, (free, capacity)] if end - start >= new.size]

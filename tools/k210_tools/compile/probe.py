@@ -1,21 +1,21 @@
 """One run of the ONNX graph, which gives every shape, every constant, and values to check our rewrites against."""
 
 import copy
-import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
 import onnx.inliner
 from numpy.typing import NDArray
+from onnx import helper, numpy_helper
 
+from k210_host.base.arrays import softmax
 from k210_host.base.errors import InputError
 from k210_host.inference.onnx_file import OnnxSession, graph_inputs, picture_shape
 from k210_host.kmodel.layout import Bytes
 from k210_host.vision.preprocess import normalise
 
-_LARGEST_PROBE_PIXELS = 1 << 20
 _SHAPE_OPS = ("Shape", "Size")
 
 
@@ -23,35 +23,44 @@ class Node(NamedTuple):
     name: str
     type: str
     inputs: list[str]
-    output: str
-    other_outputs: list[str]
+    outputs: list[str]
     attributes: dict[str, Any]
 
 
 class Probe(NamedTuple):
+    model: onnx.ModelProto
     nodes: list[Node]
-    """Only those that depend on the picture and lead to the output."""
+    """Only those that depend on the picture and lead to an output."""
     input: str
-    output: str
+    outputs: list[str]
     pixels: Bytes
     values: dict[str, NDArray[Any]]
 
+    def run_node(self, node: Node, first_input: NDArray[np.float32]) -> list[NDArray[Any]]:
+        """What the node makes of another first input."""
+        proto = next(proto for proto in self.model.graph.node if proto.output[0] == node.outputs[0])
+        settings = [numpy_helper.from_array(self.values[name], name) for name in set(node.inputs[1:]) - {""}]
+        source = helper.make_tensor_value_info(node.inputs[0], onnx.TensorProto.FLOAT, None)
+        ends = [onnx.ValueInfoProto(name=name) for name in node.outputs]
+        graph = helper.make_graph([proto], "node", [source], ends, settings)
+        model = helper.make_model(
+            graph, opset_imports=self.model.opset_import, ir_version=max(self.model.ir_version, 4)
+        )
+        return OnnxSession(model, optimise=False).run_on(first_input)
+
 
 def probe_graph(model: onnx.ModelProto, mean: Sequence[float], std: Sequence[float]) -> Probe:
-    shape = picture_shape(model)
-    if math.prod(shape[1:]) > _LARGEST_PROBE_PIXELS:
-        raise InputError(f"a {shape[2]}x{shape[1]} input is far over the KPU's 512x256; export it at 224x224")
-    if len(model.graph.output) > 1:
-        listed = ", ".join(output.name for output in model.graph.output)
-        raise InputError(f"the network has several outputs ({listed}) and the firmware reads one; export only that")
     exposed, names = with_every_output(model)
-    source, output = graph_inputs(model)[0].name, model.graph.output[0].name
-    pixels = np.random.default_rng(0).integers(0, 256, shape, np.uint8)
+    source, outputs = graph_inputs(model)[0].name, [output.name for output in model.graph.output]
+    pixels = np.random.default_rng(0).integers(0, 256, picture_shape(model), np.uint8)
     picture = normalise(pixels, tuple(mean), tuple(std))
     values = dict(zip(names, OnnxSession(exposed, optimise=False).run(picture), strict=True))
-    values |= {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in exposed.graph.initializer}
+    values |= {tensor.name: numpy_helper.to_array(tensor) for tensor in exposed.graph.initializer}
     values[source] = picture[None]
-    return Probe(_live_nodes(exposed.graph, source, output), source, output, pixels, values)
+    nodes = live_nodes(exposed, outputs)
+    producers = {name: node for node in nodes for name in node.outputs}
+    nodes = leading_to([_as_softmax(node, producers, values) or node for node in nodes], outputs)
+    return Probe(exposed, nodes, source, outputs, pixels, values)
 
 
 def with_every_output(model: onnx.ModelProto) -> tuple[onnx.ModelProto, list[str]]:
@@ -63,29 +72,46 @@ def with_every_output(model: onnx.ModelProto) -> tuple[onnx.ModelProto, list[str
     return exposed, names
 
 
-def _live_nodes(graph: onnx.GraphProto, source: str, output: str) -> list[Node]:
-    varying, nodes = {source}, []
-    for proto in graph.node:
-        node = _plain(proto)
+def live_nodes(model: onnx.ModelProto, outputs: Sequence[str]) -> list[Node]:
+    varying, nodes = {graph_inputs(model)[0].name}, []
+    for node in map(plain_node, model.graph.node):
         if node.type not in _SHAPE_OPS and varying.intersection(node.inputs):
-            varying.update(proto.output)
+            varying.update(node.outputs)
             nodes.append(node)
-    if output not in varying:
-        raise InputError("the network's output does not depend on its input")
-    needed, live = {output}, []
+    if fixed := [name for name in outputs if name not in varying]:
+        raise InputError(f"the network's output {fixed[0]} does not depend on its input; export it without that")
+    return leading_to(nodes, outputs)
+
+
+def leading_to(nodes: Sequence[Node], tensors: Iterable[str]) -> list[Node]:
+    needed, found = set(tensors), []
     for node in reversed(nodes):
-        if needed.intersection([node.output, *node.other_outputs]):
+        if needed.intersection(node.outputs):
             needed.update(node.inputs)
-            live.append(node)
-    return live[::-1]
+            found.append(node)
+    return found[::-1]
 
 
-def _plain(node: onnx.NodeProto) -> Node:
-    attributes = {attribute.name: onnx.helper.get_attribute_value(attribute) for attribute in node.attribute}
+def plain_node(node: onnx.NodeProto) -> Node:
+    attributes = {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}
     # A branch reads tensors from outside without listing them as the node's inputs.
     branches = [value for value in attributes.values() if isinstance(value, onnx.GraphProto)]
-    inputs = [*node.input, *(name for branch in branches for inner in branch.node for name in _plain(inner).inputs)]
+    inputs = [*node.input, *(name for branch in branches for inner in branch.node for name in plain_node(inner).inputs)]
     if node.op_type == "CastLike":
         del inputs[1:]  # It takes only a type from its second input.
     kind = node.op_type if node.domain in ("", "ai.onnx") else f"{node.domain}.{node.op_type}"
-    return Node(node.name or node.output[0], kind, inputs, node.output[0], list(node.output[1:]), attributes)
+    return Node(node.name or node.output[0], kind, inputs, list(node.output), attributes)
+
+
+def _as_softmax(node: Node, producers: dict[str, Node], values: dict[str, NDArray[Any]]) -> Node | None:
+    """Keras spells the softmax of a map out, as exp(x - max(x)) / sum(...)."""
+    power = producers.get(node.inputs[0]) if node.type == "Div" else None
+    if power is None or power.type != "Exp":
+        return None
+    lowered = producers.get(power.inputs[0])
+    for name in [*(lowered.inputs[:1] if lowered and lowered.type == "Sub" else []), power.inputs[0]]:
+        scores, result = values[name], values[node.outputs[0]]
+        for axis in range(scores.ndim if scores.shape == result.shape else 0):
+            if np.allclose(softmax(scores, axis), result, atol=1e-5):
+                return Node(node.name, "Softmax", [name], node.outputs, {"axis": axis})
+    return None

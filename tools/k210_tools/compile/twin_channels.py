@@ -8,7 +8,8 @@ high, so their mean, which the next 1x1 layer takes, has half the step. The boar
 import numpy as np
 
 from k210_tools.compile import ops
-from k210_tools.compile.ops import Conv, Floats, Op
+from k210_tools.compile.activations import Floats
+from k210_tools.compile.ops import Conv, Op
 
 Bounds = tuple[Floats, Floats]
 """The lowest and highest value that each channel can take, on any picture."""
@@ -25,7 +26,7 @@ def make_twins(order: list[Op]) -> None:
                 chain.append(following)
                 continue
             mixes = type(following) is Conv and following.kernel == 1 and len(following.sources) == 1
-            if mixes and type(first) is Conv and not first.depthwise and first in bounds:
+            if mixes and type(first) is Conv and not first.depthwise and chain[-1] in bounds:
                 _reuse([op for op in chain if isinstance(op, Conv)], following, bounds)
             break
 
@@ -43,7 +44,7 @@ def _reuse(chain: list[Conv], mixer: Conv, bounds: dict[Op, Bounds]) -> None:
         mixer.bias = mixer.bias + columns[:, twin] * low[twin]
         columns[:, [twin, original]] = columns[:, [original]] / 2
         for op in chain:
-            op.weights[twin], op.bias[twin], op.tensor = op.weights[original], op.bias[original], ""
+            op.weights[twin], op.bias[twin] = op.weights[original], op.bias[original]
             op.nudges |= {int(original): -0.25, int(twin): 0.25}
     mixer.weights = columns[:, :, None, None]
 
@@ -54,9 +55,9 @@ def _all_bounds(order: list[Op]) -> dict[Op, Bounds]:
     ends = (np.array([[0], [255]]) - picture.zero) * picture.gain
     bounds: dict[Op, Bounds] = {picture: (ends.min(0), ends.max(0))}
     for op in order:
-        if isinstance(op, Conv) and all(source in bounds for source in op.sources):
+        if isinstance(op, Conv) and op.activation.rises and all(source in bounds for source in op.sources):
             low, high = map(np.concatenate, zip(*(bounds[source] for source in op.sources), strict=True))
-            if op.kernel > 1 and not isinstance(op, ops.Copy):
+            if op.kernel > 1:
                 low, high = np.minimum(low, 0), np.maximum(high, 0)
             mix = np.multiply if op.depthwise else np.matmul
             taps = (1, 2, 3) if op.depthwise else (2, 3)

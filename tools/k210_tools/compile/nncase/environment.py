@@ -1,6 +1,7 @@
 """The Python 3.10 environment that nncase 1.9 needs. It is made on first use and kept in the user's cache."""
 
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -34,9 +35,7 @@ def _interpreter() -> Path:
     folder.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(folder.with_name("nncase-1.9.lock")):
         if not (finished.exists() and python.exists()):
-            from uv import find_uv_bin
-
-            uv = [find_uv_bin(), "--no-config", "--quiet"]
+            uv: list[str | Path] = [_uv(folder.with_name("uv")), "--no-config", "--quiet"]
             base = _pyenv_python() or _PYTHON
             _run(
                 [*uv, "venv", "--clear", "--python", base, folder],
@@ -46,6 +45,17 @@ def _interpreter() -> Path:
             _run([*uv, "pip", "install", "--python", python, *_PACKAGES], wheels)
             finished.touch()
     return python
+
+
+def _uv(folder: Path) -> str:
+    """From PATH, or else installed into `folder`, which leaves the user's own environment as it is."""
+    places = os.pathsep.join([os.environ.get("PATH", ""), str(folder / "bin"), str(folder / "Scripts")])
+    failure = "nncase's environment is made by uv, which is not on PATH and which pip could not install"
+    if not shutil.which("uv", path=places):
+        _run([sys.executable, "-m", "pip", "install", "--quiet", "--upgrade", "--target", folder, "uv"], failure)
+    if found := shutil.which("uv", path=places):
+        return found
+    raise NncaseError(failure)
 
 
 def _pyenv_python() -> Path | None:

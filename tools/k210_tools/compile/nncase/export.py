@@ -13,9 +13,10 @@ from onnx import helper, numpy_helper
 
 from k210_host.kmodel.layout import Pool
 from k210_tools.compile import ops
+from k210_tools.compile.activations import LINEAR, Floats
+from k210_tools.compile.geometry import KPU_POOLS
 from k210_tools.compile.nncase.environment import NncaseError
-from k210_tools.compile.ops import Conv, Floats, Op
-from k210_tools.compile.spatial import KPU_POOLS
+from k210_tools.compile.ops import Conv, Op
 
 Step = tuple[str, list[Floats], dict[str, Any]]
 """A node's type, its constant inputs and its attributes."""
@@ -44,12 +45,12 @@ def plain_onnx(order: list[Op]) -> bytes:
 
 
 def _steps(op: Op) -> Iterator[Step]:
-    if isinstance(op, Conv) and len(op.sources) == 1:
+    if isinstance(op, Conv) and len(op.sources) == 1 and not op.activation.table:
         yield from _conv_steps(op)
     elif isinstance(op, ops.GlobalPool):
         yield "GlobalAveragePool", [], {}
     elif not isinstance(op, ops.Quantize | ops.Dequantize):
-        raise NncaseError(f"{op.name}: nncase runs this on the CPU, in a form that is not repacked")
+        raise NncaseError(f"{op.name}: what nncase makes of this is not repacked")
 
 
 def _conv_steps(op: Conv) -> Iterator[Step]:
@@ -62,7 +63,7 @@ def _conv_steps(op: Conv) -> Iterator[Step]:
     yield "Conv", [weights, bias], geometry | {"group": len(weights) if op.depthwise else 1}
     if op.activation.cap < math.inf:
         yield "Clip", [np.array(0), np.array(op.activation.cap)], {}
-    elif op.activation != ops.LINEAR:
+    elif op.activation != LINEAR:
         yield ("LeakyRelu", [], {"alpha": op.activation.slope}) if op.activation.slope else ("Relu", [], {})
     for (kind, side, stride), pool in KPU_POOLS.items():
         if pool == op.pool:

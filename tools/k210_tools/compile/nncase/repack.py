@@ -4,7 +4,6 @@ import re
 import struct
 from collections.abc import Iterator
 
-import numpy as np
 from msgspec.structs import replace
 
 from k210_host.kmodel import layers
@@ -95,11 +94,5 @@ def _convolutions(sections: Sections) -> Iterator[Convolution]:
 def _conversions(code: bytes) -> Iterator[tuple[type[layers.Layer], float, float]]:
     for first, second, operation in _CONVERSION.findall(code):
         a, b = struct.unpack("<2f", first + second)
-        yield (layers.Dequantize, a, b) if operation[0] == _DEQUANTIZE else (layers.Quantize, _reciprocal(a), -b / a)
-
-
-def _reciprocal(value: float) -> float:
-    """The V3 runtime inverts this again in float32, so prefer the neighbour that gives `value` back exactly."""
-    nearest = np.float32(1 / value)
-    near = (nearest, np.nextafter(nearest, np.float32(0)), np.nextafter(nearest, np.float32(np.inf)))
-    return float(min(near, key=lambda scale: abs(float(np.float32(1) / scale) - value)))
+        # nncase rounds where MaixPy truncates, and half a step makes up for that.
+        yield (layers.Dequantize, a, b) if operation[0] == _DEQUANTIZE else (layers.Quantize, 1 / a, -(b + 0.5) / a)
