@@ -3,6 +3,7 @@
 from functools import partial
 
 from k210_host.base import slip
+from k210_host.base.flash_map import BLOCK_BYTES, FILE_SYSTEM_START
 from k210_host.virtual.chip.camera import Dvp, I2c, Sensor
 from k210_host.virtual.chip.card import Card, make_card
 from k210_host.virtual.chip.kpu import Kpu
@@ -44,7 +45,7 @@ class Program(Stage):
         machine.memory(_KPU_RAM, _NOISE_BYTES)[:] = list(parts.power_up_noise(_NOISE_BYTES))
         sysctl, dma = Sysctl(machine, reset_cause or PIN_RESET), Dma(machine)
         self._pins = Pins(machine, parts.header, self._born_s)
-        self.flash_bus = FlashBus(machine, sysctl, dma, parts.flash)
+        self.flash_bus = FlashBus(machine, sysctl, dma, parts.flash, self._spoils_write)
         self.sensor = Sensor(parts.scene, is_present=parts.options.faults.get("dead-camera") != 0)
         self._first_counted_frame = _WARM_UP_FRAMES
         parts.glass = parts.glass or Glass()
@@ -125,6 +126,12 @@ class Program(Stage):
         dump = f"\r\ncore dump: {crash.kind}\r\nCause {crash.cause:#018x}, EPC {address:#018x}\r\n[virtual] {text}\r\n"
         self._wire.arrive(dump.encode(), self._wire.host_baud, self._now_s)
 
+    def _spoils_write(self, address: int) -> bool:
+        """A write is a block of 64 KiB outside the file system, and it is that block's first byte that goes wrong."""
+        size = self._parts.flash.size_bytes
+        is_write = address % BLOCK_BYTES == 0 and address % size < FILE_SYSTEM_START % size
+        return is_write and self._parts.strikes("bad-write")
+
     def _note_recognition(self) -> None:
         if self.sensor.frames:
             self._first_counted_frame = min(self._first_counted_frame, self.sensor.frames - 1)
@@ -151,7 +158,7 @@ class Program(Stage):
 
 
 class FlashStub(Program):
-    """What the boot ROM was sent and told to run. The faults of flash writes are planted on the way in."""
+    """What the boot ROM was sent and told to run. The crc-reply fault is planted on the way in."""
 
     def __init__(self, parts: Parts, jump: Jump) -> None:
         super().__init__(parts, jump.program)
@@ -183,7 +190,6 @@ class FlashStub(Program):
         self._tail = (self._tail + data)[1 - len(_WRITE_REQUEST) :]
         if begins_at >= 0:
             self._spoils_request = self._parts.strikes("crc-reply")
-            self.flash_bus.spoils_next_page = not self._spoils_request and self._parts.strikes("bad-write")
         # A byte past the header whose lowest bit has no part in the framing.
         for at in range(len(data) - 1, max(0, begins_at + 16), -1) if self._spoils_request else ():
             if data[at] < 0x80:

@@ -1,5 +1,6 @@
 """The DMA controller, the SPI controllers, and the flash chip at the end of one of them."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any, Protocol
 
@@ -203,12 +204,11 @@ class FlashBus(Spi):
     _PAGE_BYTES, _PAGE_S = 256, 0.0004
     _ERASE_ALL_S = 40
 
-    def __init__(self, machine: Machine, sysctl: Sysctl, dma: Dma, flash: Flash) -> None:
+    def __init__(self, machine: Machine, sysctl: Sysctl, dma: Dma, flash: Flash, spoils: Callable[[int], bool]) -> None:
         super().__init__(machine, sysctl, dma, 3)
-        self.spoils_next_page = False
         self.lent = b""
         """Bytes that are read in place of the first ones."""
-        self._flash = flash
+        self._flash, self._spoils = flash, spoils
         self._request, self._read_bytes, self._working_until, self._was_asked = b"", 0, 0, False
         everything = (flash.size_bytes, self._ERASE_ALL_S)
         self._erases = {0x20: (4 << 10, 0.045), 0x52: (32 << 10, 0.12), 0xD8: (64 << 10, 0.15)}
@@ -257,6 +257,6 @@ class FlashBus(Spi):
         start, room = address & -self._PAGE_BYTES, self._PAGE_BYTES - address % self._PAGE_BYTES
         page = data[room:].ljust(address - start, ERASED) + data[:room].ljust(room, ERASED)
         bits = int.from_bytes(page) & int.from_bytes(self._flash.read(start, self._PAGE_BYTES))
-        if self.spoils_next_page:
-            bits, self.spoils_next_page = bits ^ 0x10 << 8 * (room - 1), False
+        if self._spoils(address):
+            bits ^= 0x10 << 8 * (room - 1)
         self._flash.write(start, bits.to_bytes(self._PAGE_BYTES))
