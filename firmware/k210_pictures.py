@@ -44,22 +44,25 @@ class Pictures:
         # Not at the top: the host imports this file for its letters, and knows that module by another name.
         from k210_telemetry import sealed
 
-        form = EXACT
-        if not self._exact:
-            form, picture = _compact(picture)
-        data = memoryview(picture.to_bytes())
-        head = "@I %d %s %d %d %d" % (seq, form, picture.width(), picture.height(), len(data))
+        form, width, height, pixels = (_exact if self._exact else _compact)(picture)
+        data = memoryview(pixels.to_bytes())
+        head = "@I %d %s %d %d %d" % (seq, form, width, height, len(data))
         for offset in range(0, len(data), PIECE_BYTES):
             text = binascii.b2a_base64(data[offset : offset + PIECE_BYTES]).decode().rstrip()
             print(sealed("%s %d %s" % (head, offset, text)))
             self._feed()
 
 
+def _exact(picture: "Image") -> tuple:
+    return EXACT, picture.width(), picture.height(), picture
+
+
 def _compact(picture: "Image") -> tuple:
     """Small builds have no JPEG encoder, and beside a large model the encoder finds no memory."""
+    width, height = picture.width(), picture.height()
     gc.collect()
     try:
-        return JPEG, picture.compressed(quality=_JPEG_QUALITY)
+        return JPEG, width, height, picture.compressed(quality=_JPEG_QUALITY)
     except (AttributeError, MemoryError, OSError):
-        step = (max(picture.width(), picture.height()) + _SMALL_SIDE - 1) // _SMALL_SIDE
-        return SMALL, picture.resize(picture.width() // step, picture.height() // step)
+        step = (max(width, height) + _SMALL_SIDE - 1) // _SMALL_SIDE
+        return SMALL, width // step, height // step, picture.resize(width // step, height // step)

@@ -31,7 +31,7 @@ _FOR_ERROR_TEXT = {
         "Flash the standard build with host flash --firmware, or do without that call."
     ),
     r"//\.///": (
-        "The model's outputs are printed as //./////, which are no numbers: the wrong memory is read as floats. "
+        "The model's outputs are NaN, which MaixPy prints as //./////; the wrong memory may be read as floats. "
         "Check the kmodel with host inspect and the script's set_outputs shape, then run host flash and host selftest."
     ),
     r"ERR_READ_FILE": "Check the model's path, and that the SD card is FAT32 with an MBR.",
@@ -49,7 +49,7 @@ _FOR_REASON = {
     "camera_fault": _CAMERA,
     "camera_dark": "Take the cap off the lens and light the scene. If it stays black, run host doctor.",
     "out_of_memory": _MEMORY,
-    "script_fault": "Mend the bundle's app.py at the line that is named, and run host flash.",
+    "script_fault": "Mend the script that is named. host flash writes app.py again, and our own main.py.",
     "board_crashed": _OTHER_ERROR,
     "other_scene": "Leave out --scene, or record this scene with host accept.",
     "model_fault": "Run host flash, which rewrites what differs and verifies it.",

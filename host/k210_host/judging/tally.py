@@ -68,7 +68,7 @@ class Tally:
         return None
 
     def _take_start(self, start: Start) -> None:
-        self.start, self.maixpy = start, start.maixpy_version or self.maixpy or start.maixpy
+        self.start, self.maixpy = start, start.maixpy_version.partition(" on ")[0] or self.maixpy or start.maixpy
         self.source = "virtual" if self.source == "virtual" else start.source
         # It is for the judge to complain of a label that the model lacks.
         with suppress(InputError):

@@ -21,6 +21,7 @@ VIRTUAL_CAVEAT = "This ran on a virtual board, which proves nothing about hardwa
 _REASON_OF_FAULT = {
     "memory": "out_of_memory",
     "app": "script_fault",
+    "script": "script_fault",
     "hang": "board_silent",
     "camera": "camera_fault",
     "model": "model_fault",

@@ -43,7 +43,7 @@ def accept(
 
     with Recorder(Path(log) if log else None, force, bundle, scene) as recorder:
         album = Album(recorder.path, Scene(scene), every_frame=record)
-        with board_run(choose_port(port), seen or None, frames, preview) as chunks:
+        with board_run(choose_port(port), seen or None, frames, preview, pictures=album.wanted) as chunks:
             request = request_line(scene, frames, album.folder.name)
             for records in recorder.record(chain([request], album.sifted(chunks))):
                 take(records)

@@ -67,7 +67,7 @@ def compare_logs(old: Path, new: Path, scene: str | None, bundle: Bundle | None 
         return Comparison(name, before.scene, [], f"{new.name} cannot answer: {error}")
     verdicts = ((old, old_verdict), (new, new_verdict))
     unjudged = [f"{log.name}: {verdict.explanation}" for log, verdict in verdicts if verdict.status == NOT_JUDGED]
-    obstacle = "; ".join(unjudged) or why_not_comparable(before, after)
+    obstacle = "; ".join(dict.fromkeys(unjudged)) or why_not_comparable(before, after)
     return Comparison(name, before.scene, compare(before, after), obstacle)
 
 
@@ -90,6 +90,8 @@ def check_folder(folder: Path, bundle: Bundle | None) -> list[Comparison]:
     if baseline is None:
         raise InputError(f"{folder} has no {BASELINE_NAME}; record one with --update")
     names = sorted(baseline.logs.keys() | _logs_by_name(folder).keys())
+    if not names:
+        raise CannotAnswer(f"{folder} has no log, and its baseline has none either")
     return [_check_log(folder, name, baseline, bundle) for name in names]
 
 
@@ -97,7 +99,7 @@ def update_baseline(folder: Path, scene: str | None, bundle: Bundle | None, forc
     """Record the folder as it is. An earlier baseline is kept beside it, unless `force`."""
     earlier = read_baseline(folder) or Baseline(FORMAT_VERSION, {})
     logs, update = dict[str, Summary](), Update([], [])
-    for name, log in _logs_by_name(folder).items():
+    for name, log in _logs_by_name(folder, required=True).items():
         old, guessed = earlier.logs.get(name), ""
         try:
             question = question_for(log, fallback=old.scene if old else scene)
@@ -119,13 +121,13 @@ def update_baseline(folder: Path, scene: str | None, bundle: Bundle | None, forc
             update.changes.append(Comparison(name, new.scene, changed))
     removed = earlier.logs.keys() - logs.keys()
     update.changes += [Comparison(name, earlier.logs[name].scene, [], "removed") for name in sorted(removed)]
-    if update.changes:
+    if update.changes or not (folder / BASELINE_NAME).exists():
         _write_baseline(folder / BASELINE_NAME, Baseline(FORMAT_VERSION, logs), force)
     return update
 
 
-def _logs_by_name(folder: Path) -> dict[str, Path]:
-    logs = {log.relative_to(folder).as_posix(): log for log in find_logs(folder)}
+def _logs_by_name(folder: Path, required: bool = False) -> dict[str, Path]:
+    logs = {log.relative_to(folder).as_posix(): log for log in find_logs(folder, required)}
     if unfit := [log for name, log in logs.items() if printable(name) != name]:
         raise InputError(f"the name of {unfit[0]} is not plain UTF-8 text, which a baseline needs; rename it")
     return logs

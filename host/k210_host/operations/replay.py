@@ -71,12 +71,12 @@ class UnnamedScene(InputError):
         super().__init__(f"{log} does not say which scene it shows; give it, as in --scene {guessed}")
 
 
-def find_logs(folder: Path) -> list[Path]:
+def find_logs(folder: Path, required: bool = True) -> list[Path]:
     logs = sorted(
         path
         for path in folder.rglob("*")
         if path.suffix.lower() in _SUFFIXES and not path.name.startswith(".") and path.is_file()
     )
-    if not logs:
+    if required and not logs:
         raise InputError(f"there are no .log or .txt files in {folder}")
     return logs

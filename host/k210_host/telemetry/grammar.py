@@ -9,7 +9,8 @@ _NOT_IN_LABEL = r"\\\x00-\x1f\x7f\ufffd"
 _LABEL = "(?:{})".format(
     "|".join(f"{q}[^{q}{_NOT_IN_LABEL}]*+(?:{_ESCAPE}[^{q}{_NOT_IN_LABEL}]*+)*+{q}" for q in "'\"")
 )
-NUMBER = r"-?(?:[0-9]{1,40}+(?:\.[0-9]{1,40}+)?+(?:e[-+]?[0-9]{1,3})?+|nan|inf)"
+# MaixPy prints NaN as //./////, and infinity as /.//////e+64.
+NUMBER = r"-?(?:[0-9]{1,40}+(?:\.[0-9]{1,40}+)?+(?:e[-+]?[0-9]{1,3})?+|nan|inf|//?\./{1,9}+(?:e\+64)?+)"
 STATUS = r"([ASMGNFDO])([ICHich])([0-9a-zA-Z])"
 
 _PAIR = re.compile(rf"\(({_LABEL}), ({NUMBER})\)")
@@ -39,9 +40,13 @@ def _unescape(match: re.Match[str]) -> str:
     return chr(int(digits, 16)) if digits else _SHORT_ESCAPES.get(letter, letter)
 
 
+def read_number(text: str) -> float:
+    return float(text if "/" not in text else text.partition("/")[0] + ("inf" if "e" in text else "nan"))
+
+
 def read_pairs(text: str) -> list[tuple[str, float]]:
-    return [(unquote(label), float(value)) for label, value in _PAIR.findall(text)]
+    return [(unquote(label), read_number(value)) for label, value in _PAIR.findall(text)]
 
 
 def read_values(text: str) -> list[float]:
-    return list(map(float, _VALUE.findall(text)))
+    return list(map(read_number if "/" in text else float, _VALUE.findall(text)))

@@ -10,7 +10,7 @@ from k210_firmware.k210_rule import NOT_FINITE, plausible
 from k210_firmware.k210_telemetry import checksum, sealed
 from k210_host.base.errors import InputError
 from k210_host.telemetry.checked import CHECKED_KINDS, read_checked
-from k210_host.telemetry.grammar import CLASSIFIER_FRAME, read_values, unquote
+from k210_host.telemetry.grammar import CLASSIFIER_FRAME, read_number, read_values, unquote
 from k210_host.telemetry.health import VIRTUAL_MARK
 from k210_host.telemetry.records import (
     UNDECIDED,
@@ -105,7 +105,7 @@ class Parser:
             covered = "\n@".join(covered.rsplit("@", 1))
         if checksum(covered.encode()) != int(crc, 16):
             return None
-        log_sum_exp = None if offset == "-" else float(offset)
+        log_sum_exp = None if offset == "-" else read_number(offset)
         if not finite or (log_sum_exp and not math.isfinite(log_sum_exp)):
             decision = NOT_FINITE
         return Frame(
@@ -180,7 +180,7 @@ class Parser:
 
 def _may_be_implausible(text: str) -> bool:
     """A quick test that spares reading the numbers of almost every frame."""
-    return "nan)" in text or "inf)" in text or "+" in text
+    return "nan)" in text or "inf)" in text or "/)" in text or "+" in text
 
 
 def _end_of_checked(line: str, start: int, limit: int) -> int | None:

@@ -58,7 +58,7 @@ def test_a_detector_passes_both_scenes(host, accept):
         ("reset:26", "reset_mid_run", "power supply"),
         ("silence:26", "board_silent", "Press reset"),
         ("unplug:26", "board_unplugged", "USB cable"),
-        ("small-heap:1", "model_fault", "smaller model"),
+        ("small-heap:1", "out_of_memory", "smaller model"),
     ],
 )
 def test_a_board_fault_exits_3_with_its_remedy(accept, fault, reason, advice):

@@ -236,3 +236,9 @@ def test_a_lone_bare_logit_is_a_sigmoid():
         return [f"V3_FORWARD n=1 elapsed_ms=5 top5=[('nut', {logit})]"] * 30
 
     assert [ruling(lines(logit), "empty")[0] for logit in (-20.0, -0.1, 1.5, 3000.0)] == [0, 0, 1, 1]
+
+
+@pytest.mark.parametrize("printed", ["//./////", "/.//////e+64", "-/.//////e+64"])
+def test_maixpys_way_of_printing_nan_and_infinity_is_not_finite(printed):
+    lines = [bare_line(values=FLAT).replace("0.017", printed)] * 30
+    assert (ruling(lines, "banana"), ruling(lines, "empty")) == ((1, "too_few_hits"), (1, "not_finite"))

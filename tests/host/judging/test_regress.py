@@ -234,8 +234,10 @@ def test_a_log_that_cannot_be_judged_never_becomes_a_baseline(host):
     Log().fault("camera", "no sensor").save("logs/banana.log")
     Path("logs/empty.log").touch()
     assert host("regress", "logs", "--update", status=3).stdout.count("not recorded") == 2
-    host("regress", "logs", status=2)
-    Path("logs/empty.log").unlink()
+    host("regress", "logs", status=3)
+    for log in list(Path("logs").glob("*.log")):
+        log.unlink()
+    host("regress", "logs", status=3)
     good().save("logs/banana.log")
     host("regress", "logs", "--update")
     recorded = Path("logs/baseline.json").read_text()

@@ -149,7 +149,7 @@ def test_the_two_halves_of_an_emoji_are_joined():
         "V3_FO",
         bare_line().replace(", ('ginger', 3.0)", ""),
         bare_line().replace("3.0)", "3.0), ('leek', 2.0)"),
-        bare_line().replace("7.5", "//./////"),
+        bare_line().replace("7.5", "7.//"),
         bare_line().replace("7.5", "__import__('os')"),
         bare_line().replace("banana", "ban\0ana"),
         bare_line().replace("V3", "W3"),
@@ -237,7 +237,8 @@ def test_a_newer_format_is_refused():
 def test_the_version_1_sample_opens():
     records = list(read_log(SAMPLES.parent / "formats" / "telemetry-v1.log"))
     assert [record.settings.task for record in records if type(record) is Start] == ["classifier", "detector"]
-    assert judge(records, "banana", 5).hits == 5
+    verdict = judge(records, "banana", 5)
+    assert (verdict.whole_log.hits, verdict.runs, verdict.reason) == (5, 2, "camera_fault")
     assert not [record for record in records if type(record) is Damage]
 
 
