@@ -3,8 +3,6 @@
 import io
 from typing import TYPE_CHECKING, Any
 
-from k210_host.virtual.events import Raised
-
 if TYPE_CHECKING:
     from PIL.Image import Image
 
@@ -20,11 +18,11 @@ Marks = list[list[Any]]
 
 
 def _encode(planes: "Pixels", grey: bool) -> bytes:
-    from PIL import Image
-
     from k210_host.vision import rgb565
 
-    return Image.fromarray(planes.transpose(1, 2, 0)).convert("L").tobytes() if grey else rgb565.pack(planes)
+    if not grey:
+        return rgb565.pack(planes)
+    return (planes if len(planes) == 1 else rgb565.grey(planes)).tobytes()
 
 
 def _decode(layout: Layout, data: bytes) -> "Pixels":
@@ -75,9 +73,8 @@ class Images:
 
     def store(self, handle: int, planes: "Pixels") -> bytes:
         """Fill both of a snapshot's buffers, and return the one that the child holds."""
-        data = _encode(planes, grey=False)
-        self.pix_to_ai(handle, [planes.shape[2], planes.shape[1], False], data)
-        return data
+        self.kpu_buffers[handle] = planes
+        return _encode(planes, grey=False)
 
     def pix_to_ai(self, handle: int, layout: Layout, data: bytes) -> None:
         self.kpu_buffers[handle] = _decode(layout, data)
@@ -85,23 +82,13 @@ class Images:
     def paint(self, layout: Layout, marks: Marks, data: bytes) -> bytes:
         return _encode_picture(render(layout, marks, data), bool(layout[2]))
 
-    def convert(self, layout: Layout, box: list[int], target: Layout, data: bytes) -> bytes:
-        """Cut out `box` (x, y, w, h), and give it the size and format of `target`."""
-        from PIL.Image import Resampling
+    def convert(self, layout: Layout, target: Layout, data: bytes) -> bytes:
+        """Give a picture the size and format of `target`. MaixPy shrinks one by skipping pixels."""
+        from k210_host.kmodel.cpu import nearest_resize
 
-        x, y, width, height = box
-        if min(x, y) < 0 or x + width > layout[0] or y + height > layout[1] or min(width, height, *target[:2]) < 1:
-            raise Raised(ValueError, "the region is outside the image")
-        part = render(layout, [], data).crop((x, y, x + width, y + height))
-        return _encode_picture(part.resize((target[0], target[1]), Resampling.BILINEAR), bool(target[2]))
+        return _encode(nearest_resize(_decode(layout, data), target[1], target[0]), bool(target[2]))
 
     def to_jpeg(self, layout: Layout, quality: int, data: bytes) -> bytes:
         file = io.BytesIO()
         render(layout, [], data).save(file, "JPEG", quality=quality)
         return file.getvalue()
-
-    def from_file(self, formats: list[str], data: bytes) -> tuple[Layout, bytes]:
-        from PIL import Image
-
-        with Image.open(io.BytesIO(data), formats=formats) as picture:
-            return [*picture.size, False], _encode_picture(picture.convert("RGB"), grey=False)

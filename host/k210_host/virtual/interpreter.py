@@ -48,7 +48,7 @@ class Interpreter:
             "system": system,
             "sensor": sensor,
             "image": sensor.images,
-            "lcd": Lcd(parts.panel),
+            "lcd": Lcd(parts.panel, system.heap),
             "kpu": Kpu(parts, console, system, self.files, sensor.images),
             "pins": Pins(parts.header, console),
             "interpreter": self,

@@ -59,8 +59,8 @@ class Kpu:
         self._loads = 0
         self._memory_overwritten = False
 
-    def load(self, place: int | str) -> Timed[list[Any]]:
-        """Return the task's handle, the model's size, and each output's type code and size in bytes."""
+    def load(self, place: int | str) -> list[Any]:
+        """Return the task's handle, and each output's type code and size in bytes."""
         kmodel = self._read_file(place) if isinstance(place, str) else self._read_flash(place)
         from k210_host.kmodel.summary import summarise
         from k210_host.virtual.network import Network
@@ -76,11 +76,10 @@ class Kpu:
         self._loads += 1
         if not self._heap.take(self._loads, summary.heap_bytes):
             raise self._load_error(2006)
-        if summary.version == 4:
-            yield from self._console.say("[virtual] V4's arithmetic is not simulated, so every output is NaN\n")
         network = Network(kmodel, summary, self._parts.options)
-        self._tasks[self._loads] = _Task(summary, network, {0: summary.output_shape} if summary.output_shape else {})
-        return [self._loads, len(kmodel), [[output.dtype.char, output.nbytes] for output in network.outputs]]
+        shapes = {0: summary.output_shape} if summary.version == 3 and summary.output_shape else {}
+        self._tasks[self._loads] = _Task(summary, network, shapes)
+        return [self._loads, [[output.dtype.char, output.nbytes] for output in network.outputs]]
 
     def deinit(self, handle: int) -> bool:
         self._tasks.pop(handle, None)
@@ -90,10 +89,11 @@ class Kpu:
     def set_outputs(self, handle: int, index: int, width: int, height: int, channels: int) -> Timed[bool]:
         task = yield from self._task(handle)
         if task.summary.version == 3:
-            complaint = "ctx error, maybe init err:2014"
+            complaint = "ctx error, maybe init err:2002"
         elif not 0 <= index < len(task.network.outputs):
             complaint = f"arg value error:kmodel output idx {index} out of range"
         elif 4 * width * height * channels != task.network.outputs[index].nbytes:
+            yield from self._console.say(f"w*h*ch!={task.network.outputs[index].nbytes}\r\n")
             complaint = "arg value error: w,c,ch size not match output size"
         else:
             task.shapes[index] = (channels, height, width)
@@ -101,7 +101,7 @@ class Kpu:
         yield from self._console.say(f"{_PREFIX}set_outputs {complaint}\r\n")
         return False
 
-    def forward(self, handle: int, source: dict[str, Any] | list[float], index: int) -> Timed[bytes]:
+    def forward(self, handle: int, source: dict[str, Any], index: int) -> Timed[bytes]:
         task = yield from self._task(handle)
         yield from self._run(task, source)
         return (yield from self.get_output(handle, index))
@@ -143,15 +143,12 @@ class Kpu:
             yield from self._console.dump_core("fault load")
         return self._tasks[handle]
 
-    def _run(self, task: _Task, source: dict[str, Any] | list[float]) -> Timed[None]:
-        if not task.shapes:
+    def _run(self, task: _Task, source: dict[str, Any]) -> Timed[None]:
+        if task.summary.version == 4 and len(task.shapes) < len(task.network.outputs):
             raise Raised(OSError, _ERRORS[2013])
+        yield from self._check_image(task, source["handle"], *source["layout"])
         try:
-            if isinstance(source, list):
-                task.network.run_on_floats(source)
-            else:
-                yield from self._check_image(task, source["handle"], *source["layout"])
-                task.network.run_on_image(self._images.kpu_buffers[source["handle"]])
+            task.network.run_on_image(self._images.kpu_buffers[source["handle"]])
         except InputError as error:
             raise Raised(OSError, _ERRORS[2008]) from error
         yield from self._console.busy(self._parts.options.forward_ms / 1000)

@@ -1,14 +1,18 @@
 """The LCD: what is on it, and the calls behind `lcd`."""
 
+import errno
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from k210_host.virtual.events import Raised
+from k210_host.virtual.heap import Heap
 from k210_host.virtual.images import Layout, Marks, draw, render
 
 if TYPE_CHECKING:
     from PIL.Image import Image
 
 _SIZE_PX = (320, 240)
+_BUFFER_BYTES = 152 * 1024
 _MAX_MARKS = 200
 
 
@@ -44,11 +48,14 @@ class Panel:
 class Lcd:
     """Until `init`, nothing reaches the panel."""
 
-    def __init__(self, panel: Panel) -> None:
+    def __init__(self, panel: Panel, heap: Heap) -> None:
+        self._heap = heap
         self._real_panel = panel
         self._panel = Panel()
 
     def init(self, colour: list[int]) -> None:
+        if not self._heap.take("lcd", _BUFFER_BYTES):
+            raise Raised(OSError, errno.ENOMEM)
         self._panel = self._real_panel
         self.clear(colour)
 

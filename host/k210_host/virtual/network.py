@@ -45,10 +45,13 @@ class Network:
         self.outputs = self._filled(0)
 
     def run_on_image(self, pixels: Pixels) -> None:
-        self._run(with_slips(pixels, self._options.faults))
-
-    def run_on_floats(self, values: list[float]) -> None:
-        self._run(np.array(values, np.float32))
+        self._runs += 1
+        period = self._options.faults.get("non-finite")
+        if period and self._runs % period == 0:
+            self.outputs = self._filled(np.nan if self._summary.float_output else 0)
+        else:
+            pixels = with_slips(pixels, self._options.faults)
+            self.outputs = [output.copy() for output in self._simulate(pixels.tobytes(), pixels.shape)]
 
     def detect(
         self, anchors: list[float], threshold: float, nms: float, shape: tuple[int, int, int]
@@ -69,20 +72,11 @@ class Network:
         )
         return layer.run(self.outputs[0])
 
-    def _run(self, values: NDArray[Any]) -> None:
-        self._runs += 1
-        period = self._options.faults.get("non-finite")
-        # V4's arithmetic is not simulated. NaN is the one output that cannot be mistaken for a result.
-        if self._summary.version != 3 or (period and self._runs % period == 0):
-            self.outputs = self._filled(np.nan if self._summary.float_output else 0)
-        else:
-            self.outputs = [output.copy() for output in self._simulate(values.tobytes(), values.dtype, values.shape)]
-
-    def _simulate_afresh(self, data: bytes, dtype: np.dtype[Any], shape: tuple[int, ...]) -> list[NDArray[Any]]:
+    def _simulate_afresh(self, data: bytes, shape: tuple[int, ...]) -> list[NDArray[Any]]:
         from k210_host.kmodel.simulator import Simulator
 
         self._simulator = self._simulator or Simulator(self._kmodel, rounding=self._options.rounding)
-        return self._simulator.run(np.frombuffer(data, dtype).reshape(shape).copy())
+        return self._simulator.run(np.frombuffer(data, np.uint8).reshape(shape).copy())
 
     def _filled(self, value: float) -> list[NDArray[Any]]:
         dtype = np.float32 if self._summary.float_output else np.uint8

@@ -1,5 +1,7 @@
 """The calls behind `Maix.FPIOA`, `Maix.GPIO` and the second `machine.UART`."""
 
+import errno
+
 from k210_host.virtual.console import Console, Timed
 from k210_host.virtual.events import Raised
 from k210_host.virtual.header import PIN_COUNT, Header
@@ -21,9 +23,10 @@ class Pins:
         self._idle_at_s = 0.0
         header.on_serial = self._hear
 
-    def set_function(self, pin: int, function: str) -> None:
+    def set_function(self, pin: int, function: str) -> Timed[None]:
         if not 0 <= pin < PIN_COUNT:
-            raise Raised(ValueError, "Don't have this Pin")
+            yield from self._console.say("[Maix]:Opps!Can not set fpioa\n")
+            raise Raised(OSError, errno.EIO)
         self._pin_of[function] = pin
 
     def set_level(self, function: str, level: int) -> None:

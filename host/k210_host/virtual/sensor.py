@@ -20,6 +20,7 @@ _DEFAULT_SKIP_MS = 300
 _WINDOW_STEP_PX = 8
 # Two bytes of RGB565, and the KPU's three.
 _BUFFER_BYTES_PER_PIXEL = 5
+_ROUNDING_BYTES = 5 * 1024
 
 
 class Sensor:
@@ -42,7 +43,7 @@ class Sensor:
 
     def reset(self, dual_buff: bool = False, set_regs: bool = True, choice: int = 0) -> Timed[None]:
         self._heap.release("camera")
-        yield from self._console.say("init i2c2\n")
+        yield from self._console.say("init i2c:2 freq:100000\r\n")
         if self._faults.get("dead-camera") == 0:
             yield from self._console.say("[MAIXPY]: no sensor\n")
             raise Raised(OSError, "Reset Failed")
@@ -51,12 +52,16 @@ class Sensor:
         self._mirrored = self._flipped = False
         self._buffers = 2 if dual_buff else 1
 
+    def deinit(self) -> None:
+        self._heap.release("camera")
+        self._found, self._frame_size = False, None
+
     def get_id(self) -> int:
         return _OV2640_ID if self._found else 0
 
     def set_framesize(self, size: list[int], set_regs: bool = True) -> None:
         width, height = size
-        if not self._heap.take("camera", self._buffers * width * height * _BUFFER_BYTES_PER_PIXEL):
+        if not self._heap.take("camera", self._buffers * (width * height * _BUFFER_BYTES_PER_PIXEL + _ROUNDING_BYTES)):
             raise Raised(OSError, errno.ENOMEM)
         self._frame_size = self._window = (width, height)
 

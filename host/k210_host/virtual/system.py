@@ -10,9 +10,9 @@ from k210_host.virtual.stage import Parts
 _KIB = 1024
 _GC_HEAP_BYTES = 512 * _KIB
 _SMALLEST_GC_HEAP_BYTES = 128 * _KIB
-_SYSTEM_HEAP_KIB = 4640
+_SYSTEM_HEAP_KIB = {"full": 2532, "minimum": 4776, "canmv": 2532}
 _MACHINE = "Sipeed_M1 (virtual) with kendryte-k210"
-_RELEASES = {"full": "0.6.3", "minimum": "0.6.3", "canmv": "1.0.5"}
+_RELEASES = {"full": "0.6.2", "minimum": "0.6.2", "canmv": "1.0.5"}
 
 
 class System:
@@ -22,14 +22,15 @@ class System:
         self._settings = parts.volumes.flash / "freq.conf"
         if not self._settings.exists():
             self._store_gc_heap_size(_GC_HEAP_BYTES)
-        self._all_heap_bytes = int(parts.options.faults.get("small-heap", _SYSTEM_HEAP_KIB)) * _KIB + _GC_HEAP_BYTES
+        heap_kib = int(parts.options.faults.get("small-heap", _SYSTEM_HEAP_KIB[build]))
+        self._all_heap_bytes = heap_kib * _KIB + _GC_HEAP_BYTES
         stored = int.from_bytes(self._settings.read_bytes()[-4:], "little")
         self.gc_heap_bytes = stored if _SMALLEST_GC_HEAP_BYTES <= stored <= self._all_heap_bytes else _GC_HEAP_BYTES
         self.heap = Heap(self._all_heap_bytes - self.gc_heap_bytes)
 
     def uname(self) -> list[str]:
         name, release = "CanMV" if self.build == "canmv" else "MaixPy", _RELEASES[self.build]
-        return [name, name, release, f"v{release} on 2023-08-18", _MACHINE]
+        return [name, name, release, f"v{release} on 2022-08-26", _MACHINE]
 
     def version_line(self) -> str:
         return "MicroPython {3}; {4}".format(*self.uname())

@@ -14,8 +14,9 @@ from k210_host.virtual.events import Raised
 from k210_host.virtual.wire import Wire
 
 _PAGE_BYTES = 4096
-# SPIFFS keeps two 128 KiB blocks free for collecting garbage.
-_FLASH_PAGES = (FLASH_BYTES - FILE_SYSTEM_START - 2 * 128 * 1024) // _PAGE_BYTES
+_BLOCK_PAGES = 32
+# Of the 24 blocks, SPIFFS keeps two free for collecting garbage, and its tables take most of a third.
+_FLASH_PAGES = (FLASH_BYTES - FILE_SYSTEM_START) // _PAGE_BYTES - 3 * _BLOCK_PAGES
 _SD_PAGES = 1 << 18
 _MAX_NAME_BYTES = 126
 _MAX_OPEN_FLASH_FILES = 2
@@ -62,7 +63,9 @@ class Files:
 
     def locate(self, path: str) -> Path:
         volume, _, name = self._absolute(path)[1:].partition("/")
-        if volume not in self._volumes.roots or len(name.encode()) > _MAX_NAME_BYTES:
+        if volume not in self._volumes.roots:
+            raise Raised(OSError, errno.ENODEV)
+        if len(name.encode()) > _MAX_NAME_BYTES:
             raise Raised(OSError, errno.ENOENT)
         # To SPIFFS a slash is one more letter of a name.
         steps = [name] if volume == "flash" else name.split("/")
@@ -95,7 +98,8 @@ class Files:
     def statvfs(self, path: str) -> list[int]:
         in_flash = self._in_flash(self.locate(path))
         total, free = (_FLASH_PAGES, self._volumes.free_flash_pages()) if in_flash else (_SD_PAGES, _SD_PAGES)
-        return [_PAGE_BYTES, _PAGE_BYTES, total, free, free, 0, 0, 0, 0, _MAX_NAME_BYTES + 2]
+        total, free = total // _BLOCK_PAGES, free // _BLOCK_PAGES
+        return [*[_BLOCK_PAGES * _PAGE_BYTES] * 2, total, free, free, 0, 0, 0, 0, _MAX_NAME_BYTES + 2]
 
     def mkdir(self, path: str) -> None:
         self._folder_on_card(path).mkdir()

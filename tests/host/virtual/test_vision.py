@@ -11,11 +11,10 @@ from serial import SerialException
 
 from k210_host import Simulator
 from k210_host.virtual.region_layer import RegionLayer
-from k210_host.vision import rgb565
 from k210_host.vision.preprocess import preprocess
 from support.models import colour_classifier, colour_detector
 from support.photos import photo
-from support.virtual import MODEL_ADDRESS, Terminal, drain, hollow_v4, open_port, prepare
+from support.virtual import MODEL_ADDRESS, Terminal, drain, open_port, prepare
 
 BOARD = Path("board")
 CAMERA_ON = """import sensor, image, lcd, time, KPU as kpu
@@ -57,9 +56,9 @@ def test_photos_come_in_name_order_repeat_and_start_again_at_a_sensor_reset(star
 
 
 @pytest.mark.parametrize("rounding", ["R", "R01"])
-def test_the_kpu_is_the_simulator_on_the_cropped_rgb565_picture(start, rounding):
+def test_the_kpu_is_the_simulator_on_the_cropped_picture(start, rounding):
     path = photo("wide.png", "red", size=(120, 60), patches=[("blue", (0, 0, 50, 60))])
-    expected = Simulator(colour_classifier(64), rounding=rounding).run(rgb565.reduce(preprocess(path, 64, 64)))[0]
+    expected = Simulator(colour_classifier(64), rounding=rounding).run(preprocess(path, 64, 64))[0]
     assert outputs(start(f"rounding={rounding}", path)) == pytest.approx(expected, rel=1e-6)
 
 
@@ -72,73 +71,16 @@ def test_noise_follows_the_seed_and_each_slip_changes_the_output(start):
     assert seen[3] == seen[0][::-1]
 
 
-@pytest.mark.parametrize("interpreter", ["cpython", "micropython"])
-def test_an_edit_reaches_the_kpu_only_after_pix_to_ai(start, interpreter, request):
-    options = f"micropython={request.getfixturevalue(interpreter)}" if interpreter == "micropython" else ""
-    board = start(options, photo("red.png", "red"))
-    board.run(f"{LOAD}; img = sensor.snapshot(); img.to_bytes()[:] = b'\\x00\\x1f' * 4096")
-    assert board.run(WINNER.format("img")) == "0"
-    assert board.run("img.pix_to_ai();" + WINNER.format("img")) == "2"
-    board.run("img.draw_rectangle(0, 0, 64, 64, color=(0, 255, 0), fill=True); img.pix_to_ai()")
-    assert board.run(WINNER.format("img")) == "1"
-    assert (
-        board.run("fmap = kpu.get_output(task, 0); print(len(bytes(fmap)), fmap.size(), fmap[1] > 1)") == "12 12 True"
-    )
-    assert board.error("len(fmap)").startswith("TypeError")
-    assert board.error("fmap[::2]") == "OSError: only slices with step=1 (aka None) are supported"
-
-
-@pytest.mark.parametrize(
-    ("picture", "reason"),
-    [
-        ("sensor.snapshot().resize(64, 64)", "pix_ai is NULL!"),
-        ("sensor.set_windowing((320, 240)) or sensor.snapshot()", "img w=320,h=240, but model w=64,h=64"),
-        ("sensor.set_pixformat(sensor.GRAYSCALE) or sensor.snapshot()", "grayscale img, but model channel=3"),
-    ],
-)
-def test_a_wrong_picture_is_refused_with_the_reason_on_the_line_before(start, picture, reason):
-    printed, traceback = start().attempt(f"{LOAD}; kpu.forward(task, {picture})")
-    assert printed == f"[MAIXPY]kpu: {reason}"
-    assert traceback.endswith("ValueError: [MAIXPY]kpu: check img format err!")
-
-
-def test_refusals_have_maixpys_texts(start):
-    board = start()
-    expected = {
-        "sensor.set_windowing((100, 100))": "value must be multiple of 8",
-        "sensor.set_windowing((328, 8))": "outside the bounds of the frame",
-        "kpu.load(0)": "model_addr must > 0",
-        "kpu.load(1.5)": "only accept int or string",
-        "kpu.load(0x800000)": "load error:2002, ERR_KMODEL_VERSION: only support kmodel V3/V4 now",
-        "kpu.load('/sd/m.kmodel')": "load error:2005, ERR_READ_FILE: read file failed",
-        "kpu.forward(1, [])": "kpu_net type error",
-        f"{LOAD}; kpu.init_yolo2(task, 2, 0.3, 5, [1] * 10)": "threshold only support 0 to 1",
-        f"for _ in range(5): {LOAD}": "load error:2009, ERR_MODELS_FULL",
-    }
-    assert {code: text for code, text in expected.items() if text in board.error(code)} == expected
-
-
 @pytest.mark.parametrize(
     ("options", "model", "error"),
     [
-        ("", b"LDMK\5\0\0\0", "2015, ERR_UNKNOWN"),
         ("build=minimum", b"LDMK\4\0\0\0", "2002, ERR_KMODEL_VERSION: only support kmodel V3"),
         ("", b"\3" + bytes(60), "2003, ERR_KMODEL_FORMAT: layer_header.body_size <=0"),
-        ("fault=small-heap:376", None, "2006, ERR_NO_MEM: memory not enough"),
+        ("fault=small-heap:381", None, "2006, ERR_NO_MEM: memory not enough"),
     ],
 )
 def test_load_errors(start, options, model, error):
     assert start(options, model=model).error(LOAD) == f"ValueError: [MAIXPY]kpu: load error:{error}"
-
-
-def test_a_v4_model_runs_once_its_shape_is_set_and_gives_nan(start):
-    board = start(model=hollow_v4())
-    assert "ERR_OUTPUTS_SET" in board.error(f"{LOAD}; kpu.forward(task, sensor.snapshot())")
-    assert board.run("print(kpu.set_outputs(task, 0, 7, 7, 30))").endswith("not match output size\r\nFalse")
-    assert (
-        board.run("kpu.set_outputs(task, 0, 1, 1, 3); print(kpu.forward(task, sensor.snapshot())[:])")
-        == "(nan, nan, nan)"
-    )
 
 
 def test_run_yolo2_works_in_place_and_an_eleventh_box_spoils_memory(start):

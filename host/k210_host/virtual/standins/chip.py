@@ -5,7 +5,6 @@ from array import array
 
 from pictures import Image, kpu_source
 from pipe import IS_MICROPYTHON, Namespace, as_bytes, call, exchange, forwarded, ignore, on_bark
-from streams import board_print
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -41,11 +40,8 @@ class _Task:
     def __init__(self, place: "int | str") -> None:
         if not isinstance(place, (int, str)):
             raise TypeError(_PREFIX + "only accept int or string")
-        self._handle, size, self._layouts = call("kpu.load", place)
+        self._handle, self._layouts = call("kpu.load", place)
         self._outputs = {}  # type: dict[int, tuple]
-        self.model_size = lambda: size
-        self.model_addr = lambda: place if isinstance(place, int) else 0
-        self.model_path = lambda: place if isinstance(place, str) else None
 
     def _output(self, index: int) -> tuple:
         """An output's fmap, and its memory as bytes."""
@@ -86,9 +82,9 @@ def _handle(task: _Task) -> int:
 
 
 def _source(source: "Any") -> "Any":
-    if not isinstance(source, (Image, list)):
+    if not isinstance(source, Image):
         raise ValueError("input not support")
-    return source if isinstance(source, list) else kpu_source(source)
+    return kpu_source(source)
 
 
 def _forward(task: _Task, source: "Any", out_index: int = 0) -> _Fmap:
@@ -110,13 +106,9 @@ def _on_task(name: str) -> "Any":
     return lambda task, *arguments: call(name, _handle(task), *arguments)
 
 
-def kpu_names(gc_free: "Any") -> dict:
-    def memtest() -> None:
-        board_print("###free gc heap memory : %d KB" % (gc_free() // 1024))
-        board_print("###free sys heap memory: %d KB" % (call("system.heap_free") // 1024))
-
+def kpu_names() -> dict:
     names = {name: _on_task("kpu." + name) for name in ("deinit", "set_outputs", "init_yolo2")}
-    names.update(load=_Task, forward=_forward, get_output=_get_output, run_yolo2=_run_yolo2, memtest=memtest)
+    names.update(load=_Task, forward=_forward, get_output=_get_output, run_yolo2=_run_yolo2)
     return names
 
 

@@ -4,13 +4,13 @@ import json
 import sys
 
 from pipe import IS_MICROPYTHON, Namespace, as_bytes, call, forwarded, ignore
-from streams import ERRNO_NAMES, console, float_text, print_exception
+from streams import console, float_text, print_exception
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-_GC_FREE_AFTER_BOOT = 352 * 1024
+_GC_FREE_AFTER_BOOT = 499 * 1024
 _native_import = __import__
 
 
@@ -99,20 +99,6 @@ def _ticks_ms() -> int:
     return call("console.ticks_us") // 1000
 
 
-class _FrameClock:
-    def __init__(self) -> None:
-        self.tick()
-
-    def tick(self) -> None:
-        self._started_ms = _ticks_ms()
-
-    def avg(self) -> float:
-        return float(_ticks_ms() - self._started_ms)
-
-    def fps(self) -> float:
-        return 1000 / max(1, self.avg())
-
-
 def _time() -> dict:
     names = forwarded("console", "sleep ticks_us")
     names["sleep_ms"] = lambda count: call("console.sleep", count / 1e3)
@@ -121,14 +107,7 @@ def _time() -> dict:
     names["ticks_add"] = lambda ticks, delta: ticks + delta
     names["ticks_diff"] = lambda later, earlier: later - earlier
     names["time"] = lambda: _ticks_ms() // 1000
-    names["clock"] = _FrameClock
     return names
-
-
-def _random() -> dict:
-    # The same numbers at every boot, as on a board.
-    _native("random").seed(1)
-    return _borrow("random", "getrandbits seed randrange randint choice random uniform")
 
 
 def _gc() -> dict:
@@ -144,7 +123,6 @@ def _gc() -> dict:
 def _micropython() -> dict:
     names = forwarded("console", "kbd_intr")
     names["const"] = lambda value: value
-    names.update(dict.fromkeys(["opt_level", "alloc_emergency_exception_buf", "mem_info"], ignore))
     return names
 
 
@@ -173,15 +151,9 @@ MODULES = {
     "ujson": _json,
     "ubinascii": _binascii,
     "ustruct": lambda: _borrow("struct", "calcsize pack pack_into unpack unpack_from"),
-    "ure": lambda: _borrow("re", "compile match search sub"),
-    "uzlib": lambda: _borrow("zlib", "decompress DecompIO"),
     "uhashlib": _hashlib,
     "uos": _os,
     "utime": _time,
-    "uerrno": lambda: dict({name: code for code, name in ERRNO_NAMES.items()}, errorcode=ERRNO_NAMES),
-    "urandom": _random,
-    "ucollections": lambda: _borrow("collections", "namedtuple OrderedDict deque"),
-    "uheapq": lambda: _borrow("heapq", "heappush heappop heapify"),
     "uio": lambda: _borrow("io", "StringIO BytesIO"),
     "array": lambda: _borrow("array", "array"),
     "math": _math,

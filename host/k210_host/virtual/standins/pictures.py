@@ -1,8 +1,7 @@
 # ruff: noqa: UP031
 """The modules `image`, `sensor` and `lcd`."""
 
-from pipe import IS_MICROPYTHON, as_bytes, call, exchange, forwarded, ignore
-from streams import File
+from pipe import IS_MICROPYTHON, call, exchange, forwarded, ignore
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -15,18 +14,7 @@ _SNAPSHOT = 0
 _QVGA, _CIF = (320, 240), (352, 288)
 _frame_buffer = [bytearray()]
 _WHITE, _BLACK = 0xFFFF, 0
-_LCD_COLOURS = {
-    "BLACK": _BLACK,
-    "WHITE": _WHITE,
-    "RED": 0xF800,
-    "GREEN": 0x07E0,
-    "BLUE": 0x001F,
-    "YELLOW": 0xFFE0,
-    "CYAN": 0x07FF,
-    "MAGENTA": 0xF81F,
-    "ORANGE": 0xFD20,
-    "PINK": 0xF81F,
-}
+_LCD_COLOURS = {"BLACK": _BLACK, "WHITE": _WHITE, "RED": 0xF800}
 
 
 def _rgb(colour: "Any") -> list:
@@ -62,7 +50,8 @@ def _in_frame_buffer(layout: list) -> "Any":
 
 
 class _Jpeg:
-    def __init__(self, data: bytes) -> None:
+    def __init__(self, data: bytes, layout: list) -> None:
+        self.width, self.height = lambda: layout[0], lambda: layout[1]
         self.to_bytes = lambda: data
         self.size = lambda: len(data)
 
@@ -70,20 +59,14 @@ class _Jpeg:
 class Image:
     """Drawing is put off until the pixels are next read, which for most frames is never."""
 
-    def __init__(self, source: "Any" = None, size: tuple = (320, 240), from_bytes: bool = False, **held: "Any") -> None:
+    def __init__(self, size: tuple = _QVGA, copy_to_fb: bool = False, **held: "Any") -> None:
         self._marks = []  # type: list
         self._kpu_handle = held.get("_kpu_handle")
         if "_pixels" in held:
             self._layout, self._pixels = held["_layout"], held["_pixels"]
-        elif source is None:
-            self._layout = [size[0], size[1], False]
-            in_frame_buffer = held.get("copy_to_fb")
-            self._pixels = _in_frame_buffer(self._layout) if in_frame_buffer else bytearray(_byte_count(self._layout))
-        elif from_bytes:
-            self._layout, self._pixels = exchange(["image.from_file", [["JPEG"]], {}], as_bytes(source))
         else:
-            with File(source, "rb") as file:
-                self._layout, self._pixels = exchange(["image.from_file", [["JPEG", "BMP"]], {}], file.read())
+            self._layout = [size[0], size[1], False]
+            self._pixels = _in_frame_buffer(self._layout) if copy_to_fb else bytearray(_byte_count(self._layout))
 
     def width(self) -> int:
         return self._layout[0]
@@ -105,29 +88,20 @@ class Image:
             self._kpu_handle = id(self)
         call("image.pix_to_ai", self._kpu_handle, self._layout, data=self.to_bytes())
 
-    def _converted(self, box: "Any", width: int, height: int, grey: bool) -> "Image":
+    def _converted(self, width: int, height: int, grey: bool) -> "Image":
         layout = [width, height, grey]
-        box = box or (0, 0, self.width(), self.height())
-        pixels = exchange(["image.convert", [self._layout, box, layout], {}], self.to_bytes())[1]
-        return Image(_layout=layout, _pixels=pixels)
+        return Image(
+            _layout=layout, _pixels=exchange(["image.convert", [self._layout, layout], {}], self.to_bytes())[1]
+        )
 
     def resize(self, width: int, height: int) -> "Image":
-        return self._converted(None, width, height, self._layout[2])
+        return self._converted(width, height, self._layout[2])
 
-    def cut(self, x: int, y: int, width: int, height: int) -> "Image":
-        return self._converted((x, y, width, height), width, height, self._layout[2])
-
-    def copy(self, roi: "tuple | None" = None) -> "Image":
-        return self.cut(*(roi or (0, 0, self.width(), self.height())))
-
-    def to_grayscale(self, copy: bool = False) -> "Image":
-        grey = self._converted(None, self.width(), self.height(), True)
-        if not copy:
-            self._layout, self._pixels, self._kpu_handle = grey._layout, grey._pixels, None
-        return grey if copy else self
+    def to_grayscale(self, copy: bool) -> "Image":
+        return self._converted(self.width(), self.height(), True)
 
     def compressed(self, quality: int = 50) -> _Jpeg:
-        return _Jpeg(call("image.to_jpeg", self._layout, quality, data=self.to_bytes()))
+        return _Jpeg(call("image.to_jpeg", self._layout, quality, data=self.to_bytes()), self._layout)
 
     def _mark(self, kind: str, place: list, colour: "Any", detail: "Any") -> "Image":
         self._marks.append([kind, place, _rgb(colour), detail])
@@ -152,9 +126,6 @@ class Image:
     def draw_font(self, x: int, y: int, width: int, height: int, rows: bytes, color: "Any" = _WHITE) -> "Image":
         return self._mark("glyph", [x, y], color, "".join(["%02x" % byte for byte in rows]))
 
-    def clear(self) -> "Image":
-        return self.draw_rectangle(0, 0, self.width(), self.height(), color=_BLACK, fill=True)
-
 
 def kpu_source(picture: Image) -> dict:
     return {"handle": picture._kpu_handle, "layout": picture._layout}
@@ -167,7 +138,9 @@ def sensor_names() -> dict:
         call("sensor.snapshot", into=pixels)
         return Image(_layout=layout, _pixels=pixels, _kpu_handle=_SNAPSHOT)
 
-    names = forwarded("sensor", "reset get_id set_framesize set_windowing set_hmirror set_vflip run skip_frames flush")
+    names = forwarded(
+        "sensor", "reset get_id set_framesize set_windowing set_hmirror set_vflip run skip_frames flush deinit"
+    )
     names.update(snapshot=snapshot, set_pixformat=ignore, RGB565=2, QVGA=_QVGA, CIF=_CIF)
     return names
 
@@ -177,7 +150,7 @@ def _draw_on_lcd(x: int, y: int, text: str, colour: "Any" = _WHITE, background: 
 
 
 def lcd_names() -> dict:
-    names = dict.fromkeys(["deinit", "rotation", "mirror", "direction", "freq"], ignore)  # type: dict[str, Any]
+    names = {"rotation": ignore}  # type: dict[str, Any]
     names.update(_LCD_COLOURS)
     names["init"] = lambda *kind, color=_BLACK, **wiring: call("lcd.init", _rgb(color))
     names["clear"] = lambda colour=_BLACK: call("lcd.clear", _rgb(colour))

@@ -33,7 +33,7 @@ _factories.update(image=lambda: {"Image": pictures.Image}, sensor=pictures.senso
 if sys.argv[2] == "canmv":
     _factories.update(maix=chip.maix_names)
 else:
-    _factories.update(Maix=chip.maix_names, KPU=lambda: chip.kpu_names(board_import("gc").mem_free))
+    _factories.update(Maix=chip.maix_names, KPU=chip.kpu_names)
 _built_in = {}  # type: dict[str, Any]
 
 
@@ -101,7 +101,6 @@ _board_builtins = {
     "__import__": board_import,
     "open": streams.File,
     "print": streams.board_print,
-    "input": streams.board_input,
     "repr": streams.represent,
     "next": lambda iterator: _native_next(iterator),  # noqa: PLW0108
     "const": lambda value: value,

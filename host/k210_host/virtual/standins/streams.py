@@ -10,7 +10,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-ERRNO_NAMES = {1: "EPERM", 2: "ENOENT", 5: "EIO", 9: "EBADF", 12: "ENOMEM", 13: "EACCES", 17: "EEXIST", 22: "EINVAL"}
+_ERRNO_NAMES = {1: "EPERM", 2: "ENOENT", 5: "EIO", 9: "EBADF", 12: "ENOMEM", 17: "EEXIST", 19: "ENODEV", 22: "EINVAL"}
 
 _abandoned = []  # type: list[int]
 _escaped_repr = repr if IS_MICROPYTHON else ascii
@@ -18,9 +18,9 @@ _native_print_exception = getattr(sys, "print_exception", None)
 
 
 def float_text(value: float) -> str:
-    """A 32-bit float has seven digits."""
-    text = "%.7g" % value
-    return text if "." in text or "e" in text or "n" in text else text + ".0"
+    """A 32-bit float has seven digits. MaixPy is compiled to assume that every float is finite."""
+    text = ("%.7g" % value).replace("-nan", "nan").replace("nan", "//./////").replace("inf", "/.//////e+64")
+    return text if "." in text or "e" in text else text + ".0"
 
 
 def represent(value: "Any") -> str:
@@ -64,8 +64,8 @@ def _imitated_traceback(error: BaseException) -> list:
     if isinstance(error, SyntaxError) and error.lineno:
         lines.append('  File "%s", line %d' % (error.filename, error.lineno))
         text = "invalid syntax"
-    elif isinstance(error, OSError) and error.args and error.args[0] in ERRNO_NAMES:
-        text = "[Errno %d] %s" % (error.args[0], ERRNO_NAMES[error.args[0]])
+    elif isinstance(error, OSError) and error.args and error.args[0] in _ERRNO_NAMES:
+        text = "[Errno %d] %s" % (error.args[0], _ERRNO_NAMES[error.args[0]])
     lines.append("%s: %s" % (type(error).__name__, text))
     return lines
 
@@ -86,12 +86,6 @@ class _RawConsole:
         call("console.read", len(view), into=view)
         return len(view)
 
-    def readline(self) -> bytes:
-        line = b""
-        while not line.endswith(b"\n"):
-            line += self.read(1)
-        return line
-
 
 class _Console:
     buffer = _RawConsole()
@@ -103,21 +97,8 @@ class _Console:
     def read(self, count: int) -> str:
         return self.buffer.read(count).replace(b"\r", b"\n").decode()
 
-    def readline(self) -> str:
-        line = ""
-        while not line.endswith("\n"):
-            line += self.read(1)
-        return line
-
 
 console = _Console()
-
-
-def board_input(prompt: str = "") -> str:
-    console.write(prompt)
-    line = console.readline()
-    console.write(line)
-    return line[:-1]
 
 
 class File:
