@@ -39,9 +39,10 @@ import k210_loop  # noqa: E402
 import k210_storage  # noqa: E402
 
 CALLBACKS = ("on_stock_in", "on_stock_out", "on_frame")
-HANG_MS = 10000
-# app.py may have a network to join.
-SCRIPT_HANG_MS = 60000
+# The watchdog rounds its time down to a power of two of its cycles, which makes these 10 and 41 seconds.
+HANG_MS = 11000
+# app.py may have a network to join, and the drivers of some sensors take many seconds.
+START_HANG_MS = 42000
 FAULT_SHOWN_MS = 2000
 # A camera that fails again this soon gets a restart of the whole board.
 RELAPSE_MS = 60000
@@ -79,19 +80,20 @@ class _UserCode:
         self.failure = ""
         """How app.py itself failed, which every run reports again."""
         self._loaded_for = None  # type: object
+        self._names = {}  # type: dict
         self._reported = {}  # type: dict
 
     def load(self, running: "k210_loop.App") -> None:
         """Run app.py once, or for each run where it calls `run` itself."""
         if not running.settings.get("app_digest") or (self._loaded_for is running and not self.calls_run):
             return
-        names = {"__name__": "__main__"}  # type: dict
+        self._names = {"__name__": "__main__"}
         self.is_loading, self.calls_run, self.failure = True, False, ""
-        _watchdog.start(SCRIPT_HANG_MS)
+        _watchdog.start(START_HANG_MS)
         try:
             with open(k210_storage.APP_PATH) as file:
                 code = compile(file.read(), "app.py", "exec")
-            exec(code, names)
+            exec(code, self._names)
         except Exception as error:
             self.failure, self.calls_run = _describe("app.py", error), False
         except SystemExit:
@@ -101,9 +103,12 @@ class _UserCode:
             self.is_loading = False
             _watchdog.stop()
         self._loaded_for = running
+        self.adopt_callbacks()
+
+    def adopt_callbacks(self) -> None:
         for name in CALLBACKS:
-            if name in names:
-                self.callbacks[name] = names[name]
+            if name in self._names:
+                self.callbacks[name] = self._names[name]
 
     def call(self, running: "k210_loop.App", name: str, argument: dict) -> None:
         if name not in self.callbacks:
@@ -169,7 +174,7 @@ def close() -> None:
 
 def _recognise(running: "k210_loop.App", request: dict) -> "tuple | None":
     """Return the kind and the text of the fault that ended it, if one did."""
-    _watchdog.start(HANG_MS)
+    _watchdog.start(START_HANG_MS)
     try:
         running.on_event = lambda event: _user.call(running, "on_stock_" + event["direction"], event)
         watches = "on_frame" in _user.callbacks
@@ -180,6 +185,7 @@ def _recognise(running: "k210_loop.App", request: dict) -> "tuple | None":
             running.announce(request.get("frames"))
         if _user.failure:
             running.print_fault("app", _user.failure)
+        _watchdog.start(HANG_MS)
         running.loop(request)
         return None
     except k210_loop.Fault as error:
@@ -228,6 +234,8 @@ def run(
     on_frame: "Callable[[dict], None] | None" = None,
 ) -> None:
     """Recognise until Ctrl-C, or for `frames` frames. A callback that is not given stays as it was."""
+    if _user.is_loading:
+        _user.adopt_callbacks()
     for name, callback in zip(CALLBACKS, (on_stock_in, on_stock_out, on_frame)):
         if callback:
             _user.callbacks[name] = callback

@@ -57,6 +57,16 @@ def _ov2640_registers() -> bytes:
     return b""
 
 
+def _may_reach_sensor() -> bool:
+    """Whether this build has I2C, and MaixPy's config.json leaves the sensor on its usual pins."""
+    try:
+        with open("/flash/config.json") as file:
+            moved = '"sensor"' in file.read()
+    except OSError:
+        moved = False
+    return hasattr(machine, "I2C") and not moved
+
+
 def _set_up_ov2640(registers: bytes) -> bool:
     """The driver pauses 10 ms after each of 250 registers. The sensor needs that only after a reset or a new mode."""
     bus = machine.I2C(machine.I2C.I2C2, freq=100000, scl=41, sda=40)
@@ -81,12 +91,9 @@ def _shares_memory(one: bytearray, other: bytearray) -> bool:
 
 
 class Camera:
-    """With `streams` false only the sensor is set up, and takes no memory until `stream`.
+    """With `streams` false only the sensor is set up, and takes no memory until `stream`."""
 
-    `quick` is for a sensor on the usual pins: it lets an OV2640 be set up without the driver's pauses.
-    """
-
-    def __init__(self, settings: dict, second_buffer: bool = False, quick: bool = True, streams: bool = True) -> None:
+    def __init__(self, settings: dict, second_buffer: bool = False, streams: bool = True) -> None:
         self.width, self.height, self.channels = settings["input"]
         self.window = width, height = tuple(settings["camera_window"])
         self._padded = self.height > FRAME_HEIGHT
@@ -103,7 +110,7 @@ class Camera:
         self._peeked = None  # type: Image | None
         self._quickest_us = 1 << 20
         self._frame_end_us = self._taken_us = 0
-        self._set_up_sensor(quick)
+        self._set_up_sensor(settings.get("quick_start", True) and _may_reach_sensor())
         if streams:
             self.stream()
 
@@ -118,13 +125,32 @@ class Camera:
 
     def stream(self, spare_bytes: int = 0) -> None:
         """Take the buffers and wait for a good picture. The second buffer must leave `spare_bytes` free."""
-        free_bytes = utils.heap_free()
-        if self.second_buffer and free_bytes < 2 * BUFFER_BYTES + spare_bytes:
+        if not self._takes_buffers(spare_bytes):
             self.second_buffer = False
             self._set_up_sensor(self._size_is_set)
-        sensor.set_framesize(sensor.QVGA, set_regs=not self._size_is_set)
+            self._takes_buffers(0)
+        try:
+            self._start()
+        except RuntimeError:
+            if not self._size_is_set:
+                raise
+            # No picture came, so the driver gets its turn.
+            self._set_up_sensor(False)
+            self.stream(spare_bytes)
+
+    def _takes_buffers(self, spare_bytes: int) -> bool:
+        free_bytes = utils.heap_free()
+        try:
+            sensor.set_framesize(sensor.QVGA, set_regs=not self._size_is_set)
+        except OSError:
+            if self.second_buffer:
+                return False
+            raise
         # A build without the second buffer takes the keyword in silence.
         self.second_buffer = free_bytes - utils.heap_free() > 3 * BUFFER_BYTES // 2
+        return not self.second_buffer or utils.heap_free() >= spare_bytes
+
+    def _start(self) -> None:
         if self.width * self.height > FRAME_WIDTH * FRAME_HEIGHT:
             sensor.set_framesize(sensor.CIF, set_regs=False)
         # Otherwise the driver's own choice for its sensor stands.
@@ -140,6 +166,7 @@ class Camera:
     def _make_canvases(self) -> None:
         """Images of the model's shape over the camera's own buffers: the heap has no room for a copy."""
         if self._padded:
+            self._canvases = []
             gc.collect()
             canvas = Image(size=(self.width, self.height), copy_to_fb=True)
             canvas.pix_to_ai()
@@ -156,6 +183,12 @@ class Camera:
             frames += 1
         self._frame_end_us = self._taken_us = ticks_us()
         self.period_us = max(1, ticks_diff(self._frame_end_us, started_us) // frames)
+
+    def close(self) -> None:
+        sensor.run(0)
+        # A picture that is under way must not land in memory that has been freed.
+        sleep_ms(2 * self.period_us // 1000)
+        sensor.deinit()
 
     def refresh(self) -> None:
         """Drop what was captured while nobody looked."""

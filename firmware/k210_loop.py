@@ -27,15 +27,16 @@ if TYPE_CHECKING:
 SETTINGS_VERSION = 1
 PREVIEW_EVERY_MS = 500
 LCD_EVERY_MS = 90
-LCD_AT_LEAST_EVERY_MS = 300
+# Where the LCD costs pictures, it gets one part in this many of the time.
+_LCD_SHARE = 25
 # From this many boxes on, the firmware decodes by itself, before an eleventh can overflow run_yolo2.
 CROWD_BOXES = 8
-_CONFIG_PATH = "/flash/config.json"
 _LCD_BYTES = 320 * 240 * 2
 # For reading files and flash. run_yolo2 also takes a little more than the output's size in every frame.
 _SPARE_BYTES = 64 * 1024
 _MOST_FRAMES_UNCOLLECTED = 24
 _BOOT_BYTE_US = 87
+_ENOMEM = 12
 # Other work stops this long before a picture is ready, so that the snapshot waits and tells the camera's phase.
 _MARGIN_US = 400
 
@@ -49,7 +50,7 @@ def _blaming(kind: str, action: "Any", *arguments: "Any") -> "Any":
         return action(*arguments)
     except Exception as error:
         text = "%s: %s" % (type(error).__name__, str(error).strip())
-        lacks_memory = "ENOMEM" in text or "ERR_NO_MEM" in text
+        lacks_memory = error.args[:1] == (_ENOMEM,) or "ERR_NO_MEM" in text
         if kind == "model" or lacks_memory:
             text += " (%d KB of system heap free)" % (utils.heap_free() // 1024)
         raise Fault("memory" if lacks_memory else kind, text)
@@ -64,18 +65,10 @@ def _parse_settings(text: str) -> dict:
     return settings
 
 
-def _maixpy_config() -> dict:
-    try:
-        config = json.loads(k210_storage.read(_CONFIG_PATH) or "{}")
-    except ValueError:
-        return {}
-    return config if isinstance(config, dict) else {}
-
-
 def report_bare_fault(kind: str, text: str) -> None:
     """Where there are no settings to say what board this is."""
     print(k210_telemetry.fault(kind, text))
-    k210_screen.open_lcd({}, {})
+    k210_screen.open_lcd({})
     k210_screen.show_fault(kind, text)
 
 
@@ -124,7 +117,6 @@ class App:
         self._is_detector = settings["task"] == "detector"
         self._uses_run_yolo2 = k210_model.suits_run_yolo2(settings) and not k210_storage.was_crowded(settings_json)
         self._digest = self._unsent = None  # type: Any
-        self._is_first_start = True
         self._lcd_us = self._shown_ms = self._frames_uncollected = self._free_bytes = 0
         self._collect_every = 1
 
@@ -133,16 +125,15 @@ class App:
         if self.camera:
             _blaming("camera", self.camera.refresh)
             return
-        settings, config = self.settings, _maixpy_config()
-        is_quick, self._is_first_start = self._is_first_start and "sensor" not in config, False
+        settings = self.settings
         camera = camera_fault = None
         try:
-            camera = _blaming("camera", k210_camera.Camera, settings, self._has_room_for_two(), is_quick, False)
+            camera = _blaming("camera", k210_camera.Camera, settings, self._has_room_for_two(), False)
         except Fault as fault:
             # The host learns more from a fault of the model, so that comes first.
             camera_fault = fault
         self._feed()
-        k210_screen.open_lcd(settings["board"], config)
+        k210_screen.open_lcd(settings["board"])
         self.screen = self.screen or k210_screen.Screen(settings)
         self._load_model()
         if camera is None:
@@ -201,6 +192,8 @@ class App:
     def close(self) -> None:
         if self.model:
             self.model.close()
+        if self.camera:
+            self.camera.close()
         self.model = self.camera = None
 
     def announce(self, frames: "int | None") -> None:
@@ -232,7 +225,7 @@ class App:
             # Before any new event, since a later start must not number its own from these.
             k210_storage.remove(k210_storage.UNSENT_PATH)
             self._unsent = False
-        self._shown_ms = ticks_ms() - LCD_AT_LEAST_EVERY_MS
+        self._shown_ms = ticks_ms() - LCD_EVERY_MS
         console.holds = True
         try:
             while count is None or frames.seq < count:
@@ -287,23 +280,26 @@ class App:
         """Show, collect and print in the time before the next picture. Once a whole picture's time of such work is
         owed, one picture is given up for it: a little lateness in every frame would cost many more."""
         camera, console = self.camera, self.console
-        spare_us, unshown_ms = camera.spare_us(), ticks_diff(ticks_ms(), self._shown_ms)
-        is_overdue = is_last or unshown_ms >= LCD_AT_LEAST_EVERY_MS
-        owed_us = console.owed_us() + (self._lcd_us if unshown_ms >= LCD_EVERY_MS else 0)
-        gives_up = camera.second_buffer and owed_us >= camera.period_us + spare_us
+        period_us, unshown_ms = camera.period_us, ticks_diff(ticks_ms(), self._shown_ms)
         # The camera pauses between frames, so a snapshot that is a little late loses nothing.
-        fits = self._lcd_us <= spare_us + camera.period_us // 12
-        if is_overdue or (unshown_ms >= LCD_EVERY_MS and (fits or gives_up)):
+        room_us = camera.spare_us() + period_us // 12
+        if camera.second_buffer:
+            room_us -= max(0, console.owed_us() - period_us // 8)
+        is_due = self._lcd_us <= room_us or 1000 * unshown_ms >= _LCD_SHARE * self._lcd_us
+        shows = is_last or (is_due and unshown_ms >= LCD_EVERY_MS)
+        if shows:
             self._shown_ms, started_us = ticks_ms(), ticks_us()
             self.screen.show(picture, result, boxes, self.frames.clerk)
             self._lcd_us = ticks_diff(ticks_us(), started_us)
         if not camera.second_buffer:
             camera.release()
         self._frames_uncollected += 1
-        if self._frames_uncollected >= self._collect_every:
+        if self._frames_uncollected >= self._collect_every + (shows and self._collect_every > 2):
             self._collect()
         if camera.second_buffer:
-            console.send(camera.spare_us() + (camera.period_us if gives_up else 0) - _MARGIN_US)
+            spare_us = camera.spare_us()
+            given_up = max(0, console.owed_us() - max(0, spare_us)) // period_us
+            console.send(spare_us + given_up * period_us - _MARGIN_US)
         else:
             console.flush()
 
@@ -326,6 +322,7 @@ class App:
                 piece = bytes(values[at : at + step])
                 print(k210_telemetry.tensor_line(self.frames.seq, offset, total, piece))
                 offset += len(piece)
+                self._feed()
 
     def print_fault(self, kind: str, text: str) -> None:
         self.console.flush()

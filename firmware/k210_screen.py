@@ -28,12 +28,12 @@ def _is_ascii(text: str) -> bool:
     return len(text.encode()) == len(text)
 
 
-def open_lcd(board: dict, config: dict) -> None:
-    """`config` is MaixPy's config.json, which only the plain type of LCD obeys."""
+def open_lcd(board: dict) -> None:
+    """Only the plain type of LCD obeys MaixPy's config.json, so a Cube that has one is opened as that."""
     kind = board.get("lcd_type", 0)
     if kind == _M5STICK:
         lcd.init(type=kind, width=240, height=135)
-    elif kind == _CUBE and "lcd" not in config:
+    elif kind == _CUBE and '"lcd"' not in k210_storage.read("/flash/config.json"):
         lcd.init(type=kind, invert=1)
     else:
         lcd.init()

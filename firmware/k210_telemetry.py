@@ -70,11 +70,14 @@ class ClassifierLines:
         fields += (seq % SEQUENCE_MODULUS, "-" if lse is None else lse, status)
         form = self._probabilities_format if lse is None else self._logits_format
         text = form % tuple(fields)
-        # A whole number lacks its dot. That is rare, so the quick format is tried first.
-        if self._has_dots or text.count(".") != len(ids) + (lse is not None):
+        # A whole number lacks its dot, and one that is not finite is garbled. Both are rare, so this is tried first.
+        if self._has_dots or "/./" in text or text.count(".") != len(ids) + (lse is not None):
             for at in range(2, 2 * len(ids) + 1, 2):
                 fields[at] = _float_text(fields[at])
-            text = form.replace("%.7g", "%s") % tuple(fields)
+            form = form.replace("%.7g", "%s")
+            if lse is not None and lse - lse != 0:
+                form, fields[-2] = form.replace("%.4f", "%s"), _float_text(lse)
+            text = form % tuple(fields)
         return sealed(text)
 
     def _quote(self, class_id: int) -> str:
@@ -83,7 +86,9 @@ class ClassifierLines:
 
 
 def _float_text(value: float) -> str:
-    """As MaixPy prints a float: 5.0, where %g gives 5."""
+    """As Python prints a float: 5.0, where %g gives 5, and nan, where MaixPy gives //./////."""
+    if value - value != 0:
+        return "inf" if value > 0 else "-inf" if value < 0 else "nan"
     text = "%.7g" % value
     return text + ".0" if text.lstrip("-").isdigit() else text
 

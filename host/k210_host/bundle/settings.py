@@ -27,7 +27,7 @@ SETTINGS_NAME = "k210_settings.json"
 # The camera's largest buffer that the firmware can pad within, and the KPU's own limit.
 _TALLEST_INPUT_PX = 256
 
-REPL_ONLY_FILES = frozenset({"__init__.py", "k210_channel.py", "k210_probe.py", "k210_remote.py"})
+REPL_ONLY_FILES = frozenset({"__init__.py", "k210_burner.py", "k210_channel.py", "k210_probe.py", "k210_remote.py"})
 
 
 class Orientation(Struct, frozen=True):
@@ -55,6 +55,7 @@ class BoardSettings(Struct, frozen=True, kw_only=True):
     """Width, height, channels."""
     camera_window: tuple[int, int]
     centred: bool = False
+    quick_start: bool = True
     output_shape: tuple[int, int, int]
     output_sizes: tuple[int, ...] = ()
     """Of a V4 model with several outputs, how many values each has."""
@@ -135,6 +136,7 @@ def board_settings(bundle: "Bundle") -> BoardSettings:
         input=(contract.width, contract.height, contract.channels),
         camera_window=camera_window(contract.width, contract.height),
         centred=manifest.camera.centred,
+        quick_start=manifest.camera.quick_start,
         output_shape=manifest.output.shape,
         output_sizes=_output_sizes(kmodel),
         heads=detection.heads if detection else (),
