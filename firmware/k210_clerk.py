@@ -89,6 +89,8 @@ class Clerk:
         if decision == k210_rule.ACCEPTED or decision in k210_rule.REJECTIONS:
             # A pause drops events but goes on tracking, so that what is in view at its end is not counted then.
             counted = stock.step(sightings, decision == k210_rule.ACCEPTED, beat)
+            if counted and self.queue.carried is not None:
+                counted = self._without_carried(counted, self.queue.carried)
             self._counted = () if self.paused else counted
         return k210_telemetry.status(decision, stock.state, stock.votes, beat)
 
@@ -109,9 +111,9 @@ class Clerk:
         return len(counted)
 
     def greet(self) -> None:
-        """Tell both peers the status."""
+        """Tell both peers the status. A controller's events come first, or a busy view would keep them waiting."""
         self._print_status()
-        if self._controller:
+        if self._controller and self.queue.controller.first > self.queue.last:
             self._controller.status_ms = _LONG_AGO
 
     def finish(self, clock_ms: "Callable[[], int]") -> None:
@@ -126,7 +128,8 @@ class Clerk:
         """What the next Clerk needs as `saved` if a restart is to lose no event. Empty where none waits."""
         queue = self.queue
         waits = queue.host.first <= queue.last or (self._controller and queue.controller.first <= queue.last)
-        return queue.saved(self._now_ms) if waits else b""
+        unseen = queue.carried if queue.carried and not self.stock.settled else []
+        return queue.saved(self._now_ms, self.stock.held() + unseen) if waits else b""
 
     def hand_over(self, command: bytes, count: int, now_ms: int) -> None:
         """For the host, at the REPL: obey a line, then print the status and the oldest `count` events."""
@@ -134,6 +137,16 @@ class Clerk:
         self._obey(self._host, command)
         self._print_status()
         self._print_events(count)
+
+    def _without_carried(self, counted: "tuple | list", carried: list) -> list:
+        """The peers see no new run after such a restart, so it is for the board to know what it has counted."""
+        new = []
+        for class_id, score, direction, at_start in counted:
+            if at_start and class_id in carried:
+                carried.remove(class_id)
+            else:
+                new.append((class_id, score, direction, False))
+        return new
 
     def _enter(self, counted: "tuple | list", seq: int) -> None:
         queue = self.queue

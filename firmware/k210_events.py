@@ -31,13 +31,17 @@ class Queue:
         self.last = 0
         self.epoch_ms = 0
         """How long the run had lasted before the latest restart."""
+        self.carried = None  # type: list | None
+        """After a restart that kept the run, the class of each counted item that was in view before it."""
         self.host, self.controller = host, controller = Reader(), Reader()
         self._ring = bytearray(CAPACITY * _ROW_BYTES)
-        if len(saved) == _HEAD_BYTES + len(self._ring):
+        end = _HEAD_BYTES + len(self._ring)
+        if len(saved) >= end:
             head = struct.unpack_from(_HEAD, saved)
             self.run = head[0].decode().rstrip()
             self.last, host.first, host.lost, controller.first, controller.lost, self.epoch_ms = head[1:]
-            self._ring = bytearray(memoryview(saved)[_HEAD_BYTES:])
+            self._ring = bytearray(memoryview(saved)[_HEAD_BYTES:end])
+            self.carried = [saved[at] | saved[at + 1] << 8 for at in range(end, len(saved) - 1, 2)]
 
     def add(self, now_ms: int, class_id: int, seq: int, score: float, out: bool, at_start: bool) -> None:
         self.last += 1
@@ -58,7 +62,7 @@ class Queue:
         reader.first, reader.lost = number + 1, 0
         return True
 
-    def saved(self, now_ms: int) -> bytes:
+    def saved(self, now_ms: int, held: list) -> bytes:
         name, host, controller = ("%-12s" % self.run).encode(), self.host, self.controller
         head = struct.pack(_HEAD, name, self.last, host.first, host.lost, controller.first, controller.lost, now_ms)
-        return head + bytes(self._ring)
+        return head + bytes(self._ring) + struct.pack("<%dH" % len(held), *held)

@@ -15,8 +15,10 @@ NOTHING = -1
 BEAT_MS = 100
 _BEAT_SLACK_MS = 16
 
-# A class is still in view while it keeps this share of the threshold.
-_TRACE_SHARE = 0.4
+# A class is still in view while it is this share of the way from a guess to the threshold. Where the empty view
+# itself scores about as much, it takes more, up to the second share.
+_TRACE_SHARES = (0.38, 0.75)
+_ABOVE_EMPTY = 0.1
 # A box this close to the threshold is apt to vanish while its item stays.
 _MARGINAL_SCORE = 0.2
 # How many times `release` such an item is remembered for.
@@ -44,7 +46,7 @@ class Beats:
         due_ms = self._due_ms
         if now_ms < due_ms - _BEAT_SLACK_MS:
             return False
-        self._due_ms = (due_ms if due_ms >= 0 and now_ms - due_ms < BEAT_MS // 2 else now_ms) + BEAT_MS
+        self._due_ms = (due_ms if due_ms >= 0 and now_ms - due_ms < BEAT_MS else now_ms) + BEAT_MS
         return True
 
 
@@ -55,7 +57,7 @@ class Track:
         self.item = item
         self.at_start = at_start
         self.counted = False
-        self.score = 0.0
+        self.score = self.trace = 0.0
         self.recent = self.votes = self.absent = 0
         self.box = ()  # type: tuple
 
@@ -126,15 +128,22 @@ class Counter:
 class ClassCounter(Counter):
     """For a classifier. A frame's sightings are its best classes, as (class id, probability), best first."""
 
+    def __init__(self, settings: dict) -> None:
+        Counter.__init__(self, settings)
+        guess = min(self._threshold, 1 / len(settings["labels"]))
+        self._traces = [guess + share * (self._threshold - guess) for share in _TRACE_SHARES]
+        self._idle_beats = 0
+        self._empty = self._lately = []  # type: list
+        """Sightings of the empty view. The later ones may show an item on its way in."""
+
     def step(self, sightings: list, accepted: bool, beat: bool = True) -> "tuple | list":
         tracks = self.tracks
-        trace = self._threshold * _TRACE_SHARE
         best = sightings[0][0] if accepted else NOTHING
         known = contested = False
         for track in tracks:
             track.absent += beat
             for sighting in sightings:
-                if sighting[0] == track.item and sighting[1] >= trace:
+                if sighting[0] == track.item and sighting[1] >= track.trace:
                     track.absent = 0
                     # While a counted item still shows, another class is more likely a second opinion on it.
                     contested = contested or track.counted
@@ -143,8 +152,10 @@ class ClassCounter(Counter):
         if not beat:
             return _NO_EVENTS
         if accepted and not known:
-            tracks.append(Track(best, self._opening > 0))
-            tracks[-1].score = sightings[0][1]
+            tracks.append(self._new_track(best, sightings[0][1]))
+        self._idle_beats = 0 if tracks else self._idle_beats + 1
+        if self._idle_beats >= self._window:
+            self._idle_beats, self._empty, self._lately = 0, self._lately, sightings
         events, gone = _NO_EVENTS, []  # type: tuple, list
         newest = NOTHING
         for track in tracks:
@@ -164,6 +175,12 @@ class ClassCounter(Counter):
                 gone.append(track)
         self._end_beat(gone)
         return events
+
+    def _new_track(self, item: int, score: float) -> Track:
+        track, (least, most) = Track(item, self._opening > 0), self._traces
+        when_empty = [sighting[1] + _ABOVE_EMPTY for sighting in self._empty if sighting[0] == item]
+        track.score, track.trace = score, min(most, max([least] + when_empty))
+        return track
 
 
 class BoxTrack(Track):
@@ -208,7 +225,8 @@ class BoxCounter(Counter):
     def __init__(self, settings: dict) -> None:
         Counter.__init__(self, settings)
         self._margin = settings["margin"]
-        self._background = settings["background"]
+        background = settings["background"]
+        self._backgrounds = (background,) if isinstance(background, int) else background
         self._marginal = self._threshold + _MARGINAL_SCORE
         self._order = []  # type: list
         self._line = -1
@@ -249,14 +267,14 @@ class BoxCounter(Counter):
 
     def _match(self, boxes: list, beat: bool) -> None:
         """Decoders list boxes in much the same order each frame, so most find their track without a search."""
-        order, threshold, background = self._order, self._threshold, self._background
+        order, threshold, backgrounds = self._order, self._threshold, self._backgrounds
         known = len(order)
         at = -1
         strays = None
         for box in boxes:
             at += 1
             item, score, x, y, w, h = box
-            if not score >= threshold or item == background:
+            if not score >= threshold or item in backgrounds:
                 continue
             track = order[at] if at < known else None
             if track and track.missed == 1 and track.item == item:
@@ -356,62 +374,3 @@ class BoxCounter(Counter):
 
 def counter(settings: dict) -> Counter:
     return BoxCounter(settings) if settings["task"] == "detector" else ClassCounter(settings)
-
-
-class StockMachine:
-    """Confirms an item when `agree` of the last `window` frames accept it; re-arms after `release` frames without it.
-
-    Leave out frames in which the model could not look (a dark picture), since they do not show that the item has gone.
-    """
-
-    def __init__(self, agree: int = 4, window: int = 6, release: int = 10) -> None:
-        self.agree = agree
-        self.release = release
-        self.state = IDLE
-        self.item = NOTHING
-        self.votes = 0
-        self.at_start = False
-        """Whether the item last confirmed was in view from the start, and so may have been counted before a reboot."""
-        self._recent = [NOTHING] * window
-        self._first_frames = []  # type: list[int]
-        self._frames = 0
-        self._absent = 0
-
-    def step(self, class_id: int) -> bool:
-        """Take a frame's accepted class, or NOTHING. Return True on the one frame that confirms `self.item`."""
-        self._recent.pop(0)
-        self._recent.append(class_id)
-        if self._frames < self.release:
-            self._frames += 1
-            self._first_frames.append(class_id)
-        if self.state == HOLDING and self._still_held(class_id):
-            return False
-        self._elect(class_id)
-        if self.votes < self.agree:
-            self.state = CONFIRMING if self.votes else IDLE
-            return False
-        self.state = HOLDING
-        self._absent = 0
-        self.at_start = self.item in self._first_frames
-        self._first_frames, self._frames = [], self.release
-        return True
-
-    def _still_held(self, class_id: int) -> bool:
-        self._absent = 0 if class_id == self.item else self._absent + 1
-        if self._absent < self.release:
-            return True
-        # With a window longer than the release, the item's old votes would confirm it again.
-        self._recent = [NOTHING if vote == self.item else vote for vote in self._recent]
-        return False
-
-    def _elect(self, class_id: int) -> None:
-        """The newest frame's class wins a tie."""
-        recent = self._recent
-        item = class_id
-        votes = 0 if item == NOTHING else recent.count(item)
-        # Mostly no other class can have more votes.
-        if 2 * votes + recent.count(NOTHING) < len(recent):
-            for rival in recent:
-                if rival != NOTHING and recent.count(rival) > votes:
-                    item, votes = rival, recent.count(rival)
-        self.item, self.votes = item, votes

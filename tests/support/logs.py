@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
+import msgspec
 from msgspec.structs import replace
 
-from k210_firmware import k210_rule, k210_telemetry
-from k210_firmware.k210_stock import NOTHING, StockMachine
+from k210_firmware import k210_rule, k210_stock, k210_telemetry
 from k210_host.bundle.settings import BoardSettings
 
 SAMPLES = Path(__file__).parent.parent / "logs"
@@ -36,15 +36,20 @@ def wire(lines):
 
 
 class Log:
-    """`lines` has one entry a record: the start record, then each frame. Events are kept with their frame."""
+    """`lines` has one entry a record: the start record, then each frame. Events are kept with their frame.
 
-    def __init__(self, settings=SETTINGS, source="hardware", run="r1", digest=None, **changes):
+    Without a `board` id, they are those of the first release, which had no queue.
+    """
+
+    def __init__(self, settings=SETTINGS, source="hardware", run="r1", digest=None, board="", **changes):
         self.settings = settings = replace(settings, **changes)
         self.run, self.sequence, self.events = run, 0, 0
+        self.board, self.direction = board, "in"
         facts = {"source": source, "run": run, "model_digest": digest or settings.model_digest, "frames": None}
+        facts |= {"board_id": board} if board else {}
         self.lines = ["".join(k210_telemetry.start(facts, settings.to_json().decode()))]
         self._rule = k210_rule.Rule(settings.threshold, settings.margin, settings.background)
-        self._stock = StockMachine(settings.agree, settings.window, settings.release)
+        self._stock = k210_stock.counter(msgspec.to_builtins(settings))
         self._writer = k210_telemetry.ClassifierLines(settings.labels)
 
     def see(self, label, count=1, score=0.9, elapsed_ms=25, decision=""):
@@ -63,12 +68,13 @@ class Log:
         logits = self.settings.values == "logits"
         values = tuple(k210_rule.log(share) + 6 if logits else share for share in probabilities)
         decided, ids, score, lse = self._rule.classify(values, logits)
-        status, event = self._step(decision or decided, ids[0], score)
+        status, event = self._step(
+            decision or decided, [(ids[0], score), *((at, probabilities[at]) for at in ids[1:2])]
+        )
         return self._add(self._writer.frame(self.sequence, elapsed_ms, values, ids, lse, status) + event)
 
     def boxes(self, boxes, elapsed_ms=25, decision=""):
-        decided, class_id, score = self._rule.detect(boxes)
-        status, event = self._step(decision or decided, class_id, score)
+        status, event = self._step(decision or self._rule.detect(boxes)[0], boxes)
         return self._add(k210_telemetry.detector_frame(self.sequence, elapsed_ms, boxes, status) + event)
 
     def fault(self, kind, text):
@@ -91,20 +97,24 @@ class Log:
         self.sequence += 1
         return self.say(text)
 
-    def _step(self, decision, class_id, score):
+    def _step(self, decision, sightings):
         stock, accepted = self._stock, decision == k210_rule.ACCEPTED
-        confirmed = (accepted or decision in k210_rule.REJECTIONS) and stock.step(class_id if accepted else NOTHING)
-        status = k210_telemetry.status(decision, stock.state, stock.votes)
-        if not confirmed:
-            return status, ""
-        self.events += 1
-        event = {
-            "id": f"{self.run}-{self.events}",
-            "seq": self.sequence,
-            "class": stock.item,
-            "label": self.settings.labels[stock.item],
-            "score": round(score, 4),
-            "ms": 60 * self.sequence,
-            "at_start": stock.at_start,
-        }
-        return status, "\n" + k210_telemetry.stock_in(event)
+        changes, records = stock.changes, []
+        counted = stock.step(sightings, accepted) if accepted or decision in k210_rule.REJECTIONS else ()
+        for class_id, score, direction, at_start in counted:
+            self.events += 1
+            event = {
+                "id": f"{self.run}-{self.events}",
+                "seq": self.sequence,
+                "class": class_id,
+                "label": self.settings.labels[class_id],
+                "score": round(score, 4),
+                "ms": 60 * self.sequence,
+                "at_start": at_start,
+            }
+            more = {"board": self.board, "direction": direction or self.direction} if self.board else {}
+            records.append(k210_telemetry.stock_in(event | more))
+        if self.board and stock.changes != changes:
+            queue = {"board": self.board, "run": self.run, "first": 1, "last": self.events}
+            records.append(k210_telemetry.queue_status(queue | {"held": stock.held(), "settled": stock.settled}))
+        return k210_telemetry.status(decision, stock.state, stock.votes), "".join("\n" + text for text in records)

@@ -4,21 +4,21 @@ All output happens on another thread, so a slow terminal or a full pipe never ke
 """
 
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from _thread import interrupt_main
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from queue import Queue
 from threading import Thread
 
 import click
 
+from k210_host.commands.keys import listening
 from k210_host.commands.output import wants_json
 from k210_host.telemetry.records import Record
-from k210_host.views.live_state import LiveState
+from k210_host.views.live_state import LiveState, Show
 from k210_host.views.plain_lines import one_line, plain_line
 
 REDRAWS_PER_S = 10
-
-Show = Callable[[LiveState, list[Record]], None]
 
 
 def on_terminal() -> bool:
@@ -42,15 +42,16 @@ def _dashboard(states: Sequence[LiveState]) -> Iterator[None]:
     from rich.console import Console
     from rich.live import Live
 
-    from k210_host.views.dashboard import Dashboard
+    from k210_host.views.dashboard import Dashboard, press
 
     console, dashboard = Console(), Dashboard(states)
+    live = Live(dashboard, console=console, screen=True, refresh_per_second=REDRAWS_PER_S)
     try:
-        with Live(dashboard, console=console, screen=True, refresh_per_second=REDRAWS_PER_S):
+        with live, listening(lambda key: interrupt_main() if key == "q" else press(key, states)):
             yield
     finally:
-        if any(state.frames for state in states):
-            console.print(dashboard)
+        if any(state.frame for state in states):
+            console.print(Dashboard(states, final=True))
 
 
 @contextmanager

@@ -9,17 +9,8 @@ from k210_host.commands.options import EXISTING_FILE, junit_option
 from k210_host.commands.output import finish, json_option, note
 from k210_host.judging.verdict import KEYS_ON_FAULT
 from k210_host.operations.replay import replay
-from k210_host.telemetry.parser import read_log
 from k210_host.views.junit import verdict_case, write_junit
 from k210_host.views.verdict_text import verdict_text
-
-
-def _enter_events(log: Path, ledger_path: Path) -> str:
-    from k210_host.views.ledger import Ledger
-
-    ledger = Ledger(ledger_path, log)
-    ledger.feed(read_log(log))
-    return ledger.close()
 
 
 @click.command("replay")
@@ -47,6 +38,8 @@ def command(
     bundle = scene_options.named_bundle(bundle_path)
     verdict = replay(log, scene, frames=frames, bundle=bundle, threshold=threshold)
     if ledger_path:
-        note(_enter_events(log, ledger_path))
+        from k210_host.operations.watch import enter_log
+
+        note(enter_log(log, ledger_path, bundle))
     write_junit(junit, "replay", [verdict_case(verdict, log.name)], {"source": verdict.source})
     finish(verdict.as_json(), verdict_text(verdict), verdict.status)

@@ -1,59 +1,83 @@
 """host watch"""
 
-from collections.abc import Iterator
-from contextlib import closing, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import click
+from msgspec.structs import asdict
 
-from k210_host.base.errors import BoardError, InputError
-from k210_host.base.text import is_virtual
+from k210_host.base.errors import InputError
 from k210_host.bundle.store import bundle_at_hand
 from k210_host.commands import scene_options
+from k210_host.commands.boards import choose_ports
 from k210_host.commands.live_view import live_view, on_terminal
-from k210_host.commands.options import EXISTING_FILE, camera_option, force_option, port_option
+from k210_host.commands.options import EXISTING_FILE, camera_option, force_option, ports_option
 from k210_host.commands.output import finish, json_option
-from k210_host.judging.remedies import remedy_for
-from k210_host.judging.verdict import reason_for
-from k210_host.link.discovery import choose_port
-from k210_host.operations.recording import dated_log_path
-from k210_host.operations.watch import BoardFollower, follow_log, paced
-from k210_host.telemetry.records import Record
-from k210_host.views.ledger import Ledger
-from k210_host.views.live_state import LiveState
+from k210_host.operations.watch import Watched, WatchResult, watch, watch_log
+from k210_host.views.ledger import Total, totals_table
+from k210_host.views.plain_lines import one_line
+from k210_host.views.tables import columns
+
+_COUNTS = ("frames", "lost_frames", "damaged_lines", "resets_mid_run", "stock_ins")
 
 
-def _watch(batches: Iterator[list[Record]], state: LiveState, ledger: Ledger | None, speed: float, saved: bool) -> None:
-    """Until the records end, or Ctrl-C, which is the usual way to stop."""
-    with suppress(KeyboardInterrupt), live_view([state], source_can_wait=saved) as show:
-        for batch in batches:
-            if ledger:
-                ledger.feed(batch)
-                state.warning = ledger.obstacle
-            for records in paced(batch, speed) if speed > 0 else [batch]:
-                show(state, records)
+def _board_json(board: Watched) -> dict[str, Any]:
+    fields = {**asdict(board), "totals": [total._asdict() for total in board.totals]}
+    return {key: value for key, value in fields.items() if key != "status" and (value or key != "error")}
 
 
-def _summary(state: LiveState, log: Path, ledger: Ledger | None) -> tuple[dict[str, Any], str]:
-    health, source = state.health, state.start.source if state.start else "unknown"
-    counts = {
-        "frames": state.frames,
-        "lost_frames": health.lost_frames,
-        "damaged_lines": health.damaged_lines,
-        "resets_mid_run": health.resets_mid_run,
-        "stock_ins": state.stock_ins,
-    }
-    lines = [", ".join(f"{name.replace('_', ' ')} {count:,}" for name, count in counts.items())]
-    lines += [f"source {source}, log {log}", *([ledger.close()] if ledger else [])]
-    return {**counts, "source": source, "log": str(log), "ledger_added": ledger and ledger.added}, "\n".join(lines)
+def _as_json(result: WatchResult) -> dict[str, Any]:
+    boards = [_board_json(board) for board in result.boards]
+    whole = boards[0] if len(boards) == 1 else {"boards": boards}
+    return {**whole, "ledger_totals": result.ledger_totals and [total._asdict() for total in result.ledger_totals]}
+
+
+def _totals_table(heading: str, totals: list[Total]) -> list[str]:
+    return [totals_table(heading, totals)] if totals else []
+
+
+def _one_board(board: Watched) -> list[str]:
+    counts = ", ".join(f"{name.replace('_', ' ')} {getattr(board, name):,}" for name in _COUNTS)
+    counts += f", taken out {board.taken_out:,}" * bool(board.taken_out)
+    return [counts, f"source {board.source}{board.board_id and ', board '}{board.board_id}, log {board.log}"]
+
+
+def _several_boards(boards: list[Watched]) -> list[str]:
+    header = ("port", "board", "source", "result", "frames", "lost", "in", "out", "events lost")
+    rows = [
+        (
+            *(one_line(board.port), board.board_id or "?", board.source, "fault" if board.error else "ok"),
+            *(board.frames, board.lost_frames, board.stock_ins, board.taken_out, board.events_lost),
+        )
+        for board in boards
+    ]
+    return [columns(header, rows, left=4), *(f"log {board.log}" for board in boards if board.log.exists())]
+
+
+def _as_text(result: WatchResult) -> str:
+    boards, several = result.boards, len(result.boards) > 1
+    if result.ledger_totals is not None:
+        lines = _totals_table("in the ledger", result.ledger_totals)
+    else:
+        lines = [line for board in boards for line in _totals_table(several * board.board_id or "item", board.totals)]
+    lines += _several_boards(boards) if several else _one_board(boards[0])
+    if collected := sum(board.events_collected for board in boards):
+        kept = "" if result.ledger_note else " They are kept for the next run with --ledger."
+        lines.append(f"{collected} events were collected from while no host was attached.{kept}")
+    if result.ledger_note:
+        lines.append(result.ledger_note)
+    elif lost := sum(board.events_lost for board in boards):
+        lines.append(f"{lost} events were lost, on the link or from a full queue on the board.")
+    lines += [f"Error: {several * f'{board.port}: '}{board.error}" for board in boards if board.error]
+    return "\n".join(lines)
 
 
 @click.command("watch")
 @click.argument("saved", metavar="[LOG]", type=EXISTING_FILE, required=False)
-@port_option
+@ports_option
 @camera_option
-@click.option("--frames", type=click.IntRange(1), metavar="N", help="Stop after N frames. Default: at Ctrl-C.")
+@click.option("--frames", type=click.IntRange(1), metavar="N", help="Stop after N frames. Default: at Q or Ctrl-C.")
 @click.option(
     "--speed",
     type=click.FloatRange(0, 1e6),
@@ -68,7 +92,7 @@ def _summary(state: LiveState, log: Path, ledger: Ledger | None) -> tuple[dict[s
 @json_option(frames=0, source="unknown")
 def command(
     saved: Path | None,
-    port: str | None,
+    ports: tuple[str, ...],
     camera: str | None,
     frames: int | None,
     speed: float | None,
@@ -78,27 +102,29 @@ def command(
     bundle_path: Path | None,
     force: bool,
 ) -> None:
-    """Show a live dashboard of a board, or of a saved LOG. Piped, it prints a line a frame."""
+    """Show a live dashboard of boards, or of a saved LOG, and count what goes in and out.
+
+    Piped, it prints a line a frame.
+    """
     speed = float(on_terminal()) if speed is None else speed
     if saved:
-        if port or camera or log:
+        if ports or camera or log:
             raise InputError("--port, --camera and --log are for a board, and a saved log was named")
-        state, ledger = LiveState(saved.name), Ledger(ledger_path, saved) if ledger_path else None
-        _watch(follow_log(saved, frames, scene_options.named_bundle(bundle_path)), state, ledger, speed, saved=True)
-        finish(*_summary(state, saved, ledger))
-    if log and log.exists() and not force:
+        bundle, view = scene_options.named_bundle(bundle_path), partial(live_view, source_can_wait=True)
+        result = watch_log(saved, frames=frames, ledger=ledger_path, bundle=bundle, speed=speed, view=view)
+    elif log and log.exists() and not force:
         raise InputError(f"{log} already exists. To watch it, run `host watch {log}`; to replace it, pass --force")
-    port, log = choose_port(port), log or dated_log_path("watch")
-    board = BoardFollower(port, log, camera, frames, preview, bundle_at_hand(bundle_path))
-    state, ledger = LiveState(port), Ledger(ledger_path) if ledger_path else None
-    with closing(board.follow(force)) as batches:
-        _watch(batches, state, ledger, speed * is_virtual(port), saved=False)
-    last = board.parser.close()
-    state.feed(last)
-    if ledger:
-        ledger.feed(last)
-    result, text = _summary(state, log, ledger)
-    if board.fault is None:
-        finish(result, text)
-    error = f"{board.fault.text}. {remedy_for(reason_for(board.fault), [board.fault.text, *state.health.errors[-2:]])}"
-    finish({**result, "error": error}, f"{text}\nError: {error}", BoardError.exit_status)
+    else:
+        result = watch(
+            choose_ports(ports),
+            camera=camera,
+            frames=frames,
+            ledger=ledger_path,
+            log=log,
+            bundle=bundle_at_hand(bundle_path),
+            force=force,
+            preview=preview,
+            speed=speed,
+            view=live_view,
+        )
+    finish(_as_json(result), _as_text(result), max(board.status for board in result.boards))

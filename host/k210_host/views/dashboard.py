@@ -17,6 +17,8 @@ from k210_host.views.plain_lines import AT_START, STATE_WORDS, one_line
 
 _MAX_WIDTH = 120
 _HEADING_CELLS = 10
+_TABLE_HEADINGS = ("Port", "Board", "Source", "Frames", "Lost", "In", "Out", "Now")
+_TABLE_CELL_LIMIT = 24
 _USUAL_INPUT_PX = (224, 224)
 _ASCII = str.maketrans("█░┃─●○·✗│×", "#.|-*o.x|x")
 _MARKS: dict[Mark, tuple[str, str]] = {
@@ -30,25 +32,48 @@ _MARKS: dict[Mark, tuple[str, str]] = {
 _COULD_NOT_LOOK = ("!", "bold red")
 
 
-class Dashboard:
-    """One board gets the whole view; several get three lines each."""
+def press(key: str, states: Sequence[LiveState]) -> None:
+    """Any key but Q, which is for whoever runs the dashboard."""
+    stopped = any(state.status and state.status.paused for state in states)
+    for state in states:
+        if key in "p ":
+            state.frozen = not state.frozen
+        elif key == "c" and state.takes_commands:
+            state.orders["paused"] = not stopped
+        elif key in "io" and state.takes_commands:
+            state.orders["direction"] = "in" if key == "i" else "out"
 
-    def __init__(self, states: Sequence[LiveState]) -> None:
-        self._states = states
+
+class Dashboard:
+    """One board gets the whole view; several get a row each. The `final` one stays on the screen, and takes no keys."""
+
+    def __init__(self, states: Sequence[LiveState], final: bool = False) -> None:
+        self._states, self._final = states, final
+        self._drawn: list[Text] = []
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
-        width = min(options.max_width, _MAX_WIDTH)
-        for state in self._states:
-            page = _Page(state, width, options)
-            for line in page.whole() if len(self._states) == 1 else page.brief():
-                yield page.fitted(line, width, pad=False)
+        width, first = min(options.max_width, _MAX_WIDTH), self._states[0]
+        pages = [_Page(state, width, options) for state in self._states]
+        if not (first.frozen and self._drawn):
+            self._drawn = pages[0].whole() if len(pages) == 1 else _table(pages)
+        keys = "Q quit  P " + ("go on (display paused)" if first.frozen else "pause display")
+        keys += first.takes_commands * "  C stop or start counting  I in  O out"
+        for line in self._drawn if self._final else [*self._drawn, Text(keys, "reverse" if first.frozen else "dim")]:
+            yield pages[0].fitted(line.copy(), width, pad=False)
+
+
+def _table(pages: "list[_Page]") -> list[Text]:
+    rows = [[Text(heading, "dim") for heading in _TABLE_HEADINGS], *(page.row() for page in pages)]
+    widths = [min(_TABLE_CELL_LIMIT, max(cell.cell_len for cell in column)) for column in zip(*rows, strict=True)]
+    lines = [Text(" ").join(map(pages[0].fitted, row, widths)) for row in rows]
+    return [*lines, *(page.warning() for page in pages[:1])]
 
 
 class _Page:
     def __init__(self, state: LiveState, width: int, options: ConsoleOptions) -> None:
         self._state, self._width, self._options = state, width, options
         # The reader replaces these at any time, so each is taken once.
-        self._frame, self._start, self._preview = state.frame, state.start, state.preview
+        self._frame, self._start, self._preview = state.frame, state.tally.start, state.preview
         self._settings = self._start.settings if self._start else None
         self._boxes = sorted((self._frame and self._frame.boxes) or (), key=lambda box: -box.score)
 
@@ -63,8 +88,18 @@ class _Page:
             *_filled([self._data(message, "dim") for message in list(self._state.messages)], 2),
         ]
 
-    def brief(self) -> list[Text]:
-        return [self._header(), self._progress(self._width), self._strip()]
+    def row(self) -> list[Text]:
+        state, totals = self._state, self._state.totals()
+        counts = (
+            *(f"{state.tally.slots}/{state.wanted}" if state.wanted else state.tally.frames,),
+            *(state.tally.health.lost_frames, sum(one.stocked_in for one in totals)),
+            sum(one.taken_out for one in totals),
+        )
+        names = (state.title, self._start.board_id if self._start else "", state.tally.source)
+        return [*(self._data(str(cell)) for cell in (*names, *counts)), self._decision()]
+
+    def warning(self) -> Text:
+        return _row("Ledger", self._data(self._state.warning, "yellow")) if self._state.warning else Text()
 
     def fitted(self, line: Text, width: int, pad: bool = True) -> Text:
         if self._options.ascii_only:
@@ -86,8 +121,9 @@ class _Page:
             self._progress(width),
             _row("Speed", self._speed()),
             _row("Link", self._link()),
-            self._rule(f"Stock-in ({self._state.stock_ins})", width),
-            *_filled(self._events(), 3),
+            self._rule(self._stock_title(), width),
+            self._totals(),
+            *_filled(self._events(), 2),
         ]
         if not drawn:
             return lines
@@ -108,7 +144,7 @@ class _Page:
         return self._data(f"{label} {names.get(label or '') or ''}".rstrip(), style)
 
     def _header(self) -> Text:
-        source = self._start.source if self._start else "unknown"
+        source = self._state.tally.source
         header = Text.assemble(
             (f" {source.upper()} ", f"bold black on {'green' if source == 'hardware' else 'yellow'}")
         )
@@ -118,7 +154,8 @@ class _Page:
             header.append(
                 f"  threshold {settings.threshold:g}" + bool(settings.margin) * f" margin {settings.margin:g}"
             )
-        return Text.assemble(header, "  ", self._data(self._state.title, "bold"))
+        board = self._data(f" {self._start.board_id}".rstrip() if self._start else "", "dim")
+        return Text.assemble(header, "  ", self._data(self._state.title, "bold"), board)
 
     def _rule(self, title: str, width: int) -> Text:
         return Text.assemble((f"─ {title} " if title else "").ljust(width, "─"), style="blue")
@@ -163,7 +200,8 @@ class _Page:
         frame, settings = self._frame, self._settings
         if frame is None or not frame.state:
             return Text()
-        word = Text.assemble((STATE_WORDS[frame.state], "green" if frame.state == k210_stock.HOLDING else ""))
+        letter = frame.state.upper()
+        word = Text.assemble((STATE_WORDS[letter], "green" if letter == k210_stock.HOLDING else ""))
         if settings is None:
             return word
         agree = min(settings.agree, 35)
@@ -171,37 +209,51 @@ class _Page:
         return Text.assemble(word, f" {dots} needs {settings.agree} of {settings.window}")
 
     def _progress(self, width: int) -> Text:
-        state = self._state
-        if state.scene is None or state.wanted is None:
-            return _row("Ledger", self._data(state.warning, "yellow")) if state.warning else Text()
-        outcomes = Counter(dict(state.outcomes))
+        state, scene = self._state, self._state.tally.scene
+        if scene is None or state.wanted is None:
+            return self.warning()
+        outcomes = Counter(dict(state.tally.outcomes))
         done = min(outcomes.total(), state.wanted)
-        if state.scene.is_empty:
+        if scene.is_empty:
             score = f"{outcomes[Outcome.FALSE_ACCEPT]} accepted"
         else:
             score = f"{outcomes[Outcome.HIT]} hits (need {hits_needed(state.wanted)})"
         cells = 6 if width < 60 else 30
         bar = ("█" * (cells * done // state.wanted)).ljust(cells, "░")
-        return _row(
-            "Scene", Text.assemble((bar, "blue"), f" {done}/{state.wanted}, {score} ", self._data(state.scene.name))
-        )
+        return _row("Scene", Text.assemble((bar, "blue"), f" {done}/{state.wanted}, {score} ", self._data(scene.name)))
 
     def _speed(self) -> Text:
-        counts = Counter(dict(self._state.forward_ms))
+        counts = Counter(dict(self._state.tally.forward_ms))
         times = "/".join(str(percentile(counts, fraction)) for fraction in (0.5, 0.95, 0.99))
         return Text(f"{self._state.fps:.1f} fps, KPU p50/95/99 {times} ms" if counts else "")
 
     def _link(self) -> Text:
-        health = self._state.health
+        health = self._state.tally.health
         troubles = {"lost": health.lost_frames, "damaged": health.damaged_lines}
         counts = [(f", {count} {name}", "red" if count else "") for name, count in troubles.items()]
         resets = f", {health.resets_mid_run} resets" if health.resets_mid_run else ""
-        return Text.assemble(f"{self._state.frames:,} frames", *counts, (resets, "red"))
+        return Text.assemble(f"{self._state.tally.frames:,} frames", *counts, (resets, "red"))
+
+    def _stock_title(self) -> str:
+        status, settings = self._state.status, self._settings
+        if status and status.paused:
+            return "Stock: not counting"
+        if settings and settings.line is not None:
+            return "Stock: in and out across the line"
+        return "Stock: taking out" if status and status.direction == "out" else "Stock: stocking in"
+
+    def _totals(self) -> Text:
+        """Those that have moved most come first, since the line has room for few."""
+        totals = sorted(self._state.totals(), key=lambda total: -total.stocked_in - total.taken_out)
+        items = ", ".join(f"{total.label} {total.net:+}" for total in totals[:20])
+        put, taken = sum(total.stocked_in for total in totals), sum(total.taken_out for total in totals)
+        return _row("Totals", self._data(f"{put} in, {taken} out{items and ': '}{items}"))
 
     def _events(self) -> list[Text]:
         return [
             Text.assemble(
                 (f"{event.uptime_ms / 1000:7.1f} s ", "dim"),
+                event.direction.ljust(4),
                 self._label(event.label, "green"),
                 f" {event.score:.2f}",
                 (event.at_start * f" {AT_START}", "yellow"),
@@ -214,7 +266,7 @@ class _Page:
         return Text.assemble(*(_MARKS.get(mark, _COULD_NOT_LOOK) for mark in marks))
 
     def _legend(self) -> Text:
-        accepted = "█ hit  ✗ false accept" if self._state.scene else "█ accepted  ○ no decision"
+        accepted = "█ hit  ✗ false accept" if self._state.tally.scene else "█ accepted  ○ no decision"
         return Text(f"{accepted}  · unknown  ? lost  ! could not look  │ reset", "dim")
 
 

@@ -12,6 +12,7 @@ from k210_host.telemetry.records import (
     Interrupt,
     Lost,
     Message,
+    QueueStatus,
     Record,
     Reset,
     Start,
@@ -37,6 +38,8 @@ def board_message(record: Record) -> str | None:
             return f"damaged: {text[:_MESSAGE_CHARS]}"
         case Boot(complete=True):
             return "the board started"
+        case QueueStatus(lost=lost) if lost:
+            return f"its queue was full, and {lost} events were lost"
         case Interrupt():
             return "stopped by Ctrl-C"
     return None
@@ -49,7 +52,8 @@ def plain_line(record: Record) -> str | None:
         case Start(settings=settings):
             line = f"start: {record.source} board, {settings.task}, threshold {settings.threshold:g}"
         case StockIn():
-            line = f"STOCK-IN {record.label} {record.score:.2f} id={record.id}" + record.at_start * f" ({AT_START})"
+            line = f"STOCK-{record.direction.upper()} {record.label} {record.score:.2f} id={record.id}"
+            line += record.at_start * f" ({AT_START})"
         case Lost(count):
             line = f"lost: {count} frames"
         case Reset():
@@ -76,6 +80,6 @@ def ranking_text(frame: Frame) -> str:
 
 def _frame_line(frame: Frame) -> str:
     number = "" if frame.sequence is None else f" {frame.sequence}"
-    state = frame.state and f"{STATE_WORDS[frame.state]} {frame.votes}"
+    state = frame.state and f"{STATE_WORDS[frame.state.upper()]} {frame.votes}"
     parts = [f"frame{number}: {decision_text(frame)}", f"{frame.elapsed_ms} ms", state, ranking_text(frame)]
     return " | ".join(filter(None, parts))

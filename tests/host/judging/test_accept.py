@@ -119,14 +119,14 @@ def test_one_bad_board_does_not_stop_the_others(host):
 
 
 @pytest.mark.parametrize("fault", ["unplug", "reset"])
-def test_watch_reconnects_and_flags_an_item_in_view_across_the_reboot(host, monkeypatch, fault):
+def test_watch_reconnects_and_counts_once_an_item_in_view_across_the_reboot(host, monkeypatch, fault):
     monkeypatch.setattr("k210_host.operations.watch.RECONNECT_S", 0)
     words = ["--port", f"sim:board?fault={fault}:10", "--camera", "lime.png", "--log", "run.log", "--ledger", "s.csv"]
     lines = host("watch", *words, "--frames", 18).stdout.splitlines()
     assert sum(line.startswith("frame ") for line in lines) == 18
-    assert "0 new stock-in events" in host("watch", "run.log", "--ledger", "s.csv").stdout
+    assert "0 new events" in host("watch", "run.log", "--ledger", "s.csv").stdout
     rows = list(csv.DictReader(Path("s.csv").read_text("utf-8-sig").splitlines()))
-    assert [(row["label"], row["source"], row["in_view_at_start"]) for row in rows] == [("lime", "virtual", "yes")] * 2
+    assert [(row["label"], row["source"], row["in_view_at_start"]) for row in rows] == [("lime", "virtual", "yes")]
 
 
 def test_watch_stops_at_a_fault_that_will_not_pass(host):

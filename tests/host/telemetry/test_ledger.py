@@ -1,15 +1,20 @@
 import codecs
 import csv
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
+from k210_host.operations.bookkeeping import Bookkeeper
 from k210_host.telemetry.parser import parse
-from k210_host.views.ledger import Ledger
+from k210_host.views.ledger import Ledger, read_ledger
+from support.bundles import make_bundle
 from support.logs import BOOT, SAMPLES, Log
 
 LEDGER = Path("stock.csv")
+FORMATS = SAMPLES.parent / "formats"
 
 
 def two_items(**changes):
@@ -19,6 +24,10 @@ def two_items(**changes):
 def column(name, delimiter=","):
     with LEDGER.open(encoding="utf-8-sig", newline="") as file:
         return [row[name] for row in csv.DictReader(file, delimiter=delimiter)]
+
+
+def feed(books, log):
+    books.feed(list(parse([log.bytes()])))
 
 
 @pytest.fixture
@@ -35,7 +44,7 @@ def test_each_event_is_entered_once_however_often_it_is_replayed(host, enter):
     assert "2 new" in enter(two_items(run="r2"))
 
 
-def test_an_item_in_view_across_a_reboot_is_flagged(enter):
+def test_the_first_releases_log_flags_an_item_in_view_across_a_reboot(enter):
     enter(two_items().say(BOOT, *Log(run="r2").see("pear", 6).lines))
     assert column("in_view_at_start") == ["no", "no", "yes"]
 
@@ -67,7 +76,7 @@ def test_nothing_is_lost_while_excel_holds_the_file_even_across_a_kill(enter, mo
 
     with monkeypatch.context() as patch:
         patch.setattr(Path, "open", held)
-        Ledger(LEDGER).feed(parse([two_items(run="r2").bytes()]))
+        feed(Bookkeeper(Ledger(LEDGER), None), two_items(run="r2"))
         assert "stock.pending.csv" in enter(two_items())
     assert len(column("label")) == 2
     enter(Log().see(None))
@@ -76,20 +85,20 @@ def test_nothing_is_lost_while_excel_holds_the_file_even_across_a_kill(enter, mo
 
 
 def test_waiting_events_go_in_as_soon_as_the_spreadsheet_closes(monkeypatch):
-    monkeypatch.setattr("k210_host.views.ledger.RETRY_S", -1)
-    ledger, marker = Ledger(LEDGER), Path(".~lock.stock.csv#")
+    monkeypatch.setattr("k210_host.operations.bookkeeping.RETRY_S", -1)
+    books, marker = Bookkeeper(Ledger(LEDGER), None), Path(".~lock.stock.csv#")
     marker.touch()
-    ledger.feed(parse([two_items().bytes()]))
+    feed(books, two_items())
     assert column("label") == []
     marker.unlink()
-    ledger.feed([])
+    books.feed([])
     assert column("label") == ["banana", "pear"]
 
 
 def test_two_watchers_share_one_ledger():
-    first, second = Ledger(LEDGER), Ledger(LEDGER)
-    for ledger, run in ((first, "a"), (second, "b"), (first, "b"), (second, "a")):
-        ledger.feed(parse([two_items(run=run).bytes()]))
+    first, second = (Bookkeeper(Ledger(LEDGER), None) for _ in range(2))
+    for books, run in ((first, "a"), (second, "b"), (first, "b"), (second, "a")):
+        feed(books, two_items(run=run))
     assert column("event_id") == ["a-1", "a-2", "b-1", "b-2"]
 
 
@@ -102,17 +111,99 @@ def test_a_ledger_saved_again_by_a_spreadsheet_still_works(enter, delimiter, enc
     assert column("event_id", delimiter) == ["r1-1", "r1-2", "r2-1", "r2-2"]
 
 
-def test_a_torn_last_row_is_entered_again(enter):
-    enter(two_items())
-    LEDGER.write_bytes(LEDGER.read_bytes()[:-14])
-    enter(two_items())
-    assert column("format") == ["1", None, "1"]
+@pytest.mark.parametrize("cut", [3, 8, 14, 40, 75])
+def test_a_torn_last_row_is_entered_again(enter, cut):
+    enter(two_items(board="b1"))
+    LEDGER.write_bytes(LEDGER.read_bytes()[:-cut])
+    enter(two_items(board="b1"))
+    assert [(entry.label, entry.event_id) for entry in read_ledger(LEDGER)] == [("banana", "r1-1"), ("pear", "r1-2")]
 
 
-def test_the_version_1_sample_opens_and_any_other_file_is_left_alone(enter):
-    shutil.copyfile(SAMPLES.parent / "formats" / "ledger-v1.csv", LEDGER)
+@pytest.mark.parametrize("version", [1, 2])
+def test_each_formats_sample_opens_whole_and_takes_more(enter, version):
+    shutil.copyfile(FORMATS / f"ledger-v{version}.csv", LEDGER)
+    before = read_ledger(LEDGER)
+    assert [(entry.label, entry.direction) for entry in before[:2]] == [("banana", "in"), ("pear", "in")]
     assert "0 new" in enter(two_items())
-    for text, complaint in (("item,count\nmilk,2\n", "not a ledger"), ("label,format\nx,2\n", "format 2")):
+    assert "2 new" in enter(two_items(run="r9", board="b9"))
+    assert read_ledger(LEDGER)[:-2] == before
+    assert column("board")[-2:] == ["b9", "b9"]
+
+
+def test_any_other_file_is_left_alone(enter):
+    for text, complaint in (("item,count\nmilk,2\n", "not a ledger"), ("label,event_id,format\nx,r-1,3\n", "format 3")):
         LEDGER.write_text(text)
         assert complaint in enter(two_items(), status=2)
         assert LEDGER.read_text() == text
+
+
+@pytest.mark.parametrize("number", ['"1,980"', "1980.0", "1.98E+03", "1 980", '"1.980,00"', "###"])
+def test_other_headings_a_total_row_and_reformatted_numbers_add_nothing_twice(host, enter, number):
+    header, rows = (FORMATS / "ledger-v1.csv").read_text("utf-8-sig").split("\n", 1)
+    rows = rows.replace("1980", number).replace("0.9000", "90%").replace("2027-01-02", "1/2/2027")
+    LEDGER.write_text(f"Fridge stock\n\n{header.replace('_', ' ').title()}\n{rows}Total,2,,1.65,,,,,4,2880,2\n")
+    assert "0 new" in enter(two_items())
+    assert "2 new" in enter(two_items(run="r2"))
+    assert "0 new" in enter(two_items().say(*two_items(run="r2").lines))
+    assert [(total["label"], total["net"]) for total in host("report", LEDGER, "--json").json["totals"]] == [
+        ("banana", 2),
+        ("pear", 2),
+    ]
+    assert "Total,2" in LEDGER.read_text("utf-8-sig")
+
+
+def test_a_restart_counts_only_what_is_new_in_view(enter):
+    def shelf(run, *class_ids):
+        log = Log(task="detector", board="b1", run=run)
+        for _ in range(12):
+            log.boxes([(class_id, 0.9, 70 * at, 50, 60, 60) for at, class_id in enumerate(class_ids)])
+        return log
+
+    too_short = Log(task="detector", board="b1", run="r2").see("banana")
+    logs = [shelf("r1", 1, 1), too_short, shelf("r3", 1, 1, 1), shelf("r4"), shelf("r5", 1)]
+    for log in logs * 2:
+        enter(log)
+    assert column("event_id") == ["r1-1", "r1-2", "r3-3", "r5-1"]
+
+
+def test_two_boards_each_count_their_own_item(enter):
+    for board, run in (("b1", "r1"), ("b2", "r2")):
+        enter(Log(board=board, run=run).see("banana", 12))
+    assert column("board") == ["b1", "b2"]
+
+
+def test_a_board_that_is_not_the_bundles_writes_no_row(host):
+    log, bundle = two_items().save("run.log"), make_bundle(Path("bundle"))
+    assert "another model" in host("watch", log, "--bundle", bundle, "--ledger", LEDGER, status=3).output
+    host("replay", log, "--scene", "apple", "--bundle", bundle, "--ledger", LEDGER, status=3)
+    assert column("label") == []
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs a limit on the size of files")
+def test_a_full_disk_is_an_error_that_tears_no_row(enter):
+    log = Log()
+    for _ in range(20):
+        log.see(None, 11).see("banana", 5)
+    limit = "import resource as r; r.setrlimit(r.RLIMIT_FSIZE, (1024, 1024))"
+    command = [sys.executable, "-B", "-c", f"{limit}; from k210_host.commands.main import main; main()", "watch"]
+    done = subprocess.run([*command, log.save("run.log"), "--ledger", LEDGER], capture_output=True, check=False)
+    assert (done.returncode, b"cannot write the ledger" in done.stderr) == (2, True)
+    assert LEDGER.read_bytes().endswith(b"\r\n")
+    enter(log)
+    assert column("label") == ["banana"] * 20
+
+
+def test_watch_and_report_give_the_totals_in_and_out(host, enter):
+    labels = ("<b>milk</b>", "=tea")
+    log = Log(labels=labels, zh=("牛奶", None), board="b1", threshold=0.6)
+    for label, log.direction in zip(labels * 2, ("in", "in", "in", "out"), strict=True):
+        log.see(None, 12).see(label, 5)
+    rows = [line.split() for line in enter(log).splitlines()]
+    assert ["<b>milk</b>", "牛奶", "2", "0", "2"] in rows
+    assert ["=tea", "1", "1", "0"] in rows
+    with LEDGER.open("a", encoding="utf-8") as file:
+        file.write(",<b>milk</b>,,,,,,,,,,out,\n")
+    result = host("report", LEDGER, "--json").json
+    assert (result["stock_ins"], result["taken_out"], result["totals"][0]["net"]) == (3, 2, 1)
+    page = Path("stock.html").read_text("utf-8")
+    assert ("&lt;b&gt;milk&lt;/b&gt; 牛奶" in page, "<b>milk" in page) == (True, False)

@@ -3,14 +3,18 @@ import os
 import signal
 import subprocess
 import sys
+from queue import Queue
+from types import SimpleNamespace
 
 import pytest
 from rich.cells import cell_len
 from rich.console import Console
 
 from k210_firmware import k210_telemetry
+from k210_host.commands.keys import listening
 from k210_host.telemetry.parser import parse
-from k210_host.views.dashboard import Dashboard
+from k210_host.telemetry.records import QueueStatus
+from k210_host.views.dashboard import Dashboard, press
 from k210_host.views.live_state import LiveState
 from support.logs import SAMPLES, Log
 
@@ -39,7 +43,7 @@ def test_it_fits_whatever_the_labels_and_the_console(encoding, task, size):
     labels = ("很长的名字" * 20, HOSTILE, "banana")
     log = Log(task=task, labels=labels).see(labels[0], 120).say(RED_PREVIEW, "x" * 500, HOSTILE).see(HOSTILE, 20)
     text = drawn(log.bytes(), encoding, size, scene="banana", wanted=30)
-    assert len(text.splitlines()) <= 23
+    assert len(text.splitlines()) <= 24
     assert max(map(cell_len, text.splitlines())) <= size[0]
     assert "\x1b" not in text
     assert r"[red]x[/]\x1b[2J" in text
@@ -89,14 +93,38 @@ def test_absurd_numbers_under_a_right_checksum_still_draw():
     assert "1 damaged" in drawn(Log(threshold=1e308).see("banana").say(k210_telemetry.stock_in(event)).bytes())
 
 
-def test_several_boards_fit_together():
-    assert len(drawn(Log().see("banana", 9).bytes(), boards=7, scene="banana", wanted=30).splitlines()) == 21
+def test_several_boards_get_a_row_each_with_their_ids():
+    lines = drawn(Log(board="5f3a9c0d12e4").see("banana", 9).bytes(), boards=20).splitlines()
+    assert len(lines) <= 24
+    assert [line.split() for line in lines[1:21]] == [["COM9", "5f3a9c0d12e4", "hardware", *"9010", "banana"]] * 20
+
+
+def test_a_keys_command_is_repeated_until_the_board_has_obeyed():
+    state = LiveState("COM9", takes_commands=True)
+    for key in "xco":
+        press(key, [state])
+    state.feed([QueueStatus(board="b", run="r", first=1, last=0)])
+    assert state.commands_due() == ["PAUSE", "OUT"]
+    state.feed([QueueStatus(board="b", run="r", first=1, last=0, paused=True, direction="out")])
+    assert state.commands_due() == []
+    press("c", [state])
+    assert state.commands_due() == ["RESUME"]
+
+
+def test_keys_are_read_from_a_windows_console_where_an_arrow_is_two_characters(monkeypatch):
+    typed, keys = list("\xe0P\0OiQ"), Queue()
+    monkeypatch.setitem(sys.modules, "msvcrt", SimpleNamespace(kbhit=lambda: bool(typed), getwch=lambda: typed.pop(0)))
+    console = SimpleNamespace(isatty=lambda: True)
+    monkeypatch.setattr("k210_host.commands.keys.sys", SimpleNamespace(platform="win32", stdin=console))
+    with listening(keys.put):
+        assert [keys.get(timeout=10), keys.get(timeout=10)] == ["i", "q"]
 
 
 def test_piped_it_prints_plain_lines(host):
     log = Log(labels=(HOSTILE, "b", "c")).see(HOSTILE, 4).see(None, 9).say("\x1b]0;title\x07").save("run.log")
     lines = host("watch", log, "--frames", 5).stdout.splitlines()
-    assert [line.split()[0] for line in lines] == ["start:", *["frame"] * 4, "STOCK-IN", "frame", "frames", "source"]
+    summary = ["item", r"[red]x[/]\x1b[2J\n\u202e", "frames", "source"]
+    assert [line.split()[0] for line in lines] == ["start:", *["frame"] * 4, "STOCK-IN", "frame", *summary]
     assert "UNKNOWN (score too low)" in lines[6]
     assert "\x1b" not in host("watch", log).stdout
 
@@ -109,7 +137,10 @@ def test_a_log_plays_at_its_own_pace_or_faster(host, monkeypatch):
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs a pty")
-def test_ctrl_c_leaves_the_terminal_clean():
+@pytest.mark.parametrize("key", [b"Q", None])
+def test_q_and_ctrl_c_leave_the_terminal_clean(key):
+    import termios
+
     ours, theirs = os.openpty()
     words = [sys.executable, "-m", "k210_host", "watch", Log().see("banana", 3000).save("run.log")]
     environment = {**os.environ, "TERM": "xterm", "PYTHONUTF8": "1"}
@@ -118,9 +149,13 @@ def test_ctrl_c_leaves_the_terminal_clean():
         screen = b""
         while b"holding" not in screen:
             screen += os.read(ours, 65536)
-        watcher.send_signal(signal.SIGINT)
+        os.write(ours, b"p")
+        while b"display paused" not in screen:
+            screen += os.read(ours, 65536)
+        os.write(ours, key) if key else watcher.send_signal(signal.SIGINT)
         while b"log run.log" not in screen:
             screen += os.read(ours, 65536)
+    assert termios.tcgetattr(ours)[3] & termios.ECHO
     os.close(ours)
     assert watcher.returncode == 0
     assert screen.rfind(b"\x1b[?1049l") > screen.rfind(b"\x1b[?1049h") >= 0
