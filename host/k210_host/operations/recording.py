@@ -28,7 +28,7 @@ def dated_log_path(name: str) -> Path:
     return next(path for path in paths if not path.exists())
 
 
-def open_log(path: Path, force: bool = False) -> BinaryIO:
+def _open_log(path: Path, force: bool = False) -> BinaryIO:
     """Unbuffered, so that a kill loses nothing."""
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -81,7 +81,7 @@ class Recorder:
         return self._parser.close()
 
     def _take(self, chunk: bytes) -> list[Record]:
-        self._file = self._file or open_log(self.path, self._force)
+        self._file = self._file or _open_log(self.path, self._force)
         try:
             written = 0
             # A full disk takes part of a write, and raises only at the next.
@@ -90,23 +90,3 @@ class Recorder:
         except OSError as error:
             raise InputError(f"cannot write the log {self.path}: {error.strerror}") from error
         return self._parser.feed(chunk)
-
-
-def recorded(
-    chunks: Iterable[bytes], log: BinaryIO, parser: Parser, bundle: "Bundle | None" = None
-) -> Iterator[list[Record]]:
-    """Log and parse each chunk. The caller closes the parser, which it may keep across reconnections.
-
-    A board that differs from the bundle ends the run. That goes into the log, so that a replay agrees.
-    """
-    for chunk in chunks:
-        log.write(chunk)
-        records = parser.feed(chunk)
-        yield records
-        for record in records:
-            if type(record) is Start and (fault := start_fault(record, bundle)):
-                line = f"\r\n{k210_telemetry.fault(fault.kind, fault.text)}\r\n".encode()
-                log.write(line)
-                yield parser.feed(line) + parser.feed(b"")
-                return
-    yield parser.feed(b"")

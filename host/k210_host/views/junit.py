@@ -1,14 +1,12 @@
 """JUnit XML, for every command that judges."""
 
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from k210_host.base.errors import HostError
 from k210_host.base.files import refuse_other_kind, replacing
 from k210_host.base.text import printable
-from k210_host.judging.verdict import FAILED, NOT_JUDGED, PASSED, Verdict
+from k210_host.judging.verdict import FAILED, PASSED, Verdict
 from k210_host.views.verdict_text import headline, verdict_text
 
 
@@ -47,15 +45,3 @@ def write_junit(path: Path | None, suite: str, cases: Iterable[Case], properties
     report.update_statistics()
     with replacing(path) as scratch:
         report.write(str(scratch))
-
-
-@contextmanager
-def junit_on_error(path: Path | None, suite: str) -> Iterator[None]:
-    """Wrap a command's work in this, so that an error never leaves an earlier, passing report in place."""
-    if path:
-        refuse_other_kind(path, b"<testsuite", "a JUnit report")
-    try:
-        yield
-    except (HostError, OSError, KeyboardInterrupt) as error:
-        write_junit(path, suite, [Case(suite, NOT_JUDGED, str(error) or "interrupted")])
-        raise
