@@ -11,12 +11,12 @@ from k210_host.base.errors import InputError
 from k210_host.bundle.describe import describe_model
 from k210_host.bundle.manifest import Label
 from k210_host.bundle.store import write_bundle
-from k210_host.vision.preprocess import normalise, preprocess
+from k210_host.vision.preprocess import IMAGENET, normalise, preprocess
 from k210_tools.data.dataset import Dataset, Sample
 from k210_tools.data.prepare import prepare
 from k210_tools.teach.cache import with_teacher
 from k210_tools.teach.doubt import doubtful_labels
-from k210_tools.teach.features import IMAGENET_MEAN, IMAGENET_STD, FeatureExtractor
+from k210_tools.teach.features import FeatureExtractor
 from k210_tools.teach.rows import read_teacher_rows
 from k210_tools.train.classifier import distillation_loss
 from k210_tools.train.data import training_data
@@ -187,6 +187,6 @@ def test_a_teachers_features_are_those_of_the_transformers_library(kind):
     model = Dinov2Model(Dinov2Config(**sizes, layerscale_value=0.7, use_swiglu_ffn=kind == "another")).eval()
     model.save_pretrained("model")
     ours = FeatureExtractor("model", Path("cache")).features({"a": photo("a.png")}, print)["a"]
-    pixels = normalise(preprocess("a.png", 224, 224), IMAGENET_MEAN, IMAGENET_STD)
+    pixels = normalise(preprocess("a.png", 224, 224), *IMAGENET)
     theirs = model(torch.from_numpy(pixels[None])).last_hidden_state[0].detach().numpy()
     assert ours == pytest.approx(np.concatenate([theirs[0], theirs[1:].mean(0)]), abs=1e-5)
