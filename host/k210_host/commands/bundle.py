@@ -33,11 +33,16 @@ _MANIFEST_OPTIONS = (
     click.option(
         "--labels", type=EXISTING_FILE, callback=parsed(read_labels), help="Class names: text, JSON, YAML or a script."
     ),
-    click.option("--anchors", type=EXISTING_FILE, callback=parsed(read_anchors), help="YOLOv2 anchors, in cells."),
+    click.option(
+        "--anchors",
+        type=EXISTING_FILE,
+        callback=parsed(read_anchors),
+        help="Anchors: in cells for one head, in pixels for several.",
+    ),
     click.option("--decoder", type=click.Choice(get_args(Decoder)), help="How a detector scores. Default: softmax."),
     click.option("--threshold", type=FRACTION, help="Lowest score to accept. Default: 0.5."),
     click.option("--nms", type=FRACTION, help="Overlap above which a box is dropped. Default: 0.3."),
-    click.option("--mean", default="0", callback=parsed(numbers), help="The ONNX takes (pixel/255 - mean)/std."),
+    click.option("--mean", default="0", callback=parsed(numbers), help="The float model takes (pixel/255 - mean)/std."),
     click.option("--std", default="1", callback=parsed(numbers), help="Like --mean: one number, or R,G,B."),
     click.option(
         "--crop-ratio", type=click.FloatRange(0, 1, min_open=True), default=1.0, help="Centre share of a photo to use."
@@ -76,7 +81,9 @@ def _matching_onnx(path: Path, manifest: Manifest) -> bytes:
 
     model, contract = load_onnx(path), manifest.input
     onnx_input = picture_shape(model)
-    onnx_sizes = onnx_input, OnnxSession(model).run(np.zeros(onnx_input, np.float32))[0].size
+    outputs = OnnxSession(model).run(np.zeros(onnx_input, np.float32))
+    used = manifest.detection.outputs if manifest.detection else [0]
+    onnx_sizes = onnx_input, sum(output.size for index, output in enumerate(outputs) if index in used)
     kmodel_sizes = (contract.channels, contract.height, contract.width), math.prod(manifest.output.shape)
     if onnx_sizes != kmodel_sizes:
         raise InputError(

@@ -21,7 +21,7 @@ class Entry(NamedTuple):
 GROUPS = {
     "Try it": {
         "demo": Entry("Flash the shipped model to a virtual board and accept both scenes."),
-        "sim": Entry("Serve a virtual board on a pty."),
+        "sim": Entry("Run your own firmware, script and kmodel on a virtual board."),
     },
     "Make a model": {
         "capture": Entry("Save the board's camera pictures into class folders."),
