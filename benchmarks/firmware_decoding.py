@@ -1,74 +1,81 @@
-"""The firmware's own decoders with 44 classes, on a real MicroPython with the board's 512 KiB heap.
+"""The firmware's own decoder on the real MaixPy, by the emulated chip's clock. Needs K210_MAIXPY, as the tests do."""
 
-The times are this PC's, not a K210's. An array stands in for the fmap, so that reads are C calls, as on the board.
-"""
-
-import json
-import os
-import shutil
-import subprocess
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 
 from benchmarks.harness import Row
-from k210_firmware import k210_decode
+from k210_host.bundle.settings import firmware_source
+from k210_host.kmodel.container import Model, write_model
+from k210_host.kmodel.layers import Dequantize, Span
+from k210_host.vision.detect import HeadMap, detect_in_heads
 
-CLASSES, GRID, BINS = 44, 7, 8
-ANCHORS_CELLS = [1.0, 1.0, 1.7, 2.2, 3.0, 2.5, 4.2, 4.6, 6.1, 5.8]
-SCRIPT = """
-import gc, sys, utime
-from array import array
-sys.path.append({folder!r})
-from k210_decode import *
-with open({path!r}, "rb") as file:
-    fmap = array("f", file.read())
-decoder = {decoder}
+sys.path.append(str(Path(__file__).parents[1] / "tests"))
+
+from support.models import colour_strengths
+from support.real_kpu import real_kpu
+
+SIZE_PX, BINS, THRESHOLD, NMS = (224, 224), 16, 0.5, 0.45
+CASES = (
+    ("YOLOv3-tiny", "sigmoid", 20, (14, 7), 3),
+    ("YOLOX", "yolox", 80, (28, 14, 7), 1),
+    ("YOLOv8", "dfl", 3, (28, 14, 7), 1),
+    ("YOLOv8", "dfl", 44, (28, 14, 7), 1),
+    ("YOLOv8", "dfl", 80, (28, 14, 7), 1),
+)
+ITEM_CELLS = ((2, 2), (2, 10), (6, 6), (10, 2), (10, 10))
+TIMED = """
 gc.collect()
-gc.disable()
-before = gc.mem_alloc()
-boxes = len(decoder.boxes([fmap]))
-allocated = gc.mem_alloc() - before
-gc.enable()
-started = utime.ticks_us()
-for _ in range(200):
-    decoder.boxes([fmap])
-print([boxes, allocated, utime.ticks_diff(utime.ticks_us(), started) / 200])
+before, started = gc.mem_alloc(), ticks_us()
+found = decoder.boxes(fmaps)
+print(len(found), ticks_us() - started, gc.mem_alloc() - before)
 """
 
 
-def decoder_call(decoder: str, channels: int, anchors: list[float]) -> str:
-    shapes = {"input": (224, 224), "output_shape": (channels, GRID, GRID), "labels": range(CLASSES)}
-    return f"Decoder({shapes | {'decoder': decoder, 'anchors': anchors, 'threshold': 0.5, 'nms': 0.45}})"
+def scene(decoder: str, classes: int, grids: tuple[int, ...], anchors: int, items: int) -> list[np.ndarray]:
+    """Noise far under the threshold. Each item passes it in six cells of the 14x14 grid, of which NMS keeps one."""
+    box_fields, rng = 4 * BINS if decoder == "dfl" else 5, np.random.default_rng(0)
+    maps = {side: rng.integers(-120, -40, (anchors, box_fields + classes, side, side)) / 9.7 for side in grids}
+    for number, (row, column) in enumerate(ITEM_CELLS[:items]):
+        cells = maps[14][0, :, row : row + 2, column : column + 3]
+        cells[box_fields + number % classes] = 2 + rng.random((2, 3))
+        if decoder == "dfl":
+            cells[3:box_fields:BINS], cells[4:box_fields:BINS] = 4, 3
+        else:
+            cells[:5] = np.reshape([0, 0, 2, 2, 3], (5, 1, 1))
+        cells[box_fields + number % classes, 0, 1] = 4
+    return [values.reshape(-1, side, side).astype("<f4") for side, values in maps.items()]
 
 
-def anchor_free_scene(cells: np.ndarray) -> tuple[np.ndarray, str]:
-    output = np.full((4 * BINS + CLASSES, GRID * GRID), -8, np.float32)
-    output[1 : 4 * BINS : BINS] = 4
-    output[4 * BINS + cells % CLASSES, cells] = 2
-    return output, decoder_call("dfl", len(output), [])
-
-
-def yolo2_scene(cells: np.ndarray) -> tuple[np.ndarray, str]:
-    output = np.zeros((5, 5 + CLASSES, GRID * GRID), np.float32)
-    output[:, 4] = -8
-    output[0, 4, cells] = 2
-    output[0, 5 + cells % CLASSES, cells] = 8
-    return output, decoder_call("softmax", 5 * (5 + CLASSES), ANCHORS_CELLS)
+def model_with_outputs(maps: list[np.ndarray]) -> bytes:
+    """It is never run; loading it gives the decoder real fmaps to read."""
+    starts = np.cumsum([0, *(values.nbytes for values in maps)]).tolist()
+    layers = [Dequantize(0, start, values.size, 1, 0) for start, values in zip(starts, maps, strict=False)]
+    outputs = tuple(Span(*layer.writes[0]) for layer in layers)
+    return write_model(Model((colour_strengths(8), *layers), outputs, starts[-1]))
 
 
 def measure(reference: Path, scratch: Path) -> Iterator[Row]:
-    micropython = os.environ.get("K210_MICROPYTHON") or shutil.which("micropython")
-    if not micropython:
-        raise RuntimeError("no MicroPython; put it on PATH or set K210_MICROPYTHON")
-    path = scratch / "output.bin"
-    for name, scene in (("anchor-free", anchor_free_scene), ("YOLOv2", yolo2_scene)):
-        for objects in (0, 1, 15):
-            output, decoder = scene(np.arange(objects) * 3)
-            path.write_bytes(output.tobytes())
-            script = SCRIPT.format(folder=str(Path(k210_decode.__file__).parent), path=str(path), decoder=decoder)
-            printed = subprocess.check_output([micropython, "-X", "heapsize=512k", "-c", script])
-            boxes, allocated_bytes, time_us = json.loads(printed)
-            yield Row(f"{name}, {CLASSES} classes, {boxes} boxes: time a frame", time_us / 1000, "ms")
-            yield Row(f"{name}, {CLASSES} classes, {boxes} boxes: heap allocated", allocated_bytes / 1024, "KiB")
+    with real_kpu(scratch / "board", "standard") as kpu:
+        kpu.terminal.put("/flash/k210_decode.py", firmware_source("k210_decode.py"))
+        kpu.terminal.run("del planes\nimport gc, k210_decode")
+        for name, decoder, classes, grids, anchors in CASES:
+            empty, pairs = scene(decoder, classes, grids, anchors, 0), [[1, 1]] * anchors
+            heads = [{"grid": one.shape[1:], "channels": one.shape[:1], "anchors_cells": pairs} for one in empty]
+            settings = {"decoder": decoder, "labels": range(classes), "threshold": THRESHOLD, "nms": NMS}
+            settings |= {"input": SIZE_PX, "output_shape": (), "anchors": [], "heads": heads}
+            with kpu.loaded(model_with_outputs(empty)):
+                kpu.terminal.run(f"decoder = k210_decode.Decoder({settings})")
+                kpu.terminal.run(f"fmaps = [kpu.get_output(task, at) for at in range({len(grids)})]")
+                for items in (0, 1, 5):
+                    maps = scene(decoder, classes, grids, anchors, items)
+                    for index, values in enumerate(maps):
+                        kpu.output_bytes(index)[:] = values.ravel().view(np.uint8)
+                    boxes, time_us, allocated_bytes = map(int, kpu.terminal.run(TIMED).split()[-3:])
+                    joined, on_host = np.concatenate(maps, axis=None), [HeadMap(one.shape, pairs) for one in maps]
+                    if boxes != len(detect_in_heads(decoder, joined, on_host, THRESHOLD, NMS, SIZE_PX, classes).scores):
+                        raise RuntimeError(f"{name}: the board and the host find different boxes")
+                    case = f"{name}, {classes} classes, {boxes} boxes, {allocated_bytes // 1024} KiB allocated"
+                    yield Row(case, time_us / 1000, "ms")

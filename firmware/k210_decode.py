@@ -1,14 +1,16 @@
 """Boxes from the raw output of `kpu.forward`, for the detectors that `run_yolo2` cannot read.
 
-Every float that is read takes a block of the heap, so a whole output would not fit. Only the score planes are scanned,
-and as integers; a cell's other values are read once it is over the threshold.
+Every float that is read takes a block of the heap and some 800 instructions. So only the score planes are scanned, and
+many values at a time; a cell's other values are read once it is over the threshold.
 A box is (class_id, score, x, y, w, h), with the order and rounding of the host's decoder.
 """
 
-from array import array
 from math import exp, log
 
-SLICE_VALUES = 128
+# A float is -2 or less exactly when its top two bits are set. One long integer tests that for a whole slice.
+_SLICE_VALUES = (256, 16)
+_TOP_BITS = b"\0\0\0\xc0"
+_FAR_UNDER = -2
 # MicroPython's exp raises where it would overflow. A box this many e-folds wide is far past any picture.
 LARGEST_EXPONENT = 40.0
 LARGEST_CORNER = 0xFFFFFFFF
@@ -16,6 +18,8 @@ LARGEST_CORNER = 0xFFFFFFFF
 _SLOTS_PER_HEAD, _SLOT_BITS = 1 << 20, 24
 _SLOT_MASK = (1 << _SLOT_BITS) - 1
 _RANK_STEPS = float(1 << 32)
+
+_masks = {}  # type: dict
 
 
 class _Head:
@@ -30,39 +34,45 @@ class _Head:
         self.values = []  # type: list
         # Comparing logits saves a sigmoid for every value. The floor is a little low, and the score then decides.
         self.floor = log(threshold / (1 - threshold)) - 0.01 if 0 < threshold < 1 else -LARGEST_EXPONENT
-        # Read as unsigned integers, the floats above a negative one are exactly those below it.
-        self._floor_bits = array("I", bytes(array("f", [min(self.floor, -0.001)])))[0]
+        self._pieces_of = {}  # type: dict
 
     def _pieces(self, channel: int, count: int) -> list:
-        """For each output that holds some of these channels: its values, the first one's start, and their end."""
-        pieces = []
-        for part, held in enumerate(self.channels):
-            if channel < held and channel + count > 0:
-                pieces.append(
-                    (self.values[part], max(channel, 0) * self.cells, min(channel + count, held) * self.cells)
-                )
-            channel -= held
-        return pieces
+        """For each output that holds some of these channels: its number, the first one's start, and their end."""
+        key = channel << _SLOT_BITS | count
+        if key not in self._pieces_of:
+            pieces = self._pieces_of[key] = []
+            for part, held in enumerate(self.channels):
+                if channel < held and channel + count > 0:
+                    pieces.append((part, max(channel, 0) * self.cells, min(channel + count, held) * self.cells))
+                channel -= held
+        return self._pieces_of[key]
 
     def over_floor(self, channel: int, count: int) -> list:
         """The place of each logit that may pass, counted from the start of the first of these channels."""
-        found, floor, floor_bits, passed = [], self.floor, self._floor_bits, 0
-        for values, start, stop in self._pieces(channel, count):
-            for first in range(start, stop, SLICE_VALUES):
-                words = array("I", bytes(values[first : min(first + SLICE_VALUES, stop)]))
-                if min(words) >= floor_bits:
-                    continue
-                at = first
-                for bits in words:
-                    if bits < floor_bits and values[at] > floor:
-                        found.append(passed + at - start)
-                    at += 1
+        found, floor, passed = [], self.floor, 0
+        for part, start, stop in self._pieces(channel, count):
+            values, spans = self.values[part], [(start, stop)]
+            for size in _SLICE_VALUES if floor >= _FAR_UNDER else ():
+                spans = _slices_not_far_under(values, spans, size)
+            for first, end in spans:
+                found += [passed + at - start for at in range(first, end) if values[at] > floor]
+            passed += stop - start
+        return found
+
+    def over_floor_in_cell(self, cell: int, channel: int, count: int) -> list:
+        """(number, logit) for each of these channels that may pass."""
+        found, floor, cells, passed = [], self.floor, self.cells, 0
+        for part, start, stop in self._pieces(channel, count):
+            values = self.values[part]
+            for at in [at for at in range(start + cell, stop, cells) if values[at] > floor]:
+                found.append(((passed + at - start) // cells, values[at]))
             passed += stop - start
         return found
 
     def of_cell(self, cell: int, channel: int, count: int) -> list:
         found = []
-        for values, start, stop in self._pieces(channel, count):
+        for part, start, stop in self._pieces(channel, count):
+            values = self.values[part]
             found += [values[at] for at in range(start + cell, stop, self.cells)]
         return found
 
@@ -109,20 +119,23 @@ class Decoder:
         ranks = {}  # type: dict
         classes, threshold = self._classes, self._threshold
         for number, head in enumerate(self._heads):
-            floor = head.floor
             for anchor in range(len(head.anchors)):
-                channel = anchor * (5 + classes)
+                channel, first_slot = anchor * (5 + classes), number * _SLOTS_PER_HEAD + anchor * head.cells
                 for cell in head.over_floor(channel + 4, 1):
-                    logits = head.of_cell(cell, channel + 4, 1 + classes)
-                    objectness = _sigmoid(logits.pop(0))
-                    shares = _softmax(logits) if self._kind == "softmax" else None
-                    for class_id in range(classes):
-                        if shares or logits[class_id] > floor:
-                            score = objectness * (shares[class_id] if shares else _sigmoid(logits[class_id]))
-                            if score > threshold:
-                                slot = number * _SLOTS_PER_HEAD + anchor * head.cells + cell
-                                ranks.setdefault(class_id, []).append(_rank(score, slot))
+                    objectness = _sigmoid(head.of_cell(cell, channel + 4, 1)[0])
+                    for class_id, share in self._class_shares(head, cell, channel + 5, threshold / objectness):
+                        ranks.setdefault(class_id, []).append(_rank(objectness * share, first_slot + cell))
         return ranks
+
+    def _class_shares(self, head: _Head, cell: int, channel: int, least: float) -> list:
+        """(class id, share) for each share over `least`."""
+        if self._kind != "softmax":
+            shares = [(at, _sigmoid(logit)) for at, logit in head.over_floor_in_cell(cell, channel, self._classes)]
+            return [pair for pair in shares if pair[1] > least]
+        weights = _weights(head.of_cell(cell, channel, self._classes))
+        total = sum(weights)
+        least *= total
+        return [(at, weights[at] / total) for at in range(self._classes) if weights[at] > least]
 
     def _slot_corners_px(self, slot: int) -> tuple:
         head = self._heads[slot // _SLOTS_PER_HEAD]
@@ -181,28 +194,42 @@ def _value_of(rank: int) -> float:
     return -(rank >> _SLOT_BITS) / _RANK_STEPS
 
 
+def _slices_not_far_under(values: memoryview, spans: list, size: int) -> list:
+    found = []
+    for start, stop in spans:
+        for first in range(start, stop, size):
+            end = first + size if first + size < stop else stop
+            if end - first not in _masks:
+                _masks[end - first] = int.from_bytes(_TOP_BITS * (end - first), "little")
+            mask = _masks[end - first]
+            if int.from_bytes(values[first:end], "little") & mask != mask:
+                found.append((first, end))
+    return found
+
+
 def _mean_bin(logits: list) -> float:
-    largest, total, weighted = max(logits), 0.0, 0.0
+    total = weighted = 0.0
     # The running total is added once for each bin below the one that a weight belongs to.
-    for logit in reversed(logits):
+    for weight in reversed(_weights(logits)):
         weighted += total
-        total += exp(logit - largest)
+        total += weight
     return weighted / total
 
 
 def _exp(value: float) -> float:
-    return exp(min(value, LARGEST_EXPONENT))
+    return exp(value if value < LARGEST_EXPONENT else LARGEST_EXPONENT)
 
 
 def _sigmoid(logit: float) -> float:
     return 1 / (1 + _exp(-logit))
 
 
-def _softmax(logits: list) -> list:
+def _weights(logits: list) -> list:
+    """Softmax, but for the division by their sum."""
     largest = max(logits)
-    weights = [exp(logit - largest) for logit in logits]
-    total = sum(weights)
-    return [weight / total for weight in weights]
+    if -LARGEST_EXPONENT < largest < LARGEST_EXPONENT:
+        return list(map(exp, logits))
+    return [exp(logit - largest) for logit in logits]
 
 
 def _overlaps_any(corners: tuple, others: list, limit_iou: float) -> bool:

@@ -63,10 +63,14 @@ class RealKpu:
         self._memory(header + 8, len(fields))[:] = list(fields)
         return "picture"
 
-    def _output(self, index, count):
+    def output_bytes(self, index):
+        """The chip's own memory, which may be written."""
         asked = f"fmap = kpu.get_output(task, {index})\nprint(uctypes.addressof(fmap), fmap.size())"
-        address, size = map(int, self.terminal.run(asked).split())
-        return self._memory(address, size).copy().view(np.uint8 if size == count else "<f4")
+        return self._memory(*map(int, self.terminal.run(asked).split()))
+
+    def _output(self, index, count):
+        data = self.output_bytes(index).copy()
+        return data if len(data) == count else data.view("<f4")
 
     def _memory(self, address, size):
         return self._board.stage.machine.memory(address & 0xFFFFFFFF, size)

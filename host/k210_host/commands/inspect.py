@@ -52,7 +52,11 @@ def command(model: Path) -> None:
         parts = [result["obstacle"]]
     else:
         parts = [_table(result["layers"]), _totals(result), _builds(result), _check(result["faults"])]
-    finish(result, "\n\n".join([title, *parts]), 1 if result.get("faults") or "obstacle" in result else 0)
+    finish(
+        result,
+        "\n\n".join([title, *result.get("notes", ()), *parts]),
+        1 if result.get("faults") or "obstacle" in result else 0,
+    )
 
 
 def _list_file(path: Path) -> dict[str, Any]:

@@ -104,10 +104,8 @@ def float_network(onnx: "OnnxNetwork", manifest: Manifest) -> Network:
         if (size := probes[index].size if index < len(probes) else 0) != math.prod(shape):
             raise InputError(f"{onnx.path} gives {size} values in output {index}, not the bundle's {shape_text(shape)}")
     # The ONNX may end in softmax where its kmodel does not, or the other way round.
-    least, total = probes[0].min(), probes[0].sum()
-    sums_to_one = probes[0].size > 1 and least >= 0 and abs(total - 1) < 1e-3
-    may_be_shares = manifest.output.values == "probabilities" and least >= 0 and 0 < total <= 1
-    return Network(run, bool(sums_to_one or may_be_shares))
+    sums_to_one = probes[0].size > 1 and probes[0].min() >= 0 and abs(probes[0].sum() - 1) < 1e-3
+    return Network(run, bool(sums_to_one) or onnx.ends_in_softmax or onnx.ends_in_sigmoid)
 
 
 def _channels_first(output: Floats, shape: Shape) -> Floats:

@@ -15,6 +15,7 @@ from k210_host.bundle.detection import Detection
 from k210_host.bundle.manifest import Manifest
 from k210_host.bundle.settings import FRAME_HEIGHT, FRAME_WIDTH, camera_window
 from k210_host.bundle.store import Bundle
+from k210_host.kmodel.cpu import nearest_resize
 from k210_host.vision import rgb565
 from k210_host.vision.boxes import Detections
 from k210_host.vision.detect import HeadMap, detect_in_heads
@@ -24,8 +25,6 @@ from k210_host.vision.preprocess import Fit, Pixels, centre_crop_box, preprocess
 
 Precision = Literal["fp32", "int8"]
 Size = tuple[int, int]
-
-_PADDING = rgb565.reduce(np.full((3, 1, 1), PAD_VALUE, np.uint8))
 
 
 class Network(NamedTuple):
@@ -68,7 +67,7 @@ class Model:
 
 @dataclass(frozen=True)
 class BoardModel(Model):
-    """A bundle that sees a photo as its board would: through the camera's window and colours, padded if need be.
+    """A bundle that sees a photo as its board would: through the camera's window, and resized or padded if need be.
 
     As in the virtual camera, a photo of the frame's size is such a frame, and any other fills the window.
     """
@@ -76,12 +75,14 @@ class BoardModel(Model):
     def pixels(self, photo: Image.Image) -> Pixels:
         (width, height), (columns, rows) = self.size, camera_window(*self.size)
         captured, (left, top) = self._captured(photo.size)
-        seen = rgb565.reduce(preprocess(photo, *captured)[:, top : top + rows, left : left + columns])
+        seen = preprocess(photo, *captured)[:, top : top + rows, left : left + columns]
+        is_grey, is_cut = self.manifest.input.channels == 1, self.manifest.camera.centred and captured != self.size
+        # The camera fills the KPU's planes in full colour. What the firmware must rework, it takes from RGB565.
+        if (columns, rows) == self.size and not (is_grey or is_cut):
+            return seen
         if height > FRAME_HEIGHT:
-            below = np.broadcast_to(_PADDING, (3, height - FRAME_HEIGHT, width))
-            seen = np.concatenate([seen[:, :, :width], below], axis=1)
-        picture = Image.fromarray(seen.transpose(1, 2, 0)).resize(self.size, Image.Resampling.NEAREST)
-        return preprocess(picture, width, height, channels=self.manifest.input.channels)
+            seen = np.pad(seen[:, :, :width], ((0, 0), (0, height - rows), (0, 0)), constant_values=PAD_VALUE)
+        return (rgb565.grey if is_grey else rgb565.reduce)(nearest_resize(seen, height, width))
 
     def detections(self, output: Floats, photo_size: Size, threshold: float) -> Detections:
         captured, corner = self._captured(photo_size)

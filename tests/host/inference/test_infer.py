@@ -5,9 +5,15 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from k210_host.bundle.store import MANIFEST_NAME
+from k210_host.telemetry.parser import read_log
+from k210_host.telemetry.records import Frame
+from support.bundles import ANCHORS, make_bundle
 from support.float_models import colour_classifier_onnx, save_graph, twin_bundle, yolo_export_onnx
+from support.kmodels import colour_heads, grey_classifier, tiny_v4
 from support.models import colour_classifier, colour_detector
 from support.photos import photo
+from support.virtual import real_board
 
 
 def found(result):
@@ -102,3 +108,83 @@ def test_public_models_give_their_recorded_detections(host, shared, name):
         assert found(result) == [(box["label"], pytest.approx(box["xyxy"], abs=0.11)) for box in recorded["detections"]]
         scores = [box["score"] for box in result.json["images"][0]["boxes"]]
         assert scores == pytest.approx([box["score"] for box in recorded["detections"]], abs=1e-3)
+
+
+def first_frame_on_a_board(host, bundle, scene, build=None):
+    port = real_board("board", build) if build else "sim:board"
+    host("flash", bundle, "--port", port)
+    words = ["--port", port, "--camera", scene, "--frames", 1, "--log", "run.log"]
+    host("accept", "--scene", "apple", *words, status=None)
+    return next(record for record in read_log(Path("run.log")) if type(record) is Frame)
+
+
+def faint_png(size):
+    """Colours that RGB565 changes, with a part that is transparent."""
+    width, height = size
+    patches = [("red", (0, 0, width // 3, height // 3)), ("blue", (width // 2, height // 2, width, height))]
+    picture = Image.open(photo("scene.png", "grey", size, patches)).convert("RGBA")
+    picture.paste((0, 255, 0, 40), (0, height // 2, width // 3, height))
+    picture.save("scene.png")
+    return "scene.png"
+
+
+@pytest.mark.parametrize(
+    ("kmodel", "size", "centred"),
+    [
+        (colour_classifier(), (200, 90), False),
+        (colour_classifier(200), (320, 240), False),
+        (colour_classifier(28), (90, 200), False),
+        (colour_classifier(200), (640, 400), True),
+        (grey_classifier(), (90, 200), False),
+        (tiny_v4(32, 3), (64, 64), False),
+    ],
+    ids=["wide", "a frame", "resized", "centred", "grey", "V4"],
+)
+@pytest.mark.parametrize("build", [None, pytest.param("standard", marks=pytest.mark.maixpy)])
+def test_a_classifier_scores_one_png_as_its_board_does(host, kmodel, size, centred, build):
+    bundle, scene = make_bundle(Path("bundle"), kmodel, crop_ratio=0.875), faint_png(size)
+    if centred:
+        manifest = bundle / MANIFEST_NAME
+        manifest.write_text(manifest.read_text().replace("[camera]", "[camera]\ncentred = true"))
+    top = host("infer", bundle, scene, "--json").json["images"][0]["top5"]
+    on_board = first_frame_on_a_board(host, bundle, scene, build).scores
+    assert on_board == [(entry["label"], pytest.approx(entry["score"], abs=1e-4)) for entry in top]
+
+
+def test_a_detector_sees_the_middle_of_a_wide_photo_as_its_board_does(host):
+    bundle = make_bundle(Path("bundle"), anchors=ANCHORS)
+    scene = photo("a.png", size=(256, 128), patches=[("red", (0, 0, 64, 32)), ("blue", (96, 64, 128, 96))])
+    (box,) = first_frame_on_a_board(host, bundle, scene).boxes
+    assert (box.class_id, box.x, box.y) == (2, 16, 32)
+    assert found(host("infer", bundle, scene, "--json")) == [("plum", [96, 64, 128, 96])]
+    assert ("apple", [0, 0, 64, 32]) in found(host("infer", bundle, scene, "--as-eval", "--json"))
+
+
+def test_a_bare_kmodel_with_two_heads_takes_anchors_in_pixels_or_in_shares_of_the_picture(host):
+    Path("m.kmodel").write_bytes(colour_heads())
+    scene = photo("a.png", size=(128, 128), patches=[("green", (32, 32, 64, 64))])
+    results = []
+    for anchors in ("16,16, 64,64", "0.5,0.5, 0.125,0.125"):
+        Path("anchors.txt").write_text(anchors)
+        results.append(found(host("infer", "m.kmodel", scene, "--anchors", "anchors.txt", "--json")))
+    widths = sorted(round(right - left) for _, (left, _, right, _) in results[0])
+    assert (results[1], widths) == (results[0], [16, 16, 16, 16, 64])
+
+
+def test_a_lone_logit_is_a_sigmoid_so_a_grey_wall_does_not_pass(host):
+    nodes = [
+        ("Conv", ["x", "w"], ["mixed"]),
+        ("GlobalAveragePool", ["mixed"], ["means"]),
+        ("Flatten", ["means"], ["flat"]),
+    ]
+    weights = {"w": np.eye(3).reshape(3, 3, 1, 1), "dense": [[20], [-20], [0]], "bias": [-6]}
+    save_graph("m.onnx", [*nodes, ("Gemm", ["flat", "dense", "bias"], ["y"])], weights, [1, 3, 32, 32], [1, 1])
+    Path("labels.txt").write_text("apple")
+    red, grey = photo("photos/red.png", "red"), photo("photos/grey.png")
+    host("compile", "m.onnx", "--labels", "labels.txt", "--calibration", "photos", "-o", "bundle")
+    for model in ("m.onnx", "bundle"):
+        scores = [image["top5"][0]["score"] for image in host("infer", model, red, grey, "--json").json["images"]]
+        assert scores == pytest.approx([1, 0], abs=0.01)
+    host("flash", "bundle", "--port", "sim:board")
+    host("accept", "--scene", "apple", "--port", "sim:board", "--frames", 3, status=1)
+    host("accept", "--scene", "apple", "--port", "sim:board", "--frames", 3, "--camera", red)

@@ -1,7 +1,13 @@
+import subprocess
+import sys
 from pathlib import Path
 
+import numpy as np
 import onnx
+import pytest
 
+from support.bundles import padded
+from support.float_models import save_graph
 from support.graphs import Graph, colour_network
 from support.kmodels import after_picture, tiny_v4
 from support.models import colour_classifier
@@ -44,5 +50,38 @@ def test_an_onnx_file_shows_what_it_would_become_or_what_is_in_the_way(host):
     first = host("inspect", "fits.onnx", "--json").json["layers"][0]
     assert (first["node"], first["on"], first["output"]) == ("Conv0", "KPU", "4x16x16")
     graph = Graph()
-    onnx.save(graph.model(graph.node("Erf", graph.conv("x", 3, 4, 3))), "odd.onnx")
-    assert "Erf" in host("inspect", "odd.onnx", status=1).stdout
+    onnx.save(graph.model(graph.conv(graph.node("Sin", graph.conv("x", 3, 4, 3)), 4, 4)), "odd.onnx")
+    assert "Sin" in host("inspect", "odd.onnx", status=1).stdout
+
+
+@pytest.mark.parametrize(
+    ("kib", "fitting"),
+    [(1900, ["standard", "minimum", "openmv_kmodel_v4"]), (3000, ["minimum", "openmv_kmodel_v4"]), (4400, [])],
+)
+def test_it_names_the_builds_that_a_model_fits_and_fails_if_none_does(host, kib, fitting):
+    Path("m.kmodel").write_bytes(padded(colour_classifier(), kib * 1024))
+    result = host("inspect", "m.kmodel", "--json", status=0 if fitting else 1).json
+    assert [build["name"] for build in result["builds"] if build["fits"]] == fitting
+
+
+PEAK_MEMORY = """
+import resource, subprocess, sys
+status = subprocess.run([sys.executable, "-m", "k210_host", "inspect", "m.onnx"]).returncode
+print(status, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads the peak memory as Linux reports it")
+def test_a_tiny_file_that_scales_a_large_map_is_inspected_in_little_memory():
+    nodes = [
+        ("Conv", ["x", "w"], ["map"], {"pads": [1] * 4, "strides": [2, 2]}),
+        ("Constant", [], ["shape"], {"value_ints": [1, 4, -1]}),
+        ("Reshape", ["map", "shape"], ["rows"]),
+        ("Transpose", ["rows"], ["cells"], {"perm": [0, 2, 1]}),
+        ("Mul", ["cells", "two"], ["y"]),
+    ]
+    save_graph("m.onnx", nodes, {"w": np.ones((4, 3, 3, 3)), "two": 2}, [1, 3, 192, 192], [1, 9216, 4])
+    done = subprocess.run([sys.executable, "-c", PEAK_MEMORY], capture_output=True, text=True, check=True)
+    status, peak_kib = map(int, done.stdout.split()[-2:])
+    assert (status in (0, 1), done.stderr) == (True, "")
+    assert peak_kib < 1 << 20

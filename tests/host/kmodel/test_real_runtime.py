@@ -1,14 +1,18 @@
 """The simulator, the checker and the memory figures against Sipeed's own KPU runtime."""
 
+from pathlib import Path
+
 import numpy as np
+import onnxruntime
 import pytest
 
 from k210_host.kmodel.checker import check_structure
-from k210_host.kmodel.memory import BUILDS
+from k210_host.kmodel.memory import BUILDS, CAMERA_BYTES, LCD_BYTES
 from k210_host.kmodel.simulator import Simulator
 from k210_host.kmodel.summary import summarise
 from k210_host.kmodel.versions import identify
-from k210_host.vision.preprocess import preprocess
+from k210_host.vision.images import find_images
+from k210_host.vision.preprocess import normalise, preprocess
 from support.layer_cases import picture, v3_cases, v4_cases
 from support.real_kpu import real_kpu
 
@@ -67,3 +71,26 @@ def test_every_reference_file(tmp_path, shared, version, build, at_least, record
 def test_the_builds_said_not_to_load_v4_do_not(tmp_path, build):
     with real_kpu(tmp_path, build) as kpu, pytest.raises(AssertionError, match="load error"):
         kpu.run(v4_cases()["V4 copy"], None)
+
+
+def test_a_hidden_dense_layer_gives_the_float_models_outputs(host, tmp_path, shared):
+    case, photos = shared / "cases/files/dense-relu", shared / "cases/files/_common/photos"
+    host("compile", case / "m.onnx", "--labels", case / "labels.txt", "--calibration", photos, "-o", "bundle")
+    kmodel, session = Path("bundle/model.kmodel").read_bytes(), onnxruntime.InferenceSession(case / "m.onnx")
+    _, height, width = summarise(kmodel).input_shape
+    with real_kpu(tmp_path / "board", "standard") as kpu:
+        for photo in find_images(photos):
+            x = preprocess(photo, width, height)
+            (expected,) = session.run(None, {session.get_inputs()[0].name: normalise(x[None], (0,), (1,))})
+            assert error(kpu, kmodel, x) <= 1e-5
+            assert difference(expected[0], kpu.run(kmodel, x)[0]) < 0.02
+
+
+@pytest.mark.parametrize("build", BUILD_OF)
+def test_the_heap_is_as_the_memory_table_says(tmp_path, build):
+    with real_kpu(tmp_path, build) as kpu:
+        kpu.terminal.run("import lcd, sensor\nfrom Maix import utils")
+        steps = ("", "lcd.init()", "sensor.reset()\nsensor.set_framesize(sensor.QVGA)")
+        free = [int(kpu.terminal.run(f"{step}\nprint(utils.heap_free())").split()[-1]) for step in steps]
+    assert free[0] == BUILD_OF[build].heap_bytes
+    assert -np.diff(free) == pytest.approx([LCD_BYTES, CAMERA_BYTES], abs=8192)
