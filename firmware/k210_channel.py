@@ -26,7 +26,7 @@ def set_baud(baud: int) -> UART:
     """The pause lets what was printed leave at the old rate."""
     uart = UART.repl_uart()
     sleep_ms(3)
-    uart.init(baud, 8, None, 1, read_buf_len=2048 if baud == 115200 else 8192)
+    uart.init(baud, 8, None, 1, read_buf_len=2048 if baud == 115200 else 16384)
     return uart
 
 

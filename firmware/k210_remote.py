@@ -109,6 +109,20 @@ def save_held(path: str, scratch: "str | None") -> "list | None":
     return file_facts(path)
 
 
+def receive(view: memoryview, prompt: str) -> bool:
+    """Fill `view` with raw bytes from the host, unless they stop coming."""
+    uart = machine.UART.repl_uart()
+    micropython.kbd_intr(-1)
+    print(prompt, end="")
+    got, heard_ms = 0, ticks_ms()
+    while got < len(view) and ticks_diff(ticks_ms(), heard_ms) < 1000:
+        sleep_ms(2)
+        count = uart.readinto(view[got:])
+        if count:
+            got, heard_ms = got + count, ticks_ms()
+    return got == len(view)
+
+
 def put(offset: int, length: int, new_length: "int | None") -> int:
     """Take raw bytes from the host into what is held, and return their CRC."""
     if new_length is not None:
@@ -116,15 +130,7 @@ def put(offset: int, length: int, new_length: "int | None") -> int:
         gc.collect()
         held["bytes"] = bytearray(new_length)
     view = memoryview(held["bytes"])[offset : offset + length]
-    uart = machine.UART.repl_uart()
-    micropython.kbd_intr(-1)
-    print("send", end="")
-    got, heard_ms = 0, ticks_ms()
-    while got < length and ticks_diff(ticks_ms(), heard_ms) < 1000:
-        sleep_ms(2)
-        count = uart.readinto(view[got:])
-        if count:
-            got, heard_ms = got + count, ticks_ms()
+    receive(view, "send")
     return binascii.crc32(view)
 
 

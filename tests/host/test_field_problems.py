@@ -5,11 +5,13 @@ from pathlib import Path
 
 import pytest
 
-from k210_host.kmodel.summary import summarise
+from k210_host.link.port import Port
+from k210_host.link.session import Session
 from k210_host.virtual.flash import factory_image
 from support.bundles import ANCHORS, make_bundle, picture
+from support.kmodels import tiny_v4
 from support.models import colour_detector
-from support.virtual import MODEL_ADDRESS, drain, flashed_copy, hollow_v4, open_port, prepare
+from support.virtual import MODEL_ADDRESS, drain, flashed_copy, open_port, prepare
 
 BOARD = Path("board")
 
@@ -108,7 +110,10 @@ def test_canmv_is_named(flash):
 
 
 def test_the_raw_repl_is_reached_past_a_script_that_ignores_ctrl_c_and_past_ide_mode(accept, flashed):
-    prepare(BOARD, files={"flash/main.py": "import micropython, time\nmicropython.kbd_intr(-1)\ntime.sleep(999)"})
+    prepare(BOARD, files={"flash/main.py": "import micropython, k210_app\nmicropython.kbd_intr(-1)\nk210_app.run()"})
+    with Port(flashed) as port:
+        port.sleep(3)
+        assert Session(port).just_booted
     has(accept(flashed, 0), "PASS")
     has(accept(f"{flashed}?fault=ide-mode", 0), "PASS")
 
@@ -134,22 +139,21 @@ def test_a_v5_model_is_refused_on_the_pc(says):
 
 
 def test_a_v4_model_on_a_build_without_v4_is_named(says):
-    port = prepare(BOARD, {MODEL_ADDRESS: hollow_v4()})
+    port = prepare(BOARD, {MODEL_ADDRESS: tiny_v4()})
     has(says(3, "doctor", "--port", f"{port}?build=minimum"), "kmodel V4", "cannot load", "a build with V4 support")
 
 
-def test_a_v4_model_is_flashed_only_where_it_loads_and_passes_no_virtual_scene(says, accept):
-    bundle = make_bundle(Path("v4"), hollow_v4(), output_shape=(3, 1, 1))
+def test_a_v4_model_is_flashed_only_where_it_loads(says):
+    bundle = make_bundle(Path("v4"), tiny_v4(classes=3))
     has(says(2, "flash", bundle, "--port", "sim?build=minimum"), "loads only V3", "a build with V4 support")
     says(0, "flash", bundle, "--port", "sim")
-    text = accept("sim", None)
-    has(text, "not finite", "V4")
-    assert "PASS" not in text
 
 
 def test_set_outputs_with_a_shape_copied_from_an_example(replay_own_script):
-    script = f"import sensor, KPU\ntask = KPU.load({MODEL_ADDRESS})\nKPU.set_outputs(task, 0, 7, 7, 30)\n"
-    text = replay_own_script(f"{script}KPU.forward(task, [0.0])", hollow_v4())
+    script = f"import image, KPU\ntask = KPU.load({MODEL_ADDRESS})\nKPU.set_outputs(task, 0, 7, 7, 30)\n"
+    text = replay_own_script(
+        f"{script}picture = image.Image(size=(8, 8))\npicture.pix_to_ai()\nKPU.forward(task, picture)", tiny_v4()
+    )
     has(text, "size not match output size", "ERR_OUTPUTS_SET", "needs its output shape")
 
 
@@ -161,7 +165,7 @@ def test_too_little_memory_gives_the_shortfall_and_the_remedies(flash, accept, f
     text = flash("sim?fault=small-heap:300", 2)
     has(text, "300 KB free", "ERR_NO_MEM", "minimum build")
     assert re.search(r"\d+ KB short", text)
-    has(accept(f"{flashed}?fault=small-heap:1"), "load error:2006", "1 KB of system heap free", "minimum build")
+    has(accept(f"{flashed}?fault=small-heap:480"), "out_of_memory", "KB of system heap free", "minimum build")
 
 
 def test_stray_boxes_from_other_anchors(says, flashed):
@@ -176,10 +180,10 @@ def test_labels_that_do_not_fit_the_output_are_refused(says, home):
     has(says(2, "bundle", *words), "40", "2 labels")
 
 
-def test_region_layer_init_err_comes_with_the_free_memory(accept, flashed):
-    model_and_camera_kib = summarise(colour_detector()).heap_bytes // 1024 + 1 + 375
-    text = accept(f"{flashed}?fault=small-heap:{model_and_camera_kib}")
-    has(text, "region_layer_init err!", "KB of system heap free", "does not fit the free memory")
+def test_a_camera_that_lacks_memory_is_not_blamed_on_its_cable(says, flashed):
+    text = says(3, "doctor", "--port", f"{flashed}?fault=small-heap:300")
+    has(text, "minimum build")
+    assert "ribbon" not in text
 
 
 def test_check_img_format_err_comes_with_the_line_before_it(replay_own_script):

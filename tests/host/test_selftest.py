@@ -16,8 +16,9 @@ CHECKS = 8
     ("port", "source"),
     [("sim:board?rounding=R01", "virtual"), pytest.param(HARDWARE_PORT, "hardware", marks=pytest.mark.hardware)],
 )
-def test_every_scenario_passes(host, port, source):
-    result = host("selftest", "--port", port, "-o", "report.zip", "--force", "--json", status=None).json
+def test_every_scenario_passes_on_a_board_that_holds_the_demo(host, port, source):
+    host("flash", "--port", port, "--force")
+    result = host("selftest", "--port", port, "-o", "report.zip", "--json", status=None).json
     assert [check["seen"] for check in result.get("checks", ()) if not check["passed"]] == []
     assert (result["passed"], result["source"], len(result["checks"])) == (True, source, CHECKS)
     with zipfile.ZipFile("report.zip") as report:

@@ -4,16 +4,20 @@ from pathlib import Path
 from typing import Any
 
 import click
+from msgspec.structs import asdict
 
-from k210_host.base.errors import BoardError
+from k210_host.base.errors import BoardError, InputError
 from k210_host.bundle.store import Bundle, bundle_at_hand, load_bundle
 from k210_host.commands.boards import Reply, choose_ports, on_each_port
 from k210_host.commands.options import EXISTING_FILE, PATH, ports_option
 from k210_host.commands.output import finish, json_option, note
 from k210_host.commands.progress import FLASH_KEYS_ON_FAULT, BoardProgress, ask_to_replace, changes_text, progress_bars
 from k210_host.link.boards import profiles
+from k210_host.operations.export import Exported, export
 from k210_host.operations.flash import Flashed, carry_out
 from k210_host.operations.flash_plan import FlashPlan, plan_flash
+
+_RESEARCH_ONLY = "Research only: a release takes a pass of `host gate` on hardware, then `host flash --release`."
 
 
 def _demo_bundle() -> Bundle:
@@ -26,10 +30,22 @@ def _demo_bundle() -> Bundle:
 def _reply(plan: FlashPlan, flashed: Flashed) -> Reply:
     text = changes_text(flashed, f"Flashed {plan.model}")
     if flashed.research_only:
-        text += "\nResearch only: a release takes a pass of `host gate` on hardware, then `host flash --release`."
+        text += f"\n{_RESEARCH_ONLY}"
     if flashed.error:
         return Reply(flashed.as_json(), f"{text}\nError: {flashed.error}", BoardError.exit_status)
     return Reply(flashed.as_json(), text)
+
+
+def _export_text(exported: Exported) -> str:
+    held = "MaixPy, the model" if exported.has_maixpy else "the model"
+    lines = [
+        f"Wrote {exported.export} for the {profiles()[exported.board].title}: {held} and {len(exported.files)} files.",
+        f"Flash it with: kflash -p COM9 -b 1500000 {exported.export}",
+        "That replaces every file on the board. The board checks its model at each start.",
+    ]
+    if not exported.has_maixpy:
+        lines.append(f"It holds no MaixPy, so each board needs its own: {exported.memory}.")
+    return "\n".join(lines + [_RESEARCH_ONLY] * exported.research_only)
 
 
 @click.command("flash")
@@ -42,7 +58,8 @@ def _reply(plan: FlashPlan, flashed: Flashed) -> Reply:
 @click.option("--firmware", type=EXISTING_FILE, help="Also install this MaixPy .bin or .kfpkg.")
 @click.option("--release", is_flag=True, help="Drop the research-only mark. Needs a gate pass from hardware.")
 @click.option("--keep-main", is_flag=True, help="Leave the board's own main.py and boot.py in place.")
-@click.option("--force", "--yes", "-y", is_flag=True, help="Let the demo model replace another without asking.")
+@click.option("--export", "package", type=PATH, metavar="FILE.kfpkg", help="Write a package for kflash, not a board.")
+@click.option("--force", "--yes", "-y", is_flag=True, help="Let the demo replace another model, or --export a file.")
 @json_option(**FLASH_KEYS_ON_FAULT)
 def command(
     bundle_path: Path | None,
@@ -51,6 +68,7 @@ def command(
     firmware: Path | None,
     release: bool,
     keep_main: bool,
+    package: Path | None,
     force: bool,
     **turned: Any,
 ) -> None:
@@ -61,6 +79,11 @@ def command(
     at_hand = bundle_at_hand(bundle_path)
     plan = plan_flash(at_hand or _demo_bundle(), firmware, release, keep_main)
     turned["name"] = board
+    if package:
+        if ports:
+            raise InputError("--export writes a file and touches no board, so leave out --port")
+        exported = export(plan, package, turned, force)
+        finish(asdict(exported), _export_text(exported))
 
     def job(port: str) -> Reply:
         ask = None if at_hand else lambda: None if force else ask_to_replace(port, bars)

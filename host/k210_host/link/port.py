@@ -49,7 +49,14 @@ class Port:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        # An emulated chip knows why it went silent.
+        crash = getattr(self._serial, "crash", None)
+        if crash and isinstance(error, BoardError) and crash not in str(error):
+            error.args = (f"{crash}. {error}",)
+        self._close()
+
+    def _close(self) -> None:
         with suppress(OSError):
             self._trace("close")
             self._serial.close()
@@ -62,7 +69,7 @@ class Port:
             opened = _open(twin, None)
         except BoardError:
             return False
-        self.__exit__()
+        self._close()
         self.name, self.lines, self._serial = twin, (False, False), opened
         self._clock = getattr(opened, "clock", time)
         self._received.clear()

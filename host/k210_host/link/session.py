@@ -79,6 +79,11 @@ class Session:
         return "virtual" if self.system["source"] == "virtual" else "hardware"
 
     @property
+    def is_stand_in(self) -> bool:
+        """Whether it is a virtual board's imitation of MaixPy, and not a real one on the emulated chip."""
+        return "virtual" in self.system["machine"]
+
+    @property
     def firmware_end(self) -> int:
         """The first address in flash after MaixPy."""
         return self.facts["firmware_length"] + FIRMWARE_WRAPPING_BYTES
@@ -106,13 +111,24 @@ class Session:
     def let_go(self) -> None:
         """Leave the board running by itself at 115200 baud."""
         with suppress(BoardError):
-            if self.may_go_on_alone and repl.interrupt(self.port) and self.call("app_is_live"):
-                # From the ordinary prompt, to which a terminal's Ctrl-C then returns.
-                self.port.write(b"\x02go_on_alone()\r")
-                self.port.read_until(b"=alone", 1)
-                self.port.set_baud(BOOT_BAUD)
-                return
+            for _ in range(CALL_TRIES if self.may_go_on_alone else 0):
+                if not (repl.interrupt(self.port) and self.call("app_is_live")):
+                    break
+                if self._goes_on_alone():
+                    return
         repl.release(self.port)
+
+    def _goes_on_alone(self) -> bool:
+        port, baud = self.port, self.port.baud
+        # From the ordinary prompt, to which a terminal's Ctrl-C then returns.
+        port.write(b"\x02go_on_alone()\r")
+        is_confirmed = port.waits_for(b"=alone", 0.5)
+        port.set_baud(BOOT_BAUD)
+        # Only the answer may have been damaged.
+        if is_confirmed or port.waits_for(b"\r\n@", _CALL_TIMEOUT_S):
+            return True
+        port.set_baud(baud)
+        return False
 
     def _connect(self, highest_baud: int, at_prompt: bool, resume: bool) -> None:
         def may_go_on() -> bool:

@@ -6,18 +6,21 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from k210_host.base.errors import BoardError
-from k210_host.base.flash_map import Span
+from k210_host.base.flash_map import SECTOR_BYTES, Region, Span
 from k210_host.bundle.settings import digest_of, firmware_source
 from k210_host.link import repl
 from k210_host.link.board_code import compact
-from k210_host.link.port import LinkError
-from k210_host.link.session import CALL_TRIES, LARGEST_PIECE_BYTES, Session, damaged_link
+from k210_host.link.port import BOOT_BAUD, LinkError
+from k210_host.link.session import CALL_TRIES, LARGEST_PIECE_BYTES, RemoteError, Session, damaged_link
 
 _SMALLEST_PIECE_BYTES = 256
 _RANGES_A_CALL = 32
 _ANSWER_TIMEOUT_S = 0.8
 # SPIFFS may stop to erase blocks before it takes a write.
 _SAVE_TIMEOUT_S = 40
+# As many as the board's receive ring holds.
+_SECTORS_AHEAD = 4
+_SECTOR_TIMEOUT_S = 2
 
 
 class FileFacts(NamedTuple):
@@ -40,6 +43,30 @@ def flash_digests(board: Session, spans: Sequence[Span]) -> list[str]:
 
 def read_flash(board: Session, address: int, length: int) -> bytes:
     return _download(board, address, length, "get_flash")
+
+
+def can_burn(board: Session) -> bool:
+    """Whether this MaixPy's own driver can write the flash. At 115200 baud the receive ring is too small for it."""
+    path = min((path for path in board.files if path.startswith("/flash/")), default=None)
+    if not path or board.port.baud == BOOT_BAUD or board.is_stand_in:
+        return False
+    with suppress(RemoteError):
+        load_code(board, "k210_burner.py")
+        return bool(board.call("find_writer", path))
+    return False
+
+
+def burn(board: Session, block: Region) -> None:
+    """Only after `can_burn`. Nothing is checked on the way, so read the block back."""
+
+    def stream() -> None:
+        board.port.read_until(b"send", _ANSWER_TIMEOUT_S)
+        for number, offset in enumerate(range(0, len(block.data), SECTOR_BYTES)):
+            if number >= _SECTORS_AHEAD:
+                board.port.read_until(b".", _SECTOR_TIMEOUT_S)
+            board.port.write(block.data[offset : offset + SECTOR_BYTES])
+
+    board.call_once("burn", *block.span, meanwhile=stream)
 
 
 def file_facts(board: Session, path: str) -> FileFacts | None:

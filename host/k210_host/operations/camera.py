@@ -1,5 +1,6 @@
 """A board's camera, worked from the host. The board need not have been flashed."""
 
+import re
 from typing import NamedTuple
 
 import msgspec
@@ -13,6 +14,7 @@ from k210_host.link.transfer import download_held, load_code
 DEFAULT_WINDOW_PX = (224, 224)
 # The camera is probed, and then left to settle.
 _OPEN_TIMEOUT_S = 15
+_NO_MEMORY = re.compile(r"ENOMEM|^OSError: 12$")
 
 
 class CameraFault(BoardError):
@@ -56,6 +58,8 @@ class Camera:
             return self._board.call(function, *arguments, timeout_s=_OPEN_TIMEOUT_S)
         except RemoteError as error:
             said = _one_line(f"{error.printed}\n{error.cause}")
+            if _NO_MEMORY.search(error.cause):
+                raise CameraFault(f"there is no memory for the camera's picture: {said}", "out_of_memory") from error
             raise CameraFault(f"the camera does not work: {said}", "camera_fault") from error
 
 

@@ -6,11 +6,10 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from msgspec.structs import replace
-
 from k210_host.base.errors import BoardError, InputError
 from k210_host.base.flash_map import Region, Span, blocks_of, check_chip, without
-from k210_host.bundle.settings import BoardSettings, Orientation, digest_of
+from k210_host.base.text import is_virtual
+from k210_host.bundle.settings import BoardSettings, digest_of
 from k210_host.bundle.store import Bundle, load_bundle
 from k210_host.judging.remedies import remedy_for
 from k210_host.link import repl
@@ -23,15 +22,25 @@ from k210_host.link.transfer import flash_digests, read_file, read_flash
 from k210_host.operations.backup import BACKUPS_FOLDER, Backup, Saved, backups_by_port
 from k210_host.operations.flash_plan import (
     FlashPlan,
+    orientation_for,
     plan_flash,
     refuse_overlap_with_maixpy,
     refuse_small_heap,
+    refuse_unfit_image,
     refuse_v4,
 )
 from k210_host.operations.installed import COVER_SCRIPTS, START_SCRIPTS, collect_saved_events, flashed_settings
 from k210_host.operations.installer import Changes, Difference, Files, Installer, Progress, installer_on
-from k210_host.operations.journal import Journal, files_still_ours, foreign_spans, model_at, read_journal, write_journal
-from k210_host.operations.maixpy_image import USUAL_GC_HEAP_BYTES, abilities
+from k210_host.operations.journal import (
+    Journal,
+    claim_remainders,
+    files_still_ours,
+    foreign_spans,
+    model_at,
+    read_journal,
+    write_journal,
+)
+from k210_host.operations.maixpy_image import USUAL_GC_HEAP_BYTES
 from k210_host.operations.run import follow, start_run
 from k210_host.telemetry.parser import parse
 from k210_host.telemetry.records import Crash, Fault, Frame, Start
@@ -44,10 +53,6 @@ class Flashed(Changes, kw_only=True):
     research_only: bool
     error: str | None = None
     """What keeps a board that was written and verified from running: its camera, or the bundle's app.py."""
-
-
-class _MisreadModel(BoardError):
-    pass
 
 
 def flash(
@@ -89,17 +94,16 @@ def carry_out(
     `may_displace` marks the model as one of the tool's own. It is called before that takes the place of anything
     else, and raises to refuse. The bundle that was on the board is then saved too.
     """
+    if plan.maixpy and is_virtual(port) and _is_for_emulated_chip(plan.maixpy):
+        from k210_host.virtual.board import require_emulator
+
+        require_emulator()
     with installer_on(port, Backup(port, backups), progress, turned.get("name")) as installer:
         job = _Flashing(installer, plan, turned, may_displace and cache(may_displace))
         if plan.maixpy:
             installer.retrying(partial(job.install_maixpy, plan.maixpy))
         fault = installer.retrying(job.install_bundle)
         return Flashed(**installer.changes(), research_only=plan.settings.research_only, error=fault and _told(fault))
-
-
-def orientation_for(usual: Orientation, turned: Mapping[str, Any]) -> Orientation:
-    given = {key: value for key, value in turned.items() if value is not None}
-    return replace(profiles()[given["name"]].orientation if "name" in given else usual, **given)
 
 
 def would_displace(board: Session, models: Sequence[Region]) -> bool:
@@ -117,24 +121,19 @@ class _Flashing:
         self._installer, self._plan, self._turned, self._may_displace = installer, plan, turned, may_displace
 
     def install_maixpy(self, image: Region) -> None:
-        from k210_host.virtual.flash import is_machine_code
-
-        installer, plan, (heap_bytes, takes_v4) = self._installer, self._plan, abilities(image)
+        installer, plan = self._installer, self._plan
         try:
             board = installer.board
         except NoMaixPy:
             board = None
         _, profile = self._kind_of(board)
-        if plan.summary.version == 4 and not takes_v4:
-            refuse_v4(image.name)
-        if board:
-            # The size of the GC heap is kept in a file, which the new MaixPy reads too.
-            heap_bytes += USUAL_GC_HEAP_BYTES - board.call("gc_heap_bytes")
-            self._ask(board)
+        # The size of the GC heap is kept in a file, which the new MaixPy reads too.
+        refuse_unfit_image(plan, image, profile, board.call("gc_heap_bytes") if board else USUAL_GC_HEAP_BYTES)
         check_chip([image, *plan.regions], board.facts["flash_bytes"] if board else profile.flash_mib << 20)
-        refuse_small_heap(plan, profile, image.name, heap_bytes)
-        # A virtual board's stand-in is no program that anybody would want back.
-        if board and is_machine_code(image.data) <= is_machine_code(read_flash(board, 0, 16)):
+        if board:
+            self._ask(board)
+        # A stand-in that gives way to a real MaixPy is no program that anybody would want back.
+        if board and not (board.is_stand_in and _is_for_emulated_chip(image)):
             installer.write_verified(self._prepare([image], {}, read_journal(board)).blocks)
         else:
             installer.write_verified(blocks_of([image]))
@@ -155,20 +154,13 @@ class _Flashing:
         difference = self._prepare(plan.regions, self._files(board, settings, profile, journal), journal)
         # Our scripts go before the model, since they refuse one that is not theirs.
         installer.write_files(difference.files)
-        if difference.blocks and not (plan.extras or plan.keep_main):
-            # The recogniser reads the whole model back as it starts, which saves connecting again for that.
-            installer.write_blocks(difference.blocks)
-            try:
-                return self._watch_start(settings)
-            except _MisreadModel:
-                difference = installer.compare(plan.regions, {})
         installer.write_verified(difference.blocks)
+        installer.progress.step("Checking that the board runs it")
         if plan.keep_main:
             try:
                 return _first_frame(start_run(installer.board, frames=1), settings)
             finally:
                 repl.release(installer.port)
-        installer.reboot()
         return self._watch_start(settings)
 
     def _kind_of(self, board: Session | None) -> tuple[BoardSettings, Profile]:
@@ -209,14 +201,15 @@ class _Flashing:
         if backup.folder and backup.folder.name not in journal.backups:
             journal.backups.append(backup.folder.name)
         journal.files = [(path, one) for path, one in journal.files if difference.present.get(path, one) == one]
+        claim_remainders(board, journal, difference.blocks)
         journal.claim(difference.blocks, difference.files.items())
         write_journal(board, journal)
         return difference
 
     def _watch_start(self, settings: BoardSettings) -> Fault | None:
-        """Watch a board that has been restarted run as it will without a host, up to its first frame."""
+        """Watch the board start as it will without a host, up to its first frame."""
         port = self._installer.port
-        self._installer.progress.step("Checking that the board runs it")
+        self._installer.reboot()
         if not repl.await_boot(port):
             raise LinkError(f"the board did not restart; {port.heard()}")
         return _first_frame((lines for _ in range(_BOOTS) for lines in follow(port)), settings)
@@ -227,9 +220,7 @@ def _first_frame(lines: Iterable[bytes], settings: BoardSettings) -> Fault | Non
     for record in parse(lines):
         match record:
             case Start():
-                if record.settings == settings and record.model_digest != settings.model_digest:
-                    raise _MisreadModel("the model in the board's flash does not read back as it was written")
-                started = record.settings == settings
+                started = record.settings == settings and record.model_digest == settings.model_digest
             case Frame() if started:
                 return None
             case Fault(kind="camera" | "app") if started:
@@ -237,12 +228,16 @@ def _first_frame(lines: Iterable[bytes], settings: BoardSettings) -> Fault | Non
             case Fault(kind="reset") if not (started or has_restarted):
                 has_restarted = True
             case Fault(kind="model" | "memory" | "settings" | "firmware", text=text) | Crash(text=text):
-                if not started and "does not hold the model" in text:
-                    raise _MisreadModel(text)
                 raise BoardError(f"the board was written and read back, but does not run the model: {text}")
             case Frame() | Fault():
                 break
     raise LinkError("the board did not report our firmware and this model after a restart")
+
+
+def _is_for_emulated_chip(image: Region) -> bool:
+    from k210_host.virtual.flash import is_machine_code
+
+    return is_machine_code(image.data)
 
 
 def _told(fault: Fault) -> str:

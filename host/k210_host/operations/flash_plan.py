@@ -1,9 +1,10 @@
 """What a flash would put on a board, and every reason to refuse it before anything is written."""
 
 import ast
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -17,9 +18,9 @@ from k210_host.bundle.store import Bundle
 from k210_host.kmodel.checker import check_structure
 from k210_host.kmodel.memory import KIB, fit_text, needed_bytes
 from k210_host.kmodel.summary import Summary, summarise
-from k210_host.link.boards import Profile, fitted
+from k210_host.link.boards import Profile, fitted, profiles
 from k210_host.operations.installed import board_scripts
-from k210_host.operations.maixpy_image import read_firmware
+from k210_host.operations.maixpy_image import USUAL_GC_HEAP_BYTES, abilities, read_firmware
 
 
 @dataclass(frozen=True)
@@ -77,6 +78,20 @@ def plan_flash(
         _check_app(app, bundle.folder / APP_NAME)
     maixpy = next((region for region in package if region.address == 0), None)
     return FlashPlan(bundle, settings, model, summary, maixpy, [one for one in package if one.address], keep_main)
+
+
+def orientation_for(usual: Orientation, turned: Mapping[str, Any]) -> Orientation:
+    given = {key: value for key, value in turned.items() if value is not None}
+    return replace(profiles()[given["name"]].orientation if "name" in given else usual, **given)
+
+
+def refuse_unfit_image(
+    plan: FlashPlan, image: Region, profile: Profile, gc_heap_bytes: int = USUAL_GC_HEAP_BYTES
+) -> None:
+    heap_bytes, takes_v4 = abilities(image)
+    if plan.summary.version == 4 and not takes_v4:
+        refuse_v4(image.name)
+    refuse_small_heap(plan, profile, image.name, heap_bytes + USUAL_GC_HEAP_BYTES - gc_heap_bytes)
 
 
 def refuse_overlap_with_maixpy(plan: FlashPlan, firmware_end: int) -> None:

@@ -15,7 +15,7 @@ from k210_host.link import repl
 from k210_host.link.isp import Isp
 from k210_host.link.port import BOOT_BAUD, LinkError, Port
 from k210_host.link.session import HIGHEST_REPL_BAUD, EventsHeld, Session, baud_below
-from k210_host.link.transfer import file_facts, flash_digests, read_file, remove_file, write_file
+from k210_host.link.transfer import burn, can_burn, file_facts, flash_digests, read_file, remove_file, write_file
 from k210_host.operations.backup import Backup, Saved
 from k210_host.operations.journal import Journal, foreign_flash, foreign_spans
 
@@ -85,8 +85,10 @@ class Installer:
         self.blocks_written = 0
         self.files_written: list[str] = []
         self.files_removed: list[str] = []
-        self.isp_baud = port.profile.isp_baud
+        self._isp_baud = port.profile.isp_baud
         self._repl_baud = HIGHEST_REPL_BAUD
+        self._written_baud: int | None = None
+        self._trusts_burning = True
         self._isp = Isp(port)
         self._session: Session | None = None
 
@@ -103,7 +105,7 @@ class Installer:
             "verified": True,
             "modelled_s": modelled_s and round(modelled_s, 3),
             "source": self.source,
-            "baud": self.isp_baud if self.blocks_written else None,
+            "baud": self._written_baud,
             "files_written": self.files_written,
             "files_removed": self.files_removed,
             "backup": self.backup.folder,
@@ -155,11 +157,11 @@ class Installer:
 
     def write_verified(self, blocks: Sequence[Region]) -> None:
         """The stub's "success" means only that a frame arrived, so MaixPy reads every block back."""
-        stale = blocks
+        stale = self._burn(blocks)
         for _ in range(_WRITE_ROUNDS):
             if not stale:
                 return
-            self.write_blocks(stale)
+            self._write_by_stub(stale)
             self.progress.step("Verifying")
             self._connect(at_prompt=repl.catch_boot(self.port))
             stale = self.stale_blocks(blocks)
@@ -183,29 +185,46 @@ class Installer:
         port, self._session = self.board.port, None
         repl.reboot(port)
 
-    def write_blocks(self, blocks: Sequence[Region]) -> None:
+    def _burn(self, blocks: Sequence[Region]) -> Sequence[Region]:
+        """Write through MaixPy where it can, which is over twice as fast. Returns what is left for the stub."""
+        board = self._session
+        if not (blocks and board and self._trusts_burning and min(blocks).address >= board.firmware_end):
+            return blocks
+        # If the link breaks or the board crashes here, the next try takes the stub.
+        self._trusts_burning = False
+        if not can_burn(board):
+            return blocks
+        for done, block in enumerate(blocks):
+            self.progress.step(f"Writing flash at {self.port.baud:,} baud", done, len(blocks))
+            burn(board, block)
+            self.blocks_written, self._written_baud = self.blocks_written + 1, self.port.baud
+        self._trusts_burning = True
+        self.progress.step("Verifying")
+        return self.stale_blocks(blocks)
+
+    def _write_by_stub(self, blocks: Sequence[Region]) -> None:
         """It ends in a restart."""
         self._session = None
         done = failures = 0
         while done < len(blocks):
             try:
                 self.progress.step("Starting the flash stub")
-                self._isp.start(self.isp_baud, self.progress.say)
+                self._isp.start(self._isp_baud, self.progress.say)
                 for block in blocks[done:]:
-                    self.progress.step(f"Writing flash at {self.isp_baud:,} baud", done, len(blocks))
+                    self.progress.step(f"Writing flash at {self._isp_baud:,} baud", done, len(blocks))
                     self._isp.write(block.address, block.data)
                     done, failures = done + 1, 0
-                    self.blocks_written += 1
+                    self.blocks_written, self._written_baud = self.blocks_written + 1, self._isp_baud
             except LinkError as error:
                 failures += 1
                 if failures == _SESSIONS_WITHOUT_PROGRESS:
                     raise BoardError(
-                        f"cannot write {blocks[done]}, even at {self.isp_baud:,} baud: {error}. "
+                        f"cannot write {blocks[done]}, even at {self._isp_baud:,} baud: {error}. "
                         "Try a shorter cable or another USB socket, then flash again"
                     ) from error
-                if self.isp_baud != BOOT_BAUD:
-                    self.isp_baud = baud_below(self.isp_baud)
-                self.progress.say(f"Writing failed: {error}. Trying again at {self.isp_baud:,} baud.")
+                if self._isp_baud != BOOT_BAUD:
+                    self._isp_baud = baud_below(self._isp_baud)
+                self.progress.say(f"Writing failed: {error}. Trying again at {self._isp_baud:,} baud.")
         self._isp.reboot()
 
     def _connect(self, at_prompt: bool) -> Session:
@@ -213,7 +232,7 @@ class Installer:
         self.source = self._session.source
         if self.port.baud < self._repl_baud:
             self._repl_baud = self.port.baud
-            self.isp_baud = min(self.isp_baud, self.port.baud)
+            self._isp_baud = min(self._isp_baud, self.port.baud)
         return self._session
 
 

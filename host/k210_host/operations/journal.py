@@ -52,6 +52,13 @@ def write_journal(board: Session, journal: Journal) -> None:
     )
 
 
+def claim_remainders(board: Session, journal: Journal, doomed: Sequence[Region]) -> None:
+    """A block of ours that is about to be overwritten in part will lose its digest, but the rest of it stays ours."""
+    spans = [region.span for region in doomed]
+    left = without([span for span in journal.spans if overlaps(span, spans)], spans)
+    journal.blocks += [(*span, digest) for span, digest in zip(left, flash_digests(board, left), strict=True)]
+
+
 def files_still_ours(board: Session, journal: Journal, among: Callable[[str], bool] = bool) -> list[str]:
     listed = [(path, digest) for path, digest in journal.files if among(path)]
     return [path for path, digest in listed if (facts := file_facts(board, path)) and facts.digest == digest]

@@ -13,7 +13,7 @@ from k210_host.link.session import Session
 from k210_host.operations.backup import BACKUPS_FOLDER, Backup, Saved, backups_by_port, find_backup, read_backup
 from k210_host.operations.installed import LEFT_BY_RUNS, collect_saved_events
 from k210_host.operations.installer import Changes, Installer, Progress, installer_on
-from k210_host.operations.journal import JOURNAL_PATH, files_still_ours, read_journal, write_journal
+from k210_host.operations.journal import JOURNAL_PATH, claim_remainders, files_still_ours, read_journal, write_journal
 
 
 class Restored(Changes, kw_only=True):
@@ -138,6 +138,7 @@ def _carry_out(installer: Installer, undo: _Undo) -> None:
     difference = installer.compare(regions, files)
     worth_saving = {path: data for path, data in difference.files.items() if path not in LEFT_BY_RUNS}
     installer.save_foreign(difference._replace(files=worth_saving), journal)
+    claim_remainders(board, journal, difference.blocks)
     # Our scripts refuse a model that is not theirs, and other people's do not, so the model goes first.
     installer.write_verified(difference.blocks)
     installer.write_files(difference.files)

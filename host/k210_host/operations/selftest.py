@@ -151,6 +151,7 @@ class _Bench:
                 displaces = would_displace(board, [plan_flash(bundle).model for bundle in bundles])
             if displaces:
                 self._may_displace()
+            self._may_displace = lambda: None
 
     def doctor(self) -> Seen:
         findings = doctor(self._port, camera=self._camera).findings

@@ -1,5 +1,6 @@
 import errno
 import socket
+from pathlib import Path
 from threading import Thread
 from types import SimpleNamespace
 
@@ -15,6 +16,7 @@ from k210_host.link.boards import profiles
 from k210_host.link.discovery import choose_port
 from k210_host.link.port import Port, open_failure
 from k210_host.link.reset import WIRINGS
+from k210_host.virtual.address import url_for
 from support.bundles import make_bundle
 from support.virtual import open_port
 
@@ -67,6 +69,13 @@ def test_several_boards_need_a_choice(plug_in):
             serial.SerialException("could not open port 'COM10': FileNotFoundError(2, '找不到', None, 2)"),
             "no such port",
         ),
+        (
+            serial.SerialException(
+                "Cannot configure port, something went wrong. Original message: "
+                "PermissionError(13, '连到系统上的设备没有发挥作用。', None, 31)"
+            ),
+            "CH340 driver 3.8",
+        ),
         (serial.SerialException(errno.EACCES, "could not open port /dev/ttyUSB0"), "dialout"),
     ],
 )
@@ -107,3 +116,12 @@ def test_a_port_served_by_rfc_2217_opens():
         with Port(f"rfc2217://127.0.0.1:{server.getsockname()[1]}") as port:
             port.write(b"hello!")
             assert port.read_until(b"!", 10) == b"hello"
+
+
+def test_a_board_that_answers_on_its_bridges_second_port_is_found(host, plug_in, monkeypatch):
+    plug_in(*TWO_PORT_BRIDGE)
+    behind = {"COM9": url_for("sim:nothing?fault=silence", None), "COM10": url_for("sim:amigo?board=kd233", None)}
+    open_url = serial.serial_for_url
+    monkeypatch.setattr(serial, "serial_for_url", lambda name, *more, **named: open_url(behind[name], *more, **named))
+    result = host("flash", make_bundle(Path("b")), "--json").json
+    assert (result["port"], result["verified"]) == ("COM10", True)

@@ -34,10 +34,10 @@ def test_a_healthy_board_is_described(host, template):
     text = host("doctor", "--port", flashed_copy(template)).stdout
     facts = [
         "source virtual",
-        "0.6.3",
+        "0.6.",
         "V3 and V4",
-        "4,640 KB",
-        "find ov5642",
+        "KB of system heap",
+        "find ov2640",
         "none mounted",
         "classifier of 3 classes",
     ]

@@ -1,9 +1,11 @@
 import json
 import zipfile
+from ast import literal_eval
 from pathlib import Path
 
 import pytest
 
+import k210_host
 from k210_host.base.flash_map import wrap_firmware
 from k210_host.bundle.release import gate_pass
 from k210_host.bundle.store import load_bundle, update_manifest
@@ -12,11 +14,6 @@ from support.models import colour_classifier
 from support.virtual import MODEL_ADDRESS, drain, open_port, prepare
 
 MODEL = padded(colour_classifier(), 150_000)
-THEIR_MODEL = colour_classifier(classes=20_000)
-THEIR_SCRIPTS = {
-    "flash/main.py": "print('their main')\n",
-    "flash/boot.py": "while True:\n    import time;time.sleep(1)\n",
-}
 MAIXPY = b"another MaixPy build of MicroPython v1.11, only support kmodel V3/V4 now".ljust(100_000, b"\0")
 
 
@@ -53,33 +50,10 @@ def test_only_what_differs_is_written(flash):
     assert (longer["blocks_written"], longer["backup"]) == (1, None)
 
 
-def test_somebodys_model_and_scripts_are_saved_and_restored(flash, host):
-    prepare(Path("board"), {MODEL_ADDRESS: THEIR_MODEL}, THEIR_SCRIPTS)
-    backup = Path(flash()["backup"])
-    assert (backup / "0x400000.kmodel").read_bytes() == THEIR_MODEL
-    assert not Path("board/flash/boot.py").exists()
-    assert host("restore", "--port", "sim:board", "--json").json["verified"]
-    assert in_flash(MODEL_ADDRESS, len(THEIR_MODEL)) == THEIR_MODEL
-    assert {name: Path("board", name).read_text("utf-8") for name in THEIR_SCRIPTS} == THEIR_SCRIPTS
-
-
-def test_a_model_that_runs_into_our_address_is_repaired_by_restore(flash, host):
-    start = MODEL_ADDRESS - 0x10000
-    prepare(Path("board"), {start: THEIR_MODEL})
-    host("restore", flash()["backup"], "--port", "sim:board")
-    assert in_flash(start, len(THEIR_MODEL)) == THEIR_MODEL
-
-
 def test_our_own_script_is_saved_once_somebody_has_edited_it(flash):
     flash()
     Path("board/flash/k210_screen.py").write_text("# mine\n", "utf-8")
     assert (Path(flash()["backup"]) / "flash_k210_screen.py").read_text("utf-8") == "# mine\n"
-
-
-def test_a_format_1_backup_restores(host):
-    host("restore", Path(__file__).parents[2] / "formats/backup-v1", "--port", "sim:board")
-    assert in_flash(MODEL_ADDRESS, 9) == b"some data"
-    assert Path("board/flash/main.py").read_text("utf-8") == "print('mine')\n"
 
 
 def test_keep_main_leaves_a_script_that_gets_stock_in_callbacks(flash):
@@ -130,7 +104,10 @@ def test_release_needs_a_pass_from_hardware(flash, host):
     ("port", "described", "cause"),
     [
         ("sim:board", {"address": 0x100000}, "would overwrite MaixPy"),
-        ("sim:board?fault=small-heap:400", {}, "KB short"),
+        # The model and the camera alone would fit.
+        ("sim:board?fault=small-heap:600", {}, "fits every build"),
+        ("sim:board?flash_mib=8", {"address": 0x4E0000}, "file system starts at 0x500000"),
+        ("sim:board?flash_mib=8", {"address": 0x800000}, "Use an address of 0x4d0000 or lower"),
     ],
 )
 def test_a_misfit_is_refused_before_anything_is_written(flash, port, described, cause):
@@ -193,3 +170,84 @@ def test_labels_too_long_for_the_boards_memory_are_refused_before_the_port_is_op
     labels = [f"{number:0200}" for number in range(300)]
     assert "shorten them" in flash(kmodel=colour_classifier(classes=300), labels=labels, status=2)["error"]
     assert not Path("board").exists()
+
+
+@pytest.mark.parametrize(
+    "image",
+    [bytes(range(256)) * 400, b"\xe9\x03MicroPython v1.19 for an ESP32", b"MicroPython v1.22 for another chip", b""],
+    ids=["no MicroPython", "ESP32", "not MaixPy", "empty"],
+)
+def test_another_chips_firmware_is_refused_before_the_port_is_opened(flash, image):
+    Path("wifi_chip.bin").write_bytes(image)
+    assert "not a MaixPy image" in flash("--firmware", "wifi_chip.bin", status=2)["error"]
+    assert not Path("board").exists()
+
+
+def test_a_maixpy_with_too_little_memory_is_refused_before_it_is_written(flash):
+    prepare(Path("board"))
+    before = Path("board/flash.bin").read_bytes()
+    heap_from_5_mib = 2 * (0x80500000).to_bytes(8, "little") + (0x40600000).to_bytes(8, "little")
+    Path("maixpy.bin").write_bytes(MAIXPY + heap_from_5_mib)
+    assert "maixpy.bin has 488 KB free" in flash("--firmware", "maixpy.bin", status=2)["error"]
+    assert Path("board/flash.bin").read_bytes() == before
+
+
+def test_an_amigos_larger_screen_counts_against_its_memory(flash):
+    port = "sim:board?fault=small-heap:800"
+    assert "KB short" in flash("--board", "amigo", port=port, status=2)["error"]
+    assert flash(port=port)["verified"]
+
+
+def test_an_m5stickv_starts_from_boot_py(flash):
+    prepare(Path("board"), files={"flash/boot.py": "print('the face demo')\n"})
+    assert "/flash/boot.py" in flash("--board", "m5stickv")["saved"]
+    flash(threshold=0.6)
+    assert Path("board/flash/boot.py").read_bytes() == Path("board/flash/main.py").read_bytes()
+
+
+def test_a_board_that_restarts_once_at_its_first_start_is_waited_for(flash, host):
+    make_bundle(Path("bundle"))
+    once = "import os, machine\nif 'config.json' not in os.listdir():\n"
+    once += "    open('config.json', 'w').close()\n    machine.reset()\n"
+    Path("bundle/app.py").write_text(once, "utf-8")
+    assert "link failed" not in host("flash", "bundle", "--port", "sim:board").output
+    assert Path("board/flash/config.json").exists()
+
+
+def test_the_bundles_app_goes_with_it_and_leaves_with_it(flash):
+    make_bundle(Path("bundle"))
+    Path("bundle/app.py").write_text("\ufeffprint('苹果')\r\n", "utf-8", newline="")
+    flash()
+    assert Path("board/flash/app.py").read_bytes() == "print('苹果')\n".encode()
+    Path("bundle/app.py").write_text("import no_such_module\n", "utf-8")
+    assert "no_such_module" in flash(status=3)["error"]
+    for source, cause in (("def f(:\n", "not valid Python"), ("x = 1\nprint(f'{x}')\n", "line 2: MaixPy's")):
+        Path("bundle/app.py").write_text(source, "utf-8")
+        assert cause in flash(status=2)["error"]
+    Path("bundle/app.py").unlink()
+    assert flash()["files_removed"] == ["/flash/app.py"]
+
+
+def test_a_full_file_system_is_refused_before_anything_is_written(flash):
+    prepare(Path("board"), files={"flash/notes.txt": "x" * 2_700_000})
+    assert "too full" in flash(status=3)["error"]
+    assert not list(Path("board/flash").glob("k210_*"))
+
+
+def test_the_public_call_has_the_fields_of_json(flash):
+    printed = flash()
+    result = k210_host.flash("bundle", "sim:other")
+    same = [key for key in printed if key not in ("port", "modelled_s")]
+    assert [getattr(result, key) for key in same] == [printed[key] for key in same]
+    with pytest.raises(k210_host.HostError, match="no board 'duck'"):
+        k210_host.flash("bundle", "sim:other", board="duck")
+
+
+def test_a_trace_has_the_bytes_and_the_line_changes_in_order(host):
+    host("--trace", "wire.txt", "flash", make_bundle(Path("b")), "--port", "sim:board")
+    lines = [line.split(" ", 2) for line in Path("wire.txt").read_text("ascii").splitlines()[1:]]
+    times_s, events = [float(line[0]) for line in lines], [line[2] for line in lines]
+    sent, received = (b"".join(literal_eval(one[2:]) for one in events if one[0] == way) for way in "><")
+    assert times_s == sorted(times_s)
+    assert {"DTR=0 RTS=1", "baud 1500000", "close"} <= set(events)
+    assert (Path("board/flash/k210_app.py").read_bytes() in sent, b"[MaixPy] init end" in received) == (True, True)

@@ -6,9 +6,12 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
-from k210_host.operations.run import board_run
+from k210_host.link.port import Port
+from k210_host.link.session import Session
+from k210_host.operations.run import board_run, start_run
 from k210_host.telemetry.parser import parse
-from k210_host.telemetry.records import Fault, Frame, Preview, Start, StockIn
+from k210_host.telemetry.records import Fault, Frame, Message, Preview, Start, StockIn
+from k210_host.telemetry.waiting import collected
 from support.bundles import ANCHORS, make_bundle, picture
 from support.models import colour_classifier, colour_detector
 from support.virtual import MODEL_ADDRESS, Terminal, drain, open_port, prepare
@@ -39,7 +42,7 @@ def test_the_firmware_runs_alike_on_real_micropython(board, micropython):
 def test_flashing_works_on_real_micropython(host, micropython):
     bundle = make_bundle(Path("b"), anchors=ANCHORS, labels=("苹果", "🍋", "it's"))
     assert host("flash", bundle, "--port", f"sim:board?micropython={micropython}", "--json").json["verified"]
-    assert only(StockIn, records(f"micropython={micropython}", one_patch()))[0].label == "🍋"
+    assert only(StockIn, records(f"micropython={micropython}", one_patch(), 20))[0].label == "🍋"
 
 
 def test_event_ids_differ_between_runs(board):
@@ -122,3 +125,43 @@ def test_a_detectors_broken_output_is_not_an_empty_scene(host):
 def test_other_kinds_of_model_recognise_too(host, described):
     host("flash", make_bundle(Path("b"), **described), "--port", "sim:board")
     assert {(frame.label, frame.decision) for frame in only(Frame, records())} == {("lime", "A")}
+
+
+@pytest.mark.parametrize(
+    ("main", "cause"),
+    [
+        ("import k210_app\n\nk210_app.rum()\n", "AttributeError"),
+        ("print('hello')\n", "no script starts the recogniser"),
+        ("import time\ntime.sleep(999)\n", "did not start the recogniser"),
+    ],
+)
+def test_a_board_whose_own_script_never_recognises_does_not_pass(host, board, main, cause):
+    (board / "flash/main.py").write_text(main, "utf-8")
+    said = host("accept", "--scene", "empty", "--port", "sim:board", status=3).stdout
+    assert (cause in said, "/flash/main.py" in said) == (True, True)
+
+
+def test_a_kept_scripts_callbacks_run_while_the_host_watches(board):
+    main = "from k210_app import run\nwhile True:\n    run(on_stock_in=lambda event: print('GOT', event['label']))\n"
+    (board / "flash/main.py").write_text(main, "utf-8")
+    found = records(frames=20)
+    assert (len(only(Frame, found)), only(Fault, found)) == (20, [])
+    assert "GOT lime" in [message.text for message in only(Message, found)]
+
+
+@pytest.mark.parametrize("resume", [False, True])
+def test_attaching_collects_what_was_counted_before_any_restart(board, resume):
+    with Port("sim:board", str(picture(Path("lime.png"), "lime"))) as port:
+        port.sleep(5)
+        (alone,) = only(Start, parse([port.read()]))
+        (attached,) = only(Start, parse(start_run(Session(port, resume=resume), 1)))
+    assert [event.label for _, found in collected(alone.board_id) for event in found.events] == ["lime"]
+    assert (attached.run == alone.run) == resume
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_noisy_link_is_named_and_the_board_is_not_blamed(host, board, seed):
+    port = f"sim:board?fault=flip-bytes:{(300, 2000)[seed % 2]}&seed={seed}"
+    result = host("accept", "--scene", "empty", "--port", port, status=None)
+    assert "Error:" not in result.output.removeprefix("Error:")
+    assert result.exit_code == 0 or (result.exit_code, "link" in result.output) == (3, True)
