@@ -43,7 +43,7 @@ def describe_model(
     elif len(shapes) > 1:
         raise InputError(
             f"the model has {len(shapes)} outputs. If it is a detector, give --anchors or --decoder; "
-            "if the first output is enough, give its shape with --output-shape"
+            "if the first output is enough, give `host bundle` its shape with --output-shape"
         )
     else:
         detection, shape = None, shapes[0]

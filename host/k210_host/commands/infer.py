@@ -1,13 +1,15 @@
 """`host infer`."""
 
 from collections import Counter
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import click
 from PIL import Image
 
 from k210_firmware.k210_rule import REASONS, TOP
+from k210_host.base.arrays import Floats
 from k210_host.base.cores import try_on_cores
 from k210_host.base.errors import InputError
 from k210_host.base.files import refuse_overwrite, replacing
@@ -16,8 +18,9 @@ from k210_host.commands.options import EXISTING, PATH, force_option
 from k210_host.commands.output import finish, json_option
 from k210_host.inference.decision import Prediction, decide, ranking
 from k210_host.inference.drawing import draw_boxes
-from k210_host.inference.loading import Given, as_on_board, load_model
+from k210_host.inference.loading import Given, as_on_board, load_model, load_raw
 from k210_host.inference.model import Model
+from k210_host.kmodel.layout import shape_text
 from k210_host.views.tables import columns
 from k210_host.vision.boxes import Detections
 from k210_host.vision.images import find_images, open_rgb
@@ -40,19 +43,25 @@ def command(
     A bundle's kmodel sees each photo as its board would, cropped to the camera's window.
     """
     photos = list(dict.fromkeys(photo for entry in images for photo in find_images(entry)))
+    if not output and (run := load_raw(model_path, Given(**given))):
+        _finish(photos, lambda photo: _raw(photo, run(open_rgb(photo))), task=None)
     model = load_model(model_path, Given(**given), ["fp32" if fp32 else "int8"])
     model = model if fp32 or as_eval else as_on_board(model)
     if output and not model.manifest.detection:
         raise InputError("--output draws boxes, and this model is a classifier")
     drawings = _drawing_paths(photos, output, force) if output else {}
-    outcomes = try_on_cores(lambda photo: _infer(model, photo, drawings.get(photo)), photos)
+    facts = {"task": model.manifest.task, "precision": model.nearest_to_board}
+    _finish(photos, lambda photo: _infer(model, photo, drawings.get(photo)), **facts)
+
+
+def _finish(photos: list[Path], work: Callable[[Path], dict[str, Any]], **facts: Any) -> NoReturn:
+    outcomes = try_on_cores(work, photos)
     results = [
         {"image": photo, "error": str(outcome)} if isinstance(outcome, InputError) else outcome
         for photo, outcome in zip(photos, outcomes, strict=True)
     ]
     status = InputError.exit_status if any("error" in result for result in results) else 0
-    summary = {"task": model.manifest.task, "precision": model.nearest_to_board, "images": results}
-    finish(summary, "\n".join(map(_text, results)), status)
+    finish({**facts, "images": results}, "\n".join(map(_text, results)), status)
 
 
 def _drawing_paths(photos: list[Path], folder: Path, force: bool) -> dict[Path, Path]:
@@ -83,6 +92,22 @@ def _infer(model: Model, path: Path, drawing: Path | None) -> dict[str, Any]:
     return {"image": path, "accepted": label, "reason": REASONS.get(decision.letter), **details}
 
 
+def _raw(path: Path, outputs: list[Floats]) -> dict[str, Any]:
+    return {
+        "image": path,
+        "outputs": [{"shape": output.shape, "values": output.ravel().tolist()} for output in outputs],
+    }
+
+
+def _raw_text(result: dict[str, Any]) -> str:
+    rows = [
+        [f"  {number}", shape_text(output["shape"]), *(f"{pick(output['values']):.4g}" for pick in (min, max))]
+        for number, output in enumerate(result["outputs"])
+    ]
+    advice = "raw outputs; --json gives their values, and --anchors or --decoder reads them as boxes"
+    return f"{result['image']}: {advice}\n{columns(['  output', 'shape', 'lowest', 'highest'], rows, left=2)}"
+
+
 def _boxes(detections: Detections, names: list[str]) -> list[dict[str, Any]]:
     rows = zip(*(column.tolist() for column in detections.select((-detections.scores).argsort())), strict=True)
     return [
@@ -99,6 +124,8 @@ def _save(picture: Image.Image, path: Path) -> None:
 def _text(result: dict[str, Any]) -> str:
     if "error" in result:
         return f"Error: {result['error']}"
+    if "outputs" in result:
+        return _raw_text(result)
     lines = [f"{result['image']}: {result['accepted'] or 'UNKNOWN (' + result['reason'] + ')'}"]
     rows = [
         [f"  {item['label']}", f"{item['score']:.3f}", *(round(edge) for edge in item.get("xyxy", ()))]

@@ -9,6 +9,8 @@ import click
 from k210_host.base.errors import InputError
 from k210_host.base.files import read_bytes
 from k210_host.base.limits import MAX_KMODEL_BYTES
+from k210_host.bundle.describe import check_fit
+from k210_host.bundle.settings import camera_window
 from k210_host.bundle.store import MANIFEST_NAME, load_bundle
 from k210_host.commands.bundle import bundle_summary
 from k210_host.commands.options import EXISTING
@@ -16,6 +18,7 @@ from k210_host.commands.output import finish, json_option
 from k210_host.inference.source_files import is_source_model
 from k210_host.kmodel.layout import LINE_BYTES, RAM_LINES, shape_text
 from k210_host.kmodel.listing import list_kmodel
+from k210_host.kmodel.summary import summarise
 from k210_host.views.tables import columns
 
 _TITLES = {
@@ -42,6 +45,11 @@ def command(model: Path) -> None:
         bundle = load_bundle(model)
         result = _list_file(bundle.kmodel_path) | {"task": bundle.manifest.task, "labels": bundle.manifest.names}
         title = bundle_summary(bundle)
+        try:
+            check_fit(bundle.manifest, summarise(bundle.kmodel_path.read_bytes()))
+            camera_window(bundle.manifest.input.width, bundle.manifest.input.height)
+        except InputError as error:
+            result["faults"].append(str(error))
     elif is_source_model(model):
         # The compiler belongs to the tools, which are loaded only by name and only when called for.
         result = import_module("k210_tools.compile.outline").list_onnx(model)

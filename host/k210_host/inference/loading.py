@@ -1,13 +1,14 @@
 """Opening a bundle, or a bare kmodel, ONNX or TFLite file as a Model."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from msgspec.structs import replace
+from PIL import Image
 
 from k210_host.base.arrays import Floats
 from k210_host.base.errors import InputError
@@ -26,7 +27,7 @@ from k210_host.kmodel.layout import shape_text
 from k210_host.kmodel.simulator import Simulator
 from k210_host.kmodel.summary import summarise
 from k210_host.vision.dfl import SIDES
-from k210_host.vision.preprocess import Pixels, normalise
+from k210_host.vision.preprocess import Pixels, normalise, preprocess
 
 if TYPE_CHECKING:
     from k210_host.inference.onnx_network import OnnxNetwork
@@ -55,6 +56,32 @@ def load_model(path: Path, given: Given | None = None, precisions: Sequence[Prec
         bundle = load_bundle(path)
         return bundle_model(bundle._replace(manifest=_checked(_overridden(bundle.manifest, given), path)), precisions)
     return _onnx_model(path, given) if is_source_model(path) else _kmodel_model(path, given)
+
+
+def load_raw(path: Path, given: Given) -> Callable[[Image.Image], list[Floats]] | None:
+    """For a bare file with several outputs and nothing to say what they mean: from a photo to those outputs."""
+    if path.is_dir() or path.name == MANIFEST_NAME or given.labels or given.anchors or given.decoder:
+        return None
+    if is_source_model(path):
+        onnx = _open_onnx(path)
+        height, width = _input_size(onnx)
+        channels, scaling = onnx.channels, (given.mean or onnx.mean, given.std or onnx.std)
+        first, *others = onnx.run_all(np.zeros((channels, height, width), np.float32))
+        if not others or first.ndim == 1 or _labels_in(onnx):
+            return None
+
+        def run(pixels: Pixels) -> list[Floats]:
+            return onnx.run_all(normalise(pixels, *scaling))
+    else:
+        simulator, summary = Simulator(path), summarise(read_bytes(path, MAX_KMODEL_BYTES))
+        if simulator.output_count == 1 or not summary.takes_image or not summary.input_shape:
+            return None
+        channels, height, width = summary.input_shape
+
+        def run(pixels: Pixels) -> list[Floats]:
+            return list(map(np.reshape, simulator.run(pixels), summary.output_shapes))
+
+    return lambda photo: run(preprocess(photo, width, height, fit="stretch", channels=channels))
 
 
 def as_on_board(model: Model) -> Model:

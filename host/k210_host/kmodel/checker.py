@@ -17,6 +17,8 @@ from k210_host.kmodel.versions import identify
 MAX_CPU_LAYERS_IN_A_ROW = 28
 """Each calls the next, with 896 bytes of a 32 KiB stack that the Python code above them also uses."""
 _MAX_V4_OUTPUTS = 16
+_MAX_LISTED_FLOATS = 512 * 1024 // 40
+"""Floats go in as a Python list, at 40 bytes each of a 512 KiB heap."""
 _SET_BY_RUNTIME = ("int_en", "send_data_out")
 _COMPILE_AGAIN = "compile the model again with `host compile`"
 _PADDED = layout.MIN_SIDE**2
@@ -58,6 +60,8 @@ def _v3_faults(model: Model, data: bytes) -> Faults:
 
 
 def _v4_faults(graph: Graph) -> Faults:
+    if not graph.input.is_bytes and graph.input.values > _MAX_LISTED_FLOATS:
+        yield 0, f"it takes {graph.input.values:,} floats, and MaixPy gives a picture only as bytes; {_COMPILE_AGAIN}"
     for index, operation in enumerate(graph.operations):
         options = operation.options
         if layer := options.get("layer"):

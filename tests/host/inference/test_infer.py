@@ -188,3 +188,11 @@ def test_a_lone_logit_is_a_sigmoid_so_a_grey_wall_does_not_pass(host):
     host("flash", "bundle", "--port", "sim:board")
     host("accept", "--scene", "apple", "--port", "sim:board", "--frames", 3, status=1)
     host("accept", "--scene", "apple", "--port", "sim:board", "--frames", 3, "--camera", red)
+
+
+def test_a_file_with_several_outputs_and_no_decoder_shows_them_raw(host):
+    Path("m.kmodel").write_bytes(colour_heads())
+    outputs = host("infer", "m.kmodel", photo("a.png"), "--json").json["images"][0]["outputs"]
+    assert [output["shape"] for output in outputs] == [[4, 8, 8], [4, 8, 8], [4, 4, 4], [4, 4, 4]]
+    assert outputs[1]["values"] == pytest.approx([-8] * 256, abs=0.2)
+    assert "3       4x4x4" in host("infer", "m.kmodel", "a.png").stdout

@@ -6,10 +6,10 @@ import numpy as np
 import onnx
 import pytest
 
-from support.bundles import padded
+from support.bundles import make_bundle, padded
 from support.float_models import save_graph
 from support.graphs import Graph, colour_network
-from support.kmodels import after_picture, tiny_v4
+from support.kmodels import after_picture, colour_heads, tiny_v4, v4_file, v4_range
 from support.models import colour_classifier
 
 
@@ -85,3 +85,13 @@ def test_a_tiny_file_that_scales_a_large_map_is_inspected_in_little_memory():
     status, peak_kib = map(int, done.stdout.split()[-2:])
     assert (status in (0, 1), done.stderr) == (True, "")
     assert peak_kib < 1 << 20
+
+
+def test_a_model_that_cannot_be_given_a_picture_fails(host):
+    assert (
+        "export it with a smaller"
+        in host("inspect", make_bundle(Path("b"), colour_heads(size=(352, 128)), decoder="yolox"), status=1).stdout
+    )
+    floats = v4_range(0, 4 * 3 * 96 * 96)
+    Path("m.kmodel").write_bytes(v4_file(floats, (1, 3, 96, 96), [(9, floats + floats)], [floats], main_bytes=1 << 17))
+    assert "only as bytes" in host("inspect", "m.kmodel", status=1).stdout
