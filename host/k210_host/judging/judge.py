@@ -82,8 +82,8 @@ class _Run:
         evidence = self.evidence
         if not evidence.judged.forward_ms:
             self._first_number = max((frame.sequence or 0) - self.slots, 0)
-            # A crash before the first frame belongs to an earlier attempt.
-            evidence.crash = ""
+            # A crash before the log's first frame belongs to an earlier attempt.
+            evidence.crash = evidence.crash if self.optional else ""
         evidence.judged.add(frame)
         if evidence.request and evidence.start is None:
             evidence.fault = evidence.fault or _DAMAGED_START
@@ -106,8 +106,9 @@ class _Run:
             case Start() if not self.slots:
                 fault = start_fault(record, self._bundle)
                 # In a terminal's capture, someone may have mended a board that did not start, and pressed reset.
-                evidence.start, evidence.fault = record, (evidence.request and evidence.fault) or fault
-                evidence.crash = ""
+                if not (evidence.request or self.optional):
+                    evidence.fault, evidence.crash = None, ""
+                evidence.start, evidence.fault = record, evidence.fault or fault
                 if fault is None:
                     evidence.scene.look_up(record.settings)
             case Damage(part="start") if not self.slots:

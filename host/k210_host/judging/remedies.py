@@ -13,6 +13,7 @@ _MEMORY = (
 # The first that matches is given, so a narrow pattern stands before a wide one.
 _FOR_ERROR_TEXT = {
     r"ENOMEM|ERR_NO_MEM|SYSCALL: Out of memory|Model buffer memory|load error: ?6\b": _MEMORY,
+    r"region_layer_init.*\(\d\d? KB of system heap": _MEMORY,
     r"MemoryError": (
         "The script ran out of MicroPython's own heap, which does not hold the model. Keep fewer copies of pictures "
         "and outputs, call gc.collect(), or enlarge the heap with Maix.utils.gc_heap_size()."
@@ -49,7 +50,7 @@ _FOR_REASON = {
     "camera_fault": _CAMERA,
     "camera_dark": "Take the cap off the lens and light the scene. If it stays black, run host doctor.",
     "out_of_memory": _MEMORY,
-    "script_fault": "Mend the script that is named. host flash writes app.py again, and our own main.py.",
+    "script_fault": "Mend the script that is named, and flash again. Without --keep-main, our main.py replaces yours.",
     "board_crashed": _OTHER_ERROR,
     "other_scene": "Leave out --scene, or record this scene with host accept.",
     "model_fault": "Run host flash, which rewrites what differs and verifies it.",
@@ -68,7 +69,15 @@ _FOR_REASON = {
     "too_few_hits": "See the scores with host report; try thresholds with host tune.",
     "false_accepts": "Look for a threshold with host tune, or train with photos of this scene as negatives.",
 }
-_VAGUE_REASONS = ("too_few_frames", "board_crashed", "reset_mid_run", "camera_fault", "model_fault", "board_fault")
+_VAGUE_REASONS = (
+    "too_few_frames",
+    "board_crashed",
+    "board_silent",
+    "reset_mid_run",
+    "camera_fault",
+    "model_fault",
+    "board_fault",
+)
 
 
 def remedy_for(reason: str, errors: Sequence[str] = ()) -> str:

@@ -206,7 +206,10 @@ def _trials(logs: list[SceneLog], point: Point, settings: BoardSettings | None, 
         labels, backgrounds, counting = settings.labels, backgrounds_of(settings), msgspec.to_builtins(settings)
     else:
         labels = tuple({label for log in logs for frame in log.frames for label, _ in frame.scores})
-        backgrounds, counting = frozenset(), {"task": "classifier", **msgspec.to_builtins(Confirmation())}
+        backgrounds, counting = (
+            frozenset(),
+            {"task": "classifier", "labels": labels, **msgspec.to_builtins(Confirmation())},
+        )
     # A still scene crosses no line.
     counting |= {"threshold": point.threshold, "margin": point.margin, "line": None}
     rule, ids = k210_rule.Rule(point.threshold, point.margin, 0), {label: at for at, label in enumerate(labels)}

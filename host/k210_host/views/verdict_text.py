@@ -43,7 +43,11 @@ def details(verdict: Verdict) -> list[tuple[str, str]]:
 
 
 def verdict_text(verdict: Verdict) -> str:
-    return "\n".join([headline(verdict), *(f"  {heading:<11}{text}" for heading, text in details(verdict))])
+    return headline(verdict) + details_text(verdict)
+
+
+def details_text(verdict: Verdict) -> str:
+    return "".join(f"\n  {heading:<11}{text}" for heading, text in details(verdict))
 
 
 def _counts(counts: dict[str, int]) -> str:
@@ -51,7 +55,7 @@ def _counts(counts: dict[str, int]) -> str:
 
 
 def _board_said(verdict: Verdict) -> list[str]:
-    clues = verdict.clues if verdict.status == NOT_JUDGED else []
+    clues = verdict.clues if verdict.status == NOT_JUDGED and (verdict.errors or not verdict.frames) else []
     return [text for text in [*clues, *verdict.errors[-3:]] if text != verdict.explanation]
 
 

@@ -242,3 +242,18 @@ def test_a_lone_bare_logit_is_a_sigmoid():
 def test_maixpys_way_of_printing_nan_and_infinity_is_not_finite(printed):
     lines = [bare_line(values=FLAT).replace("0.017", printed)] * 30
     assert (ruling(lines, "banana"), ruling(lines, "empty")) == ((1, "too_few_hits"), (1, "not_finite"))
+
+
+@pytest.mark.parametrize(
+    ("trouble", "reason"),
+    [
+        ([BOOT, fault("reset", "the board restarted in mid-run")], "reset_mid_run"),
+        ([BOOT, fault("camera", "no sensor"), BOOT], "camera_fault"),
+        ([BOOT, "Traceback (most recent call last):", "OSError: 5", BOOT], "board_crashed"),
+    ],
+)
+def test_a_fault_between_two_good_runs_counts(trouble, reason):
+    assert ruling(Log().see("banana", 35).say(*trouble, *Log(run="r2").see("banana", 35).lines), "banana") == (
+        3,
+        reason,
+    )

@@ -14,7 +14,7 @@ from k210_host.inference.model import Model
 from k210_host.judging.verdict import FAILED, PASSED
 from k210_host.kmodel.kpu import Rounding
 from k210_host.kmodel.simulator import Simulator
-from k210_host.views.verdict_text import verdict_text
+from k210_host.views.verdict_text import details_text
 from k210_tools.gate.board import Source, board_outputs, source_of
 from k210_tools.gate.photos import Photo
 from k210_tools.gate.scenes import Staging, run_staged
@@ -78,7 +78,7 @@ class Gate:
             self.on_step(f"Scene {staging.scene}", 0, 1)
             verdict = run_staged(self.port, self.bundle, staging)
             self.source = "virtual" if verdict.source == "virtual" else self.source
-            text = verdict.explanation if verdict.passed else verdict_text(verdict)
+            text = verdict.explanation + ("" if verdict.passed else details_text(verdict))
             yield Stage(f"scene {staging.scene}", verdict.status, text, verdict.as_json())
 
     def _simulated(self, photos: Sequence[Photo]) -> Trial:
