@@ -208,6 +208,7 @@ def _yolo_export(
         raise InputError(
             f"{onnx.path} gives {list(shape)}, but a YOLOv8, 11 or 12 export gives [4 + classes, cells]"
             + (f", and there are {len(labels)} labels" if labels else "")
+            + "; for another kind of detector, run `host compile` on it and use the bundle"
         )
     manifest = Manifest(
         task="detector",
