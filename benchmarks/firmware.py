@@ -1,114 +1,155 @@
-"""The firmware's work for a frame on real MicroPython, and the time that its printing takes on the wire."""
+"""Frames a second, and the wait for the first, on the emulated chip's clock beside a plain MaixPy loop.
+
+It needs the standard build in the folder that K210_MAIXPY names. K210_EARLIER_FIRMWARE may name the `firmware` folder
+of another checkout, which is then measured too.
+"""
 
 import json
 import os
-import random
 import shutil
-import subprocess
-from array import array
-from collections.abc import Iterator
-from itertools import chain
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
+from typing import NamedTuple
 
-import k210_firmware
+from PIL import Image
+
 from benchmarks.harness import Row, run_host
-from k210_host.link.port import BOOT_BAUD
+from k210_host.demo import BUNDLE_FOLDER
+from k210_host.kmodel.memory import STANDARD
+from k210_host.link import repl
+from k210_host.link.port import Port
 from k210_host.link.session import attach
-from k210_host.operations.run import start_run
+from k210_host.link.transfer import write_file
+from k210_host.operations.run import board_run
 
 FRAMES = 100
+_UNTIMED_FRAMES = 10
+_FRAME_LINES = (b"V3_FORWARD", b"@B", b"BOXES")
 
-# The hardware is faked alike for both. The plain loop stands at module level, as people write it.
-_SCRIPT = """
-import array, json, sys, time
-given = json.load(open(sys.argv[2]))
-
-def each_output():
-    with open(sys.argv[3], "rb") as file:
-        for _ in range(given["frames"]):
-            yield tuple(array.array("f", file.read(4 * len(given["labels"]))))
-
-class Fake:
-    def to_bytes(self): return b"\\x84\\x10"
-    def snapshot(self): return self
-    def forward(task, picture): return output
-    def load(address): pass
-    def show(self, picture, result, boxes, stock): pass
-    Image = utils = None
-
-for name in ("sensor", "image", "lcd", "KPU", "Maix", "machine"):
-    sys.modules[name] = Fake
-sys.path.insert(0, sys.argv[1])
-import k210_app, k210_frames, k210_model, k210_storage
-k210_storage.SETTINGS_PATH, k210_storage._RUNS_PATH = sys.argv[2], "runs"
-k210_frames.print = len
-app, model, picture = k210_app.App(None), k210_model.Model(given), Fake()
-app.screen = picture
-labels, classes, kpu, task = [{"en": label} for label in given["labels"]], len(given["labels"]), Fake, None
-
-ours, plain = [], []
-for _ in range(40):
-    ours.append(0)
-    for output in each_output():
-        started = time.ticks_us()
-        app.frame(model, picture, picture)
-        ours[-1] += time.ticks_diff(time.ticks_us(), started)
-    plain.append(0)
-    for output in each_output():
-        started = time.ticks_us()
-        before = time.ticks_ms()
-        values = kpu.forward(task, picture)[:]
-        took = time.ticks_ms() - before
-        best = sorted(range(classes), key=lambda at: values[at], reverse=True)[:5]
-        top5 = [(labels[at]["en"], values[at]) for at in best]
-        len("V3_FORWARD n=%d elapsed_ms=%d top5=%s" % (len(values), took, top5))
-        plain[-1] += time.ticks_diff(time.ticks_us(), started)
-print(min(ours), min(plain))
+_PLAIN_START = """import json, lcd, sensor, time, KPU as kpu
+given = json.load(open("/flash/k210_settings.json"))
+labels = given["labels"]
+lcd.init()
+sensor.reset()
+sensor.set_pixformat(sensor.RGB565)
+sensor.set_framesize(sensor.QVGA)
+sensor.set_windowing(tuple(given["camera_window"]))
+sensor.run(1)
+task = kpu.load(given["address"])
+"""
+_PLAIN_CLASSIFIER = """while True:
+    img = sensor.snapshot()
+    started = time.ticks_ms()
+    values = kpu.forward(task, img)[:]
+    took = time.ticks_ms() - started
+    best = sorted(range(len(values)), key=lambda at: values[at], reverse=True)[:5]
+    print("V3_FORWARD n=%d elapsed_ms=%d top5=%s" % (len(values), took, [(labels[at], values[at]) for at in best]))
+    img.draw_string(2, 2, labels[best[0]], scale=2)
+    lcd.display(img)
+"""
+# It prints a third of what Sipeed's own example does, which makes it the harder peer.
+_PLAIN_DETECTOR = """kpu.init_yolo2(task, given["threshold"], given["nms"], 5, tuple(given["anchors"]))
+while True:
+    img = sensor.snapshot()
+    boxes = kpu.run_yolo2(task, img) or ()
+    for box in boxes:
+        img.draw_rectangle(box.rect())
+        img.draw_string(box.x(), box.y(), labels[box.classid()])
+    print("BOXES", *["%d,%.2f,%d,%d,%d,%d" % ((box.classid(), box.value()) + box.rect()) for box in boxes])
+    lcd.display(img)
 """
 
 
+class Case(NamedTuple):
+    name: str
+    bundle: str
+    camera: str
+    plain_loop: str
+    kpu_mhz: int = 0
+    """Lowered from 400 until kpu.forward takes 25 ms."""
+
+
 def measure(reference: Path, scratch: Path) -> Iterator[Row]:
-    for classes in (100, 34, 500):
-        yield _frame_work(classes, scratch)
-    yield from _printing(reference)
+    image = Path(os.environ.get("K210_MAIXPY", "")) / STANDARD.image
+    run_host("flash", "--firmware", image, "--port", "sim:blank")
+    earlier = os.environ.get("K210_EARLIER_FIRMWARE")
+    for case in _cases(reference):
+        ours = _flashed(case)
+        plain = _with_scripts(ours, "plain", {"main.py": (_PLAIN_START + case.plain_loop).encode()})
+        boards = {"": ours}
+        if earlier:
+            scripts = {path.name: path.read_bytes() for path in Path(earlier).glob("*.py")}
+            boards[", earlier firmware"] = _with_scripts(ours, "earlier", scripts)
+        plain_times_s = _alone(plain, case.camera)
+        for which, board in boards.items():
+            times_s = _alone(board, case.camera)
+            name = case.name + which
+            yield Row(f"{name}: power-up to the first frame", times_s[0], "s", plain_times_s[0], "plain loop")
+            yield Row(f"{name}: no host", _rate(times_s), "frames/s", _rate(plain_times_s), "plain loop")
+            with board_run(f"sim:{board}", case.camera, FRAMES) as run:
+                yield Row(f"{name}: with a host", _rate(_frame_times_s(run, run.board.port)), "frames/s")
 
 
-def _frame_work(classes: int, scratch: Path) -> Row:
-    rng = random.Random(classes)
-    frames = [[rng.gauss(0, rng.uniform(1, 4)) for _ in range(classes)] for _ in range(FRAMES)]
-    for values in frames[::2]:
-        values[rng.randrange(classes)] += 12
-    settings = {"threshold": 0.5, "margin": 0, "background": -1, "agree": 4, "window": 6, "release": 10}
-    settings |= {"v": 1, "task": "classifier", "decoder": "", "address": 0, "kmodel_version": 3, "research_only": True}
-    settings |= {"input": [224, 224], "camera_window": [224, 224]}
-    given = {**settings, "values": "logits", "labels": [f"food{n}" for n in range(classes)], "frames": len(frames)}
-    (scratch / "given.json").write_text(json.dumps(given), "ascii")
-    (scratch / "logits").write_bytes(array("f", chain(*frames)).tobytes())
-    (scratch / "loops.py").write_text(_SCRIPT, "ascii")
-    micropython = os.environ.get("K210_MICROPYTHON") or shutil.which("micropython") or "micropython"
-    command = [
-        micropython,
-        "-X",
-        "heapsize=512k",
-        "loops.py",
-        str(Path(k210_firmware.__file__).parent),
-        "given.json",
-        "logits",
-    ]
-    ours_us, plain_us = (int(total) / len(frames) for total in subprocess.check_output(command, cwd=scratch).split())
-    return Row(f"Firmware's work a frame, {classes} classes", ours_us, "µs", plain_us, "plain sort-and-format loop")
+def _cases(reference: Path) -> Iterator[Case]:
+    grocery, voc = reference / "models/grocery_mobilenet", reference / "models/public/voc20"
+    photos = str(reference / "data/grocery/dev/*/*_001.jpg")
+    yield Case("Demo model, 6 ms", str(BUNDLE_FOLDER), photos, _PLAIN_CLASSIFIER)
+    run_host("bundle", grocery / "nncase.v3.kmodel", "--labels", grocery / "labels.txt", "-o", "grocery")
+    yield Case("Classifier, 25 ms", "grocery", photos, _PLAIN_CLASSIFIER, 240)
+    about = json.loads((voc / "model.json").read_text("utf-8"))
+    Path("labels.txt").write_text("\n".join(about["labels"]), "utf-8")
+    Path("anchors.txt").write_text(",".join(map(str, about["anchors"])), "utf-8")
+    described = "--labels", "labels.txt", "--anchors", "anchors.txt", "--threshold", 0.3
+    run_host("bundle", voc / "yolo.kmodel", *described, "-o", "voc")
+    yield Case("Detector, 25 ms, five items", "voc", _five_items(voc / "dog.bmp"), _PLAIN_DETECTOR, 190)
 
 
-def _printing(reference: Path) -> Iterator[Row]:
-    model = reference / "models/grocery_mobilenet"
-    run_host("bundle", model / "nncase.v3.kmodel", "--labels", model / "labels.txt", "-o", "grocery")
-    run_host("flash", "grocery", "--port", "sim")
-    forward_ms, frames = 25, 100
-    with attach(f"sim?forward_ms={forward_ms}", str(reference / "data/grocery/dev/*/*_001.jpg")) as board:
-        arrivals = [(board.port.now_s(), lines) for lines in start_run(board, frames) if b"V3_FORWARD" in lines]
-    lines = b"".join(lines for _, lines in arrivals).splitlines(keepends=True)
-    forward_bytes = sum(len(line) for line in lines if line.startswith(b"V3_FORWARD")) / frames
-    period_ms = 1000 * (arrivals[-1][0] - arrivals[0][0]) / (len(arrivals) - 1)
-    peer = "the V3_FORWARD line alone at 115200 baud"
-    yield Row("Printing a frame, modelled", period_ms - forward_ms, "ms", forward_bytes * 10_000 / BOOT_BAUD, peer)
-    yield Row("Telemetry a frame", sum(len(line) for line in lines if line[:2] != b"@S") / frames, "bytes")
+def _five_items(photo: Path) -> str:
+    with Image.open(photo) as whole:
+        dog = whole.convert("RGB").crop((40, 70, 150, 235)).resize((100, 118))
+    scene = Image.new("RGB", (320, 240), "grey")
+    for corner in ((0, 0), (107, 0), (214, 0), (40, 120), (180, 120)):
+        scene.paste(dog, corner)
+    scene.save("five.png")
+    return "five.png"
+
+
+def _copy(board: str, name: str) -> str:
+    shutil.rmtree(name, ignore_errors=True)
+    return shutil.copytree(board, name)
+
+
+def _flashed(case: Case) -> str:
+    board = _copy("blank", "ours")
+    run_host("flash", case.bundle, "--port", f"sim:{board}")
+    if case.kpu_mhz:
+        with attach(f"sim:{board}") as session:
+            repl.start(session.port, b"from Maix import freq; freq.set(pll1=%d)" % case.kpu_mhz)
+            session.port.sleep(1)
+    return board
+
+
+def _with_scripts(board: str, name: str, scripts: Mapping[str, bytes]) -> str:
+    with attach(f"sim:{_copy(board, name)}") as session:
+        for file_name, source in scripts.items():
+            write_file(session, f"/flash/{file_name}", source)
+    return name
+
+
+def _alone(board: str, camera: str) -> list[float]:
+    with Port(f"sim:{board}", camera) as port:
+        return _frame_times_s(iter(lambda: port.read_until(b"\n", 10), None), port)
+
+
+def _frame_times_s(lines: Iterable[bytes], port: Port) -> list[float]:
+    """When each frame's line had arrived, counted from now."""
+    started_s, times_s = port.now_s(), []
+    for chunk in lines:
+        times_s += [port.now_s() - started_s for line in chunk.splitlines() if line.startswith(_FRAME_LINES)]
+        if len(times_s) >= FRAMES:
+            return times_s
+    raise RuntimeError(f"the board gave only {len(times_s)} frames")
+
+
+def _rate(times_s: list[float]) -> float:
+    return (len(times_s) - 1 - _UNTIMED_FRAMES) / (times_s[-1] - times_s[_UNTIMED_FRAMES])

@@ -20,8 +20,9 @@ def pointwise(source, weights, *, shift=0, add=0, **options):
 
 
 def colour_strengths(size, **options):
-    """How far each of red, green and blue stands above the other two, from 0 to 255."""
-    return pointwise(FeatureMap(0, 3, size, size), 3 * np.eye(3) - 1, shift=1, **options)
+    """How far each of red, green and blue stands above the other two, from 0 to 255. `size` may be (w, h)."""
+    width, height = size if isinstance(size, tuple) else (size, size)
+    return pointwise(FeatureMap(0, 3, height, width), 3 * np.eye(3) - 1, shift=1, **options)
 
 
 def colour_classifier(size=32, classes=3, softmax=False):

@@ -1,5 +1,6 @@
 """The settings that the board runs with. They are generated from a bundle, and the board reports them back."""
 
+import ast
 import hashlib
 import json
 from importlib import resources
@@ -14,6 +15,7 @@ from k210_host.base.files import read_text
 from k210_host.bundle.counting import Controller, Direction
 from k210_host.bundle.detection import Head
 from k210_host.bundle.glyphs import GLYPHS_NAME, glyph_file
+from k210_host.bundle.syntax import first_unsupported_line
 from k210_host.bundle.wiring import Pins
 
 if TYPE_CHECKING:
@@ -23,6 +25,7 @@ SETTINGS_VERSION = 1
 FRAME_WIDTH, FRAME_HEIGHT = 320, 240
 WINDOW_STEP_PX = 8
 APP_NAME = "app.py"
+MAX_APP_BYTES = 32 * 1024
 SETTINGS_NAME = "k210_settings.json"
 # The camera's largest buffer that the firmware can pad within, and the KPU's own limit.
 _TALLEST_INPUT_PX = 256
@@ -115,7 +118,21 @@ def camera_window(width: int, height: int) -> tuple[int, int]:
 def app_source(bundle: "Bundle") -> bytes | None:
     """The user's own code for the board, as it is flashed: UTF-8 with LF line ends, however it was saved."""
     path = bundle.folder / APP_NAME
-    return read_text(path).replace("\r\n", "\n").replace("\r", "\n").encode() if path.is_file() else None
+    if not path.is_file():
+        return None
+    text = read_text(path).replace("\r\n", "\n").replace("\r", "\n")
+    if len(text.encode()) > MAX_APP_BYTES:
+        raise InputError(f"{path} is larger than {MAX_APP_BYTES // 1024} KiB, which is all that the board can compile")
+    try:
+        ast.parse(text)
+    except (SyntaxError, ValueError, RecursionError) as error:
+        raise InputError(f"{path} is not valid Python: {str(error).replace('<unknown>, ', '')}") from error
+    if line := first_unsupported_line(text):
+        raise InputError(
+            f"line {line} of {path} has syntax that MaixPy's MicroPython 1.11 lacks, such as an f-string, := or an "
+            "annotated variable; format text with % instead"
+        )
+    return text.encode()
 
 
 def board_settings(bundle: "Bundle") -> BoardSettings:

@@ -7,6 +7,7 @@ import posixpath
 from types import GeneratorType
 from typing import Any
 
+from k210_host.bundle.syntax import first_unsupported_line
 from k210_host.virtual.child import Child
 from k210_host.virtual.console import CTRL_C, Barked, Console, Timed
 from k210_host.virtual.events import Halt, Raised
@@ -15,7 +16,6 @@ from k210_host.virtual.lcd import Lcd
 from k210_host.virtual.pins import Pins
 from k210_host.virtual.sensor import Sensor
 from k210_host.virtual.stage import Parts
-from k210_host.virtual.syntax import first_unsupported_line
 from k210_host.virtual.system import System
 from k210_host.virtual.volumes import Files
 

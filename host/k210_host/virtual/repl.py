@@ -1,16 +1,24 @@
 """The friendly, paste and raw REPLs of MicroPython 1.11. There is no raw-paste mode."""
 
+import codeop
 import re
 
 from k210_host.virtual.console import Console, Timed
 from k210_host.virtual.interpreter import Interpreter
-from k210_host.virtual.syntax import is_incomplete
 
 _RAW, _FRIENDLY, _CANCEL, _END, _PASTE = b"\x01", b"\x02", b"\x03", b"\x04", b"\x05"
 _ENTER = b"\r"
 _BACKSPACES = (b"\x08", b"\x7f")
 _RAW_CONTROL = re.compile(b"[\x01-\x04]")
 _STDIN = "<stdin>"
+
+
+def _is_incomplete(source: bytes) -> bool:
+    """Whether to ask for another line."""
+    try:
+        return codeop.compile_command(source.decode()) is None
+    except (SyntaxError, ValueError, OverflowError):
+        return False
 
 
 class Repl:
@@ -61,7 +69,7 @@ class Repl:
         yield from say(self._banner)
         while True:
             code, key = yield from self._read_line(">>> ")
-            while key == _ENTER and is_incomplete(code):
+            while key == _ENTER and _is_incomplete(code):
                 more, key = yield from self._read_line("... ")
                 code += b"\n" + more
                 if not more.strip():

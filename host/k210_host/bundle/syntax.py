@@ -1,7 +1,6 @@
-"""Python syntax that MaixPy lacks, which the child's newer interpreter would take."""
+"""Python syntax that MaixPy lacks, and the PC's newer interpreter would take."""
 
 import ast
-import codeop
 from functools import lru_cache
 
 _TOO_NEW = (
@@ -18,7 +17,7 @@ _TOO_NEW = (
 
 
 @lru_cache(maxsize=64)
-def first_unsupported_line(source: bytes) -> int | None:
+def first_unsupported_line(source: bytes | str) -> int | None:
     """None also for code that no Python takes, which the interpreter reports in its own words."""
     try:
         tree = ast.parse(source)
@@ -41,11 +40,3 @@ def _is_unsupported(node: ast.AST) -> bool:
         case ast.BinOp(op=ast.MatMult()) | ast.AugAssign(op=ast.MatMult()):
             return True
     return isinstance(node, _TOO_NEW)
-
-
-def is_incomplete(source: bytes) -> bool:
-    """Whether the REPL should ask for another line."""
-    try:
-        return codeop.compile_command(source.decode()) is None
-    except (SyntaxError, ValueError, OverflowError):
-        return False
