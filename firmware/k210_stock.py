@@ -19,17 +19,22 @@ _BEAT_SLACK_MS = 16
 # itself scores about as much, it takes more, up to the second share.
 _TRACE_SHARES = (0.38, 0.75)
 _ABOVE_EMPTY = 0.1
-# A box this close to the threshold is apt to vanish while its item stays.
-_MARGINAL_SCORE = 0.2
-# How many times `release` such an item is remembered for.
+# A box whose score is within this many thousandths of the threshold is apt to vanish while its item stays.
+_MARGINAL = 80
+# A box that scores this much more than such an item did is another item.
+_STRONGER = 60
+# Such an item is remembered for `release` once more for each time that it has flickered, up to this many times.
 _LONG_MEMORY = 30
 # An item is still if its doubled centre moves by less than its size over this in a frame.
-_STILL = 12
+_STILL = 8
 # Distances, in hundredths of a box. At 100 two boxes only just touch.
 _SAME_PLACE = 25
-_WITHIN_REACH = 100
-# Two boxes that share this many hundredths of their area are on one item.
-_COVERED = 70
+_NEAR = 50
+_REACH = 60
+_FIRST_REACH = 100
+# Two boxes that share this many hundredths of their area are on one item: of one class, and of two.
+_COVERED = 40
+_COVERED_BY_ANOTHER = 70
 # A box must be clear of the line by this share of the picture to be on one side of it.
 _LINE_BAND = 0.04
 MAX_TRACKS = 40
@@ -195,7 +200,11 @@ class BoxTrack(Track):
         """Frames since its box was last seen."""
         self.lead = 0
         """How many more frames have given it its class than another. Once counted, minus the beats of another."""
-        self.flickered = self.doubted = False
+        self.doubted = False
+        self.level = int(box[1] * 1000)
+        """Its score in thousandths, smoothed."""
+        self.flickers = 0
+        """How often its box has vanished for a beat or more, and come back."""
         self.side = 0
 
     def distance(self, box: tuple) -> int:
@@ -216,7 +225,7 @@ class BoxTrack(Track):
             return False
         shared = across * (min(y + h, box[3] + box[5]) - max(y, box[3]))
         areas = w * h, box[4] * box[5]
-        return 100 * shared > _COVERED * (min(areas) if box[0] == self.item else max(areas))
+        return 100 * shared > (_COVERED * min(areas) if box[0] == self.item else _COVERED_BY_ANOTHER * max(areas))
 
 
 class BoxCounter(Counter):
@@ -227,7 +236,7 @@ class BoxCounter(Counter):
         self._margin = settings["margin"]
         background = settings["background"]
         self._backgrounds = (background,) if isinstance(background, int) else background
-        self._marginal = self._threshold + _MARGINAL_SCORE
+        self._marginal = int(self._threshold * 1000) + _MARGINAL
         self._order = []  # type: list
         self._line = -1
         if settings.get("line") is not None:
@@ -248,17 +257,19 @@ class BoxCounter(Counter):
         for track in tracks:
             if track.missed:
                 track.absent += 1
+            else:
+                track.level += (int(track.score * 1000) - track.level) >> 2
             if not track.counted:
                 self._vote(track, not (track.missed or track.doubted))
                 track.doubted = False
                 if track.votes >= self.agree:
                     track.counted, track.lead = True, 0
                     self.changes += 1
-                    if self._line < 0:
+                    if self._line < 0 and not self._has_returned(track):
                         events.append((track.item, track.score, "", track.at_start))
                 elif not track.votes and track.absent >= self._window:
                     gone.append(track)
-            elif track.absent >= self._release and not self._may_be_hidden(track):
+            elif track.absent >= self._release and not (self._line < 0 and self._may_be_hidden(track)):
                 gone.append(track)
             if self._line >= 0 and track.counted and not track.missed:
                 self._cross(track, events)
@@ -298,7 +309,7 @@ class BoxCounter(Counter):
     def _search(self, boxes: list, strays: list, beat: bool) -> None:
         """The nearest pairs of box and track first. A box left over is a new item, or a second on an old one."""
         order, pairs = self._order, []
-        free = [track for track in self.tracks if track.missed]
+        free = [track for track in self.tracks if track.missed and not self._is_hidden(track)]
         for at in strays:
             order[at] = None
             box = boxes[at]
@@ -310,10 +321,9 @@ class BoxCounter(Counter):
                     continue
                 distance = track.distance(box)
                 if track.item != item:
-                    distance = distance + _WITHIN_REACH // 2 if distance < _SAME_PLACE else _WITHIN_REACH
-                elif track.absent >= self._release and distance >= _SAME_PLACE:
-                    continue
-                if distance < _WITHIN_REACH:
+                    if distance < _SAME_PLACE:
+                        pairs.append((distance + _NEAR) << 20 | at << 8 | index)
+                elif distance < self._reach(track):
                     pairs.append(distance << 20 | at << 8 | index)
         pairs.sort()
         for pair in pairs:
@@ -324,11 +334,17 @@ class BoxCounter(Counter):
         for _, at in sorted([(-boxes[at][1], at) for at in strays if not order[at]]):
             order[at] = self._new_track(boxes[at])
 
+    def _reach(self, track: BoxTrack) -> int:
+        """A new item's speed is not known yet. Far from one that has been lost, a box is more likely the next item."""
+        if self._line >= 0:
+            return _FIRST_REACH
+        return _NEAR if track.absent > 1 else _REACH if track.counted and track.flickers else _FIRST_REACH
+
     def _follow(self, track: BoxTrack, box: tuple, beat: bool) -> None:
         x, y = box[2] + box[2] + box[4], box[3] + box[3] + box[5]
         track.dx = (track.dx + (x - track.x) // track.missed) >> 1
         track.dy = (track.dy + (y - track.y) // track.missed) >> 1
-        track.flickered = track.flickered or (track.counted and track.absent > 0)
+        track.flickers += track.absent > 0
         track.x, track.y, track.box = x, y, box
         track.missed = track.absent = 0
         if box[0] == track.item:
@@ -352,19 +368,38 @@ class BoxCounter(Counter):
         if len(self.tracks) >= MAX_TRACKS:
             return None
         track = BoxTrack(box, self._opening > 0)
+        for hidden in self.tracks:
+            # A glimpse of a hidden item is too little to confirm it, but shows that it has not gone.
+            if self._is_hidden(hidden) and hidden.item == box[0] and track.distance(hidden.box) < _NEAR:
+                hidden.absent = self._release
+                hidden.flickers += 1
         if self._line >= 0:
             track.side = 1 if (track.x if self._upright else track.y) >= self._line else -1
         self.tracks.append(track)
         return track
 
+    def _is_hidden(self, track: BoxTrack) -> bool:
+        return track.counted and track.absent >= self._release
+
     def _may_be_hidden(self, track: BoxTrack) -> bool:
-        """A box that was still and barely good enough has probably dipped, unless the whole view emptied with it."""
+        """A box that was barely good enough has probably dipped, if it has done so at rest or if others stay."""
         box = track.box
-        if track.score >= self._marginal or track.absent >= _LONG_MEMORY * self._release:
+        if track.level >= self._marginal or track.absent >= _LONG_MEMORY * self._release:
             return False
-        if _STILL * abs(track.dx) > box[4] or _STILL * abs(track.dy) > box[5]:
-            return False
-        return track.flickered or min([other.absent for other in self.tracks]) < self._release // 2
+        is_still = _STILL * abs(track.dx) <= box[4] and _STILL * abs(track.dy) <= box[5]
+        if is_still and track.absent < self._release * (1 + track.flickers):
+            return True
+        return min([other.absent for other in self.tracks]) < self._release // 2
+
+    def _has_returned(self, track: BoxTrack) -> bool:
+        """Whether a newly confirmed item is a hidden one, whose place it then takes."""
+        for hidden in self.tracks:
+            is_like = hidden.item == track.item and track.level < hidden.level + _STRONGER
+            if is_like and self._is_hidden(hidden) and track.distance(hidden.box) < _REACH:
+                track.flickers += hidden.flickers + 1
+                hidden.counted, hidden.recent, hidden.votes = False, 0, 0
+                return True
+        return False
 
     def _cross(self, track: BoxTrack, events: list) -> None:
         if ((track.x if self._upright else track.y) - self._line) * track.side < -self._band:

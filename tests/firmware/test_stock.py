@@ -1,0 +1,258 @@
+"""The counter alone. In a classifier's film, each letter is a frame: a capital is accepted, and a small one is weak."""
+
+import re
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from k210_firmware.k210_stock import CONFIRMING, HOLDING, IDLE, MAX_TRACKS, NOTHING, Beats, counter
+
+SETTINGS = {"agree": 4, "window": 6, "release": 10, "threshold": 0.5, "margin": 0.0, "background": -1}
+SETTINGS |= {"labels": list("ABCDEFGHIJKLMNOPQRSTUVWXYZ"), "input": (200, 100, 3)}
+EMPTY = "." * 12
+
+
+def classifier(**changes):
+    return counter(SETTINGS | {"task": "classifier"} | changes)
+
+
+def detector(**changes):
+    return counter(SETTINGS | {"task": "detector"} | changes)
+
+
+def sighted(letter):
+    if letter == ".":
+        return [(25, 0.05), (24, 0.04)], False
+    return [(ord(letter.upper()) - ord("A"), 0.9 if letter.isupper() else 0.25), (25, 0.04)], letter.isupper()
+
+
+def counted(film, stock=None, fps=10):
+    """The events' labels, with a star for an item that was in view at the start."""
+    stock, beats, text = stock or classifier(), Beats(), ""
+    for number in range(len(film) * fps // 10):
+        for item, _, _, at_start in stock.step(*sighted(film[number * 10 // fps]), beats.strikes(number * 1000 // fps)):
+            text += chr(ord("A") + item) + "*" * at_start
+    return text
+
+
+@pytest.mark.parametrize("fps", [10, 20, 30, 60])
+@pytest.mark.parametrize(
+    ("film", "events"),
+    [
+        ("AAA", ""),
+        ("AAAA", "A"),
+        ("A.A.AA", "A"),
+        ("A.A.A.A.A.A.", ""),
+        ("a" * 30, ""),
+        ("A" * 300, "A"),
+        ("AAAA" + "." * 9 + "AAAA", "A"),
+        ("AAAA" + "." * 10 + "AAAA", "AA"),
+        ("AAAA" + "a" * 100 + "AAAA", "A"),
+        ("AAAABBBB", "AB"),
+        ("AAAABBBBBAAAA", "AB"),
+        ("AAAABBBBBBAAAA", "ABA"),
+        ("AAAABBB" * 5, "A"),
+    ],
+)
+def test_a_classifier_counts_the_same_at_any_frame_rate(film, events, fps):
+    assert counted(EMPTY + film + EMPTY, fps=fps) == events
+
+
+@pytest.mark.parametrize("fps", [8, 10, 11, 12, 15, 24, 30, 37])
+def test_there_are_ten_beats_a_second_or_one_for_each_frame(fps):
+    beats = Beats()
+    assert abs(sum(beats.strikes(number * 1000 // fps) for number in range(60 * fps)) - 60 * min(10, fps)) <= 1
+
+
+def test_a_stall_is_not_made_up_for_and_a_frame_may_be_a_little_early():
+    beats = Beats()
+    times_ms = (0, 83, 84, 5000, 5033, 5066, 5100)
+    assert [beats.strikes(now_ms) for now_ms in times_ms] == [True, False, True, True, False, False, True]
+
+
+@pytest.mark.parametrize(
+    ("film", "events"),
+    [("AAAABBBB", "A*B"), ("." * 9 + "AAAA", "A*"), ("." * 10 + "AAAA", "A"), ("A" + EMPTY + "AAAA", "A")],
+)
+def test_only_what_was_in_view_at_the_start_is_marked(film, events):
+    assert counted(film) == events
+
+
+def test_the_state_shows_an_item_on_its_way_and_then_held():
+    stock, states = classifier(), []
+    assert (stock.state, stock.item, stock.votes, stock.settled, stock.changes) == (IDLE, NOTHING, 0, False, 0)
+    for letter in "BBBB" + "CC" + "." * 9:
+        stock.step(*sighted(letter))
+        states.append((stock.state, stock.item, stock.votes, stock.held(), stock.settled, stock.changes))
+    assert states[0] == (CONFIRMING, 1, 1, [], False, 0)
+    assert states[3] == states[4] == (HOLDING, 1, 4, [1], True, 2)
+    assert states[5] == (CONFIRMING, 2, 2, [1], True, 2)
+    assert states[-1] == (IDLE, NOTHING, 0, [], True, 3)
+
+
+def test_the_start_is_not_settled_while_an_item_from_it_may_yet_be_counted():
+    stock = classifier()
+    counted("." * 9 + "AA", stock)
+    assert not stock.settled
+    counted(EMPTY, stock)
+    assert stock.settled
+
+
+def test_an_event_has_the_score_of_its_frame():
+    stock = classifier(agree=2)
+    assert [list(stock.step([(3, score)], True)) for score in (0.6, 0.7)] == [[], [(3, 0.7, "", True)]]
+    assert list(classifier(agree=1).step([(3, 0.6)], True)) == [(3, 0.6, "", True)]
+
+
+def test_a_second_opinion_on_a_counted_item_is_no_second_item():
+    stock = classifier()
+    counted("AAAA", stock)
+    assert not any(stock.step([(1, 0.6), (0, 0.3)], True) for _ in range(50))
+    assert counted("BBBB", stock) == "B"
+
+
+@pytest.mark.parametrize(("labels", "empty_score"), [("ABC", 0.34), ("ABCDEFGHIJ", 0.33)])
+def test_an_item_has_gone_when_its_score_is_back_to_that_of_the_empty_view(labels, empty_score):
+    stock, events = classifier(labels=labels), 0
+    for score, count in ((empty_score, 20), (0.9, 5), (0.45, 30), (0.9, 5), (empty_score, 11), (0.9, 5)):
+        events += sum(len(stock.step([(0, score), (1, 0.1)], score > 0.5)) for _ in range(count))
+    assert events == 2
+
+
+@given(st.integers(1, 8), st.integers(0, 4), st.integers(1, 12), st.text("AAB.a", max_size=80))
+def test_every_event_has_its_votes_and_follows_an_absence(agree, spare, release, film):
+    window, since = agree + spare, {}
+    stock = classifier(agree=agree, window=window, release=release)
+    for at, letter in enumerate(film):
+        for item, *_ in stock.step(*sighted(letter)):
+            assert film[max(0, at + 1 - window) : at + 1].count("AB"[item]) >= agree
+            if item in since:
+                between = "".join("x" if one.upper() == "AB"[item] else "." for one in film[since[item] : at])
+                assert "." * min(release, window) in between
+            since[item] = at
+
+
+def box(x, y=30, item=0, score=0.9, w=40, h=40):
+    return item, score, x, y, w, h
+
+
+def tracked(frames, repeat=1, stock=None, **changes):
+    """Each frame lasts a beat, and is seen `repeat` times. Returns each event's class, or its direction."""
+    stock = stock or detector(**changes)
+    steps = [stock.step(boxes, bool(boxes), not at) for boxes in frames for at in range(repeat)]
+    return [direction or item for events in steps for item, _, direction, _ in events]
+
+
+def held(boxes, beats=5):
+    return [boxes] * beats
+
+
+def gap(beats):
+    return [[]] * beats
+
+
+WEAK = box(50, score=0.55)
+FLICKERING = [[WEAK], [WEAK], []] * 3
+DETECTOR_FILMS = {
+    "two kinds at once": (held([box(0), box(100, item=1)]), [0, 1]),
+    "two of a kind that overlap": (held([box(50), box(78)]), [0, 0]),
+    "two of a kind, one above the other": (held([box(50, 0), box(50, 28)]), [0, 0]),
+    "two kinds that overlap": (held([box(50), box(65, item=1)]), [0, 1]),
+    "a small item before a large one": (held([box(50, w=80), box(60, item=1, w=20)]), [0, 1]),
+    "two boxes on one item": (held([box(50), box(60, 35, w=20, h=20), box(70, score=0.8)]), [0]),
+    "two classes for one item": (held([box(50, score=0.8), box(52, item=1)]), [1]),
+    "a glimpse": (held([box(50)], 3) + gap(3) + held([box(50)], 3), []),
+    "a box under the threshold": (held([box(50, score=0.49)]), []),
+    "a box at the threshold": (held([box(50, score=0.5)]), [0]),
+    "boxes that change order": ([[box(0), box(60), box(120)], [box(120), box(0), box(60)]] * 9, [0, 0, 0]),
+    "a hand passes": (held([box(50)]) + gap(9) + held([box(55)]), [0]),
+    "the item leaves and another comes": (held([box(50)]) + gap(10) + held([box(50)]), [0, 0]),
+    "another comes elsewhere at once": (held([box(50)]) + gap(3) + held([box(75)]), [0, 0]),
+    "a fast item": ([[box(x)] for x in range(0, 900, 35)], [0]),
+    "a fast item downwards": ([[box(0, y)] for y in range(0, 900, 35)], [0]),
+    "a fast item from rest": (held([box(0)]) + [[box(x)] for x in range(0, 900, 35)], [0]),
+    "a moving item dips": ([[box(x)] if not 200 < x < 300 else [] for x in range(0, 600, 20)], [0]),
+    "a falling item dips": ([[box(0, y)] if not 200 < y < 300 else [] for y in range(0, 600, 20)], [0]),
+    "a slow item dips": ([[box(x)] if not 200 < x < 280 else [] for x in range(0, 400, 10)], [0]),
+    "a slowly falling item dips": ([[box(0, y)] if not 200 < y < 280 else [] for y in range(0, 400, 10)], [0]),
+    "two cross": ([[box(x, 20), box(200 - x, 50)] for x in range(0, 200, 10)], [0, 0]),
+    "its class wavers": (held([box(50)]) + (held([box(50, item=1)], 5) + held([box(50)], 1)) * 3, [0]),
+    "its first frame has the wrong class": ([[box(50, item=1)], *held([box(50)], 4)], [0]),
+    "another kind takes its place": (held([box(50)]) + held([box(50, item=1)], 6), [0, 1]),
+    "another kind comes beside its place": (held([box(50)]) + held([box(65, item=1)], 4), [0, 1]),
+    "a weak item dips for long": (FLICKERING + gap(25) + held([WEAK]), [0]),
+    "a weak item is glimpsed for long": (FLICKERING + [*gap(25), [WEAK]] * 20 + held([WEAK]), [0]),
+    "a weak item dips beside a steady one": (held([WEAK, box(120)]) + held([box(120)], 99) + held([WEAK]), [0, 0]),
+    "a weak but steady item leaves": (held([WEAK]) + gap(10) + held([WEAK]), [0, 0]),
+    "a weak item has gone": (FLICKERING + gap(35) + held([WEAK]), [0, 0]),
+    "no item is remembered for ever": (FLICKERING * 20 + gap(300) + held([WEAK]), [0, 0]),
+    "a weak item is seen to leave": (
+        [*FLICKERING, [box(70, score=0.55)], *gap(12), *held([box(70, score=0.55)])],
+        [0, 0],
+    ),
+    "a strong item flickers and leaves": ([[box(50)], [box(50)], []] * 3 + gap(12) + held([box(50)]), [0, 0]),
+    "a strong item follows a weak one": (FLICKERING + gap(12) + held([box(50, score=0.65)]), [0, 0]),
+    "a weak item follows elsewhere": (FLICKERING + gap(12) + held([box(80, score=0.55)]), [0, 0]),
+    "another kind follows a weak one": (FLICKERING + gap(12) + held([box(50, item=1, score=0.55)]), [0, 1]),
+    "two follow a weak one": (FLICKERING + gap(12) + held([box(36, score=0.55), box(64, score=0.55)]), [0, 0]),
+}
+
+
+@pytest.mark.parametrize("name", DETECTOR_FILMS)
+def test_a_detector_counts_each_item_once(name):
+    frames, events = DETECTOR_FILMS[name]
+    assert tracked(frames) == events
+
+
+@pytest.mark.parametrize(
+    "name", [name for name in DETECTOR_FILMS if not re.search("fast|moving|slow|falling|seen", name)]
+)
+def test_a_detector_counts_the_same_at_three_times_the_frame_rate(name):
+    frames, events = DETECTOR_FILMS[name]
+    assert tracked(frames, repeat=3) == events
+
+
+def test_background_boxes_and_close_rivals_are_not_counted():
+    boxes = [box(0), box(60, item=1), box(120, item=2)]
+    assert (tracked(held(boxes), background=1), tracked(held(boxes), background=[0, 2])) == ([0, 2], [1])
+    rivals = [[box(50), box(50, item=1, score=score)] for score in (0.85, 0.7)]
+    assert [tracked(held(boxes, 20), margin=0.1) for boxes in rivals] == [[], [0]]
+    assert tracked(held(rivals[0]) + held([box(50)]), margin=0.1) == [0]
+
+
+def test_a_crowd_is_limited_and_forgotten_once_it_has_gone():
+    stock = detector()
+    assert len(tracked(held([box(50 * at) for at in range(60)]), stock=stock)) == len(stock.held()) == MAX_TRACKS
+    tracked([*gap(10), [box(0)], *gap(6)], stock=stock)
+    assert (stock.tracks, stock.state) == ([], IDLE)
+
+
+def test_each_box_in_view_at_the_start_is_marked_and_has_its_last_score():
+    stock = detector()
+    frames = held([box(0), box(60, item=1)], 3) + held([box(0, score=0.8), box(70, item=1, score=0.7)], 7)
+    events = [event for boxes in frames + held([box(140, item=2)]) for event in stock.step(boxes, True)]
+    assert events == [(0, 0.8, "", True), (1, 0.7, "", True), (2, 0.9, "", False)]
+
+
+def path(places, across):
+    return [[box(at - 20) if across else box(0, at // 2 - 10, h=20)] for at in places]
+
+
+@pytest.mark.parametrize("repeat", [1, 3])
+@pytest.mark.parametrize(("inward", "onward"), [("right", "in"), ("left", "out"), ("down", "in"), ("up", "out")])
+@pytest.mark.parametrize(
+    ("places", "crossings"),
+    [
+        (range(20, 200, 10), 1),
+        (range(60, 200, 30), 1),
+        ([*range(20, 120, 10), *range(120, 0, -10)], 2),
+        ([*range(20, 80, 10), *range(80, 0, -10)], 0),
+        ([*range(20, 80, 10), *[74, 86] * 20], 0),
+        ([*range(20, 100, 10), *[74, 86] * 20], 1),
+        ([120] * 20, 0),
+    ],
+)
+def test_a_line_gives_each_crossing_its_direction(inward, onward, places, crossings, repeat):
+    directions = [onward, {"in": "out", "out": "in"}[onward]][:crossings]
+    assert tracked(path(places, inward in ("left", "right")), repeat, line=0.4, inward=inward) == directions
