@@ -33,6 +33,8 @@ class Bookkeeper:
         """False from the start of a run whose model or settings are the wrong ones."""
         self._bundle, self._log_time = bundle, log_time
         self._start: Start | None = None
+        self._labels = dict(enumerate(bundle.manifest.names if bundle else ()))
+        """By class id. Events add to them, since the start record may have been damaged."""
         self._in_view = repeats.InView()
         self._last_view: tuple[object, ...] = ()
         self._watching, self._watching_since = "", datetime.now(UTC)
@@ -49,9 +51,10 @@ class Bookkeeper:
             return records
         kept: list[Record] = []
         for is_start, group in groupby(records, lambda record: type(record) is Start):
+            board = self.board
             with self._entering() as rows:
                 kept += [shown for record in group if (shown := self._take(record, rows))]
-            if is_start and self._log_time is None:
+            if (is_start or self.board != board) and self._log_time is None:
                 self.enter_collected()
         return kept
 
@@ -62,6 +65,7 @@ class Bookkeeper:
         """
         late: list[Record] = []
         for path, piece in collected(self.board) if self.board and self.trusted else ():
+            self._labels = {event.class_id: event.label for event in piece.events} | self._labels
             ours = self._watching == piece.status.run and piece.time > self._watching_since
             self.deliveries.note(piece.status)
             new = [event for event in piece.events if self.deliveries.note(event)]
@@ -85,6 +89,7 @@ class Bookkeeper:
     def _take(self, record: Record, rows: list[Row]) -> Record | None:
         if type(record) is Start:
             self._start, self.board = record, record.board_id
+            self._labels = dict(enumerate(record.settings.labels))
             self.trusted = start_fault(record, self._bundle) is None
             self._watching, self._watching_since = record.run, datetime.now(UTC)
             if not record.board_id:
@@ -92,8 +97,12 @@ class Bookkeeper:
         elif type(record) is QueueStatus and self.trusted:
             self.deliveries.note(record)
             self._see(record)
-            self._watching = record.run
+            if record.run != self._watching:
+                self._watching, self._watching_since = record.run, datetime.now(UTC)
+            self.board = record.board
         elif type(record) is StockIn:
+            if self._labels.setdefault(record.class_id, record.label) != record.label and not self._start:
+                self.trusted = self.trusted and self._bundle is None
             if not (self.trusted and self.deliveries.note(record)):
                 return None
             if self._in_view.is_repeat(record):
@@ -105,10 +114,8 @@ class Bookkeeper:
 
     def _see(self, status: QueueStatus) -> None:
         self._last_view = status.run, status.held, status.settled
-        if self._start:
-            labels = self._start.settings.labels
-            held = [labels[class_id] for class_id in status.held if 0 <= class_id < len(labels)]
-            self._in_view.see(status.board, status.run, held, status.settled)
+        held = [self._labels[class_id] for class_id in status.held if class_id in self._labels]
+        self._in_view.see(status.board, status.run, held, status.settled)
 
     def _collected_row(self, event: StockIn, piece: Collected) -> Row:
         waited = timedelta(milliseconds=min(max(0, piece.status.uptime_ms - event.uptime_ms), _LONGEST_WAIT_MS))

@@ -34,6 +34,7 @@ _BATCH_RECORDS = 4096
 # The board sends events again only to a host that it has lately heard from.
 _FRAMES_BETWEEN_WORDS = 5
 _PASSING_FAULTS = ("unplugged", "reset", "silence", "boxes")
+_OTHER_LABELS = "the board's labels are not the bundle's, so its events were not entered; run `host flash`"
 
 View = Callable[[Sequence[LiveState]], AbstractContextManager[Show]]
 
@@ -147,6 +148,8 @@ class _Follower:
         elif fault := self._fault:
             remedy = remedy_for(reason_for(fault), [fault.text, *self.state.tally.health.errors[-2:]])
             watched.error, watched.status = f"{fault.text}. {remedy}", BoardError.exit_status
+        elif not self._books.trusted:
+            watched.error, watched.status = _OTHER_LABELS, BoardError.exit_status
         return watched
 
     def _batches(self, camera: str | None, preview: bool) -> Iterator[list[Record]]:
@@ -233,6 +236,8 @@ def watch_log(
             state.warning = book.obstacle if book else ""
             _play(shown, state, speed, show, can_wait=True)
     books.close()
+    if bundle and not books.trusted:
+        raise BoardError(_OTHER_LABELS)
     return _result([_summary(state, books, log)], book)
 
 

@@ -28,6 +28,8 @@ COLUMNS = (
 )
 _ESSENTIAL = ("label", "event_id")
 _LINES_ABOVE_HEADER = 20
+_HEAD_BYTES = 8192
+_HEADER_LINE = re.compile(rb"^(?=.*label).*event[ _-]+id\b", re.IGNORECASE | re.MULTILINE)
 
 # Where the list separator is a semicolon, a spreadsheet starts a new cell at one.
 _FORMULA_START = re.compile(r"(^|[;\t\n])(?=[\s\"]*[=+\-@＝＋－＠])")
@@ -264,10 +266,10 @@ class Ledger:
 
 
 def is_ledger(path: Path) -> bool:
-    try:
-        return path.stat().st_size > 0 and _Sheet(path).read() is not None
-    except (OSError, InputError):
-        return False
+    """By its first lines alone. The headings are ASCII, which UTF-16 only pads with zeros."""
+    with suppress(OSError), path.open("rb") as file:
+        return bool(_HEADER_LINE.search(file.read(_HEAD_BYTES).replace(b"\0", b"")))
+    return False
 
 
 def read_ledger(path: Path) -> list[Entry]:

@@ -3,13 +3,15 @@ import csv
 import shutil
 import subprocess
 import sys
+from datetime import UTC, datetime
 from pathlib import Path
 
 import pytest
 
+from k210_host.base.files import data_folder
 from k210_host.operations.bookkeeping import Bookkeeper
 from k210_host.telemetry.parser import parse
-from k210_host.views.ledger import Ledger, read_ledger
+from k210_host.views.ledger import Ledger, is_ledger, read_ledger
 from support.bundles import make_bundle
 from support.logs import BOOT, SAMPLES, Log
 
@@ -107,6 +109,7 @@ def test_a_ledger_saved_again_by_a_spreadsheet_still_works(enter, delimiter, enc
     enter(two_items())
     lines = [f"note,{line}".replace(",", delimiter) for line in LEDGER.read_text("utf-8-sig").splitlines()]
     LEDGER.write_text("\n".join(lines), encoding)
+    assert is_ledger(LEDGER)
     enter(two_items().say(*two_items(run="r2").lines))
     assert column("event_id", delimiter) == ["r1-1", "r1-2", "r2-1", "r2-2"]
 
@@ -130,11 +133,12 @@ def test_each_formats_sample_opens_whole_and_takes_more(enter, version):
     assert column("board")[-2:] == ["b9", "b9"]
 
 
-def test_any_other_file_is_left_alone(enter):
+def test_any_other_file_is_left_alone(host, enter):
     for text, complaint in (("item,count\nmilk,2\n", "not a ledger"), ("label,event_id,format\nx,r-1,3\n", "format 3")):
         LEDGER.write_text(text)
         assert complaint in enter(two_items(), status=2)
         assert LEDGER.read_text() == text
+    assert "format 3" in host("report", LEDGER, status=2).output
 
 
 @pytest.mark.parametrize("number", ['"1,980"', "1980.0", "1.98E+03", "1 980", '"1.980,00"', "###"])
@@ -207,3 +211,32 @@ def test_watch_and_report_give_the_totals_in_and_out(host, enter):
     assert (result["stock_ins"], result["taken_out"], result["totals"][0]["net"]) == (3, 2, 1)
     page = Path("stock.html").read_text("utf-8")
     assert ("&lt;b&gt;milk&lt;/b&gt; 牛奶" in page, "<b>milk" in page) == (True, False)
+
+
+def test_the_stored_memory_of_what_is_in_view_opens(enter):
+    shutil.copyfile(FORMATS / "ledger-v1.csv", LEDGER)
+    shutil.copyfile(FORMATS / "ledger-in-view-v1.json", ".stock.csv.in-view.json")
+    assert "0 new" in enter(Log(board="5f3a9c0d12e4", run="r2").see("banana", 12))
+
+
+def test_events_that_were_collected_earlier_go_into_the_next_ledger_at_their_own_time():
+    folder = data_folder() / "waiting-events" / "b1"
+    folder.mkdir(parents=True)
+    shutil.copyfile(FORMATS / "waiting-events-v1.json", folder / "1.json")
+    feed(Bookkeeper(None, None), Log(board="b1", run="r2"))
+    feed(Bookkeeper(Ledger(LEDGER), None), Log(board="b1", run="r3"))
+    when = datetime(2027, 1, 4, 11, 59, tzinfo=UTC).astimezone()
+    assert (column("label"), column("time")) == (["pear"], [f"{when:%Y-%m-%d %H:%M:%S}"])
+    assert not list(folder.iterdir())
+
+
+def test_without_its_start_record_a_board_is_known_by_its_labels(host):
+    log = two_items(board="b1")
+    log.lines[0] = log.lines[0].replace("hardware", "hardwire")
+    host("watch", log.save("run.log"), "--bundle", make_bundle(Path("bundle")), "--ledger", LEDGER, status=3)
+    assert column("label") == []
+
+
+def test_the_sample_log_of_version_2_gives_the_sample_ledger(host):
+    host("watch", FORMATS / "telemetry-v2.log", "--ledger", LEDGER)
+    assert [entry[1:] for entry in read_ledger(LEDGER)] == [one[1:] for one in read_ledger(FORMATS / "ledger-v2.csv")]
