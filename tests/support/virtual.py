@@ -3,16 +3,20 @@
 import os
 import shutil
 import struct
+import zlib
 from pathlib import Path
 
 import pytest
 import serial
 
+from k210_host.base import slip
 from k210_host.base.flash_map import wrap_firmware
+from k210_host.link.isp import flash_stub
 from k210_host.virtual.address import url_for
 
 MODEL_ADDRESS = 0x400000
 RAW_PROMPT = b"raw REPL; CTRL-B to exit\r\n>"
+INTO_ISP = {"dan": [(0, 0), (0, 1), (1, 0)], "kd233": [(0, 0), (1, 0), (0, 1)], "goD": [(1, 1), (1, 0), (1, 0)]}
 BUILDS = {
     "standard": "maixpy_v*[0-9].bin",
     "minimum": "maixpy_v*_minimum_with_ide_support.bin",
@@ -44,6 +48,27 @@ def set_lines(port, *steps):
 def drain(port, seconds=1.0):
     port.clock.sleep(seconds)
     return port.read(port.in_waiting)
+
+
+def frame(op, address=0, data=b"", length=None):
+    body = struct.pack("<II", address, len(data) if length is None else length) + data
+    return slip.encode(struct.pack("<HHI", op, 0, zlib.crc32(body)) + body)
+
+
+def ask(port, request):
+    port.write(request)
+    return port.read(4).hex()[2:6]
+
+
+def start_stub(port, stub=None, initialise=True):
+    stub = stub or flash_stub()
+    set_lines(port, *INTO_ISP["dan"])
+    port.reset_input_buffer()
+    for at in range(0, len(stub), 1024):
+        assert ask(port, frame(0xC3, 0x80000000 + at, stub[at : at + 1024])) == "c3e0"
+    port.write(bytes.fromhex("c0 c5 00 00 00 fb 6f c4 d4 00 00 00 80 00 00 00 00 c0"))
+    if initialise:
+        assert ask(port, bytes.fromhex("c0 d7 00 00 00 f7 df 88 a9 01 00 00 00 00 00 00 00 c0")) == "d7e0"
 
 
 class Terminal:

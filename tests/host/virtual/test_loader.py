@@ -1,7 +1,6 @@
 """The boot ROM, the stub and the wire, driven with raw frames."""
 
 import struct
-import zlib
 
 import pytest
 from serial import SerialException
@@ -10,31 +9,9 @@ from k210_host.base import slip
 from k210_host.base.flash_map import wrap_firmware
 from k210_host.link.isp import flash_stub
 from support.models import colour_classifier
-from support.virtual import MODEL_ADDRESS, drain, open_port, set_lines
+from support.virtual import INTO_ISP, MODEL_ADDRESS, ask, drain, frame, open_port, set_lines, start_stub
 
-INTO_ISP = {"dan": [(0, 0), (0, 1), (1, 0)], "kd233": [(0, 0), (1, 0), (0, 1)], "goD": [(1, 1), (1, 0), (1, 0)]}
 INTO_MAIXPY = {"dan": [(0, 0), (0, 1), (0, 0)], "kd233": [(0, 0), (1, 0), (0, 0)], "goD": [(0, 0), (1, 0), (1, 1)]}
-
-
-def frame(op, address=0, data=b"", length=None):
-    body = struct.pack("<II", address, len(data) if length is None else length) + data
-    return slip.encode(struct.pack("<HHI", op, 0, zlib.crc32(body)) + body)
-
-
-def ask(port, request):
-    port.write(request)
-    return port.read(4).hex()[2:6]
-
-
-def start_stub(port, stub=None, initialise=True):
-    stub = stub or flash_stub()
-    set_lines(port, *INTO_ISP["dan"])
-    port.reset_input_buffer()
-    for at in range(0, len(stub), 1024):
-        assert ask(port, frame(0xC3, 0x80000000 + at, stub[at : at + 1024])) == "c3e0"
-    port.write(bytes.fromhex("c0 c5 00 00 00 fb 6f c4 d4 00 00 00 80 00 00 00 00 c0"))
-    if initialise:
-        assert ask(port, bytes.fromhex("c0 d7 00 00 00 f7 df 88 a9 01 00 00 00 00 00 00 00 c0")) == "d7e0"
 
 
 def stored(length, address=MODEL_ADDRESS):

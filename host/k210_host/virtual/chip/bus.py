@@ -25,6 +25,7 @@ from k210_host.virtual.chip.state import (
     TARGET_SLOT,
     TIME_SLOT,
     UARTS,
+    USB_FRAME_PS,
     call,
 )
 
@@ -34,8 +35,6 @@ _CYCLES_PER_TIME_TICK = 50
 _UARTHS_SOURCE, _UART1_SOURCE = 33, 11
 _UARTHS_FLAG = 1 << 31
 _BITS_PER_BYTE = 10
-# A USB bridge is polled this often.
-_USB_FRAME_PS = SECOND // 1000
 _POLLS_BEFORE_PROBE = 4
 
 
@@ -162,7 +161,7 @@ def _move_bytes(chip: Any, index: int) -> None:
             sent = chip.sent[chip.sent_count]
             sent.pin, sent.byte, sent.byte_ps, sent.at = uart.tx_pin, uart.shifted, uart.shift_ps, uart.sent_at
             chip.sent_count += 1
-        chip.deadline = min(chip.deadline, uart.sent_at + _USB_FRAME_PS)
+        chip.deadline = min(chip.deadline, uart.sent_at + USB_FRAME_PS)
         _start_byte(chip, index, uart.sent_at)
         _disturb(chip)
     if uart.arrives_at <= chip.now:

@@ -14,6 +14,8 @@ from k210_host.virtual.stage import Parts
 from k210_host.virtual.wire import BOOT_BAUD, Wire
 
 _PIECE_BYTES = 32 << 10
+# SPIFFS takes minutes to find that it is full.
+_FLASH_ROOM_BYTES = 2_500_000
 _RAW_PROMPT = b"raw REPL; CTRL-B to exit\r\n>"
 _INTERRUPT_INTERVAL_S = 0.1
 # Long enough to format the file system, or to collect its garbage.
@@ -73,6 +75,12 @@ class _Console:
 
 def copy_files(parts: Parts, program: bytes, files: Mapping[str, Path | None]) -> Iterator[str]:
     """Write each file to its path on the board, or remove it for None, and yield the paths as they are done."""
+    sizes = {path: path.stat().st_size for target, path in files.items() if path and target.startswith("/flash/")}
+    if sum(sizes.values()) > _FLASH_ROOM_BYTES:
+        raise InputError(
+            f"cannot copy {max(sizes, key=sizes.__getitem__).name} to the virtual board: /flash has room for "
+            f"{_FLASH_ROOM_BYTES:,} bytes of files, and these are {sum(sizes.values()):,}. Put it on an SD card"
+        )
     with closing(_Console(parts, program)) as console:
         if not console.reach_prompt():
             return

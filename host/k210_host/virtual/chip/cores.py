@@ -324,13 +324,13 @@ def _interrupt(chip: Any, core: Any, ready: int) -> None:
 
 @njit(**OPTIONS)
 def _take_turn(chip: Any, core: Any) -> None:
-    core.worked = not core.quiet
+    core.worked = not (core.quiet or core.asleep)
     while core.clock < core.limit and chip.status == RUNNING:
         if core.asleep:
             if not core.pending & _get(chip, core, _MIE):
                 core.parked, core.disturbed = 1, 0
                 return
-            core.asleep = core.parked = 0
+            core.asleep, core.parked, core.worked = 0, 0, 1
         ready = _ready_interrupts(chip, core)
         if ready:
             _interrupt(chip, core, ready)

@@ -183,7 +183,11 @@ class Machine:
         """Run until then, or until the UARTs have something to hand over."""
         shared, events = self.state, self._events
         self.now = int(shared["now"])
-        while self.now < until_ps:
+        while True:
+            if shared["sent_count"]:
+                until_ps = min(until_ps, shared["sent"]["at"][0] + state.USB_FRAME_PS)
+            if self.now >= until_ps:
+                return
             shared["deadline"] = min(until_ps, events[0][0] if events else NEVER)
             if self.is_halted:
                 shared["now"] = max(self.now, shared["deadline"])
@@ -198,10 +202,6 @@ class Machine:
                     action()
                 self.now = now
                 self.disturb()
-            elif shared["sent_count"]:
-                return
-            if shared["sent_count"] and now - shared["sent"]["at"][0] >= SECOND // 1000:
-                return
 
     def _fail(self) -> None:
         _tick(self._address)

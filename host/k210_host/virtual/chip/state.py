@@ -9,6 +9,8 @@ from numba.extending import intrinsic
 
 SECOND = 10**12
 NEVER = 1 << 62
+# A USB bridge is polled this often.
+USB_FRAME_PS = SECOND // 1000
 
 RAM, UNCACHED_RAM, RAM_BYTES = 0x8000_0000, 0x4000_0000, 8 << 20
 PAGE_BYTES = 4096
