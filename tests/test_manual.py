@@ -36,6 +36,7 @@ def readers_files(tmp_path_factory):
             photo(root / "photos" / food / f"{number}.png", colour)
             photo(root / "fresh-photos" / food / f"new{number}.png", colour)
         photo(root / "rooms" / f"{number}.png")
+        photo(root / "other-food" / f"{number}.png")
         photo(root / "fresh-rooms" / f"{number}.png")
         photo(root / "empty_scenes" / f"{number}.png")
     for number in range(30):
@@ -57,7 +58,7 @@ def earlier_steps(host, page):
     if page == "detectors.md":
         for number in range(12):
             voc_photo(Path("fruit", f"{number}.png"), [("green", (4 + number, 8, 40 + number, 44))])
-    for name in {"evaluation.md": ["food", "old-food"], "maixhub.md": ["fruit"]}.get(page, []):
+    for name in {"evaluation.md": ["food", "old-food"], "gate.md": ["food"], "maixhub.md": ["fruit"]}.get(page, []):
         twin_bundle(host, Path(name), colour_classifier(), colour_classifier_onnx(Path("twin.onnx")), labels=LABELS)
     if page in ("commands.md", "flashing.md"):
         host("bundle", "yolov2.kmodel", "--labels", "classes.txt", "--anchors", "anchors.txt", "-o", "fruit")
@@ -89,8 +90,8 @@ def as_tested(words, page):
     if command == "watch" and not on_board:
         return [*words, "--frames", 3]
     if on_board and command in ("accept", "watch", "capture", "crosscheck"):
-        scene = next((word for word in words if word in (*FOODS, "empty")), "banana")
-        camera = "boxes" if command == "crosscheck" else "rooms" if scene == "empty" else f"fresh-photos/{scene}"
+        scene = next((word for word in words if word in (*FOODS, "empty", "unknown")), "banana")
+        camera = "boxes" if command == "crosscheck" else "rooms" if scene not in FOODS else f"fresh-photos/{scene}"
         return [*words, "--camera", camera, *(("--frames", 4) if command in ("watch", "capture") else ())]
     return words
 
