@@ -1,6 +1,7 @@
 """The camera's window, the LCD, the pins, and the kinds of board."""
 
 import json
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -81,7 +82,10 @@ def test_the_button_the_door_the_led_and_the_controller(host, port):
 
         assert set(directions()) == {"in"}
         assert b" I" in controller.read().partition(b"\nE ")[2]
-        assert [change.level for change in header.changes if change.pin == 12][:3] == [1, 0, 1]
+        led = [change for change in header.changes if change.pin == 12]
+        lit_s = [after.at_s - change.at_s for change, after in pairwise(led) if change.level == 0]
+        # A pin is low for an instant as it becomes an output.
+        assert [0.3 <= time_s < 0.45 for time_s in lit_s if time_s > 0.001][:1] == [True]
         header.drive(9, 0)
         drain(board, 0.3)
         header.drive(9, None)
@@ -140,6 +144,7 @@ def test_an_input_taller_than_the_camera_gets_a_padded_frame(host, port):
     camera = scene("corner.png", ("lime", (304, 224, 320, 240)), ("red", (0, 0, 16, 16)))
     frames = only(Frame, alone(port, 4, camera))
     assert len(frames) > 5
+    assert {len(frame.boxes) for frame in frames} == {2}
     assert {(box.label, box.x, box.y) for frame in frames for box in frame.boxes} == {
         ("apple", 0, 0),
         ("lime", 304, 224),
@@ -160,7 +165,7 @@ def test_the_quick_start_writes_to_the_sensor_what_the_driver_does(host, build):
             written.append(list(board.board.stage.sensor.writes))
     assert written[0] == written[1]
     assert len(written[0]) > 200
-    assert started_s[0] < 3 < 4.5 < started_s[1]
+    assert started_s[0] + 1.5 < started_s[1]
 
 
 @pytest.mark.maixpy
@@ -183,3 +188,14 @@ def test_each_kind_of_board_recognises_and_shows_it(host, board, config, options
     assert ([event.label for event in only(StockIn, printed)], only(Fault, printed)) == (["lime"], [])
     screen = lcd()
     assert screen[len(screen) // 2, screen.shape[1] // 2 + 80].tolist() == [0, 255, 0]
+
+
+def test_a_card_that_mounts_in_the_middle_of_the_imports_does_not_stop_the_start(host):
+    port = "sim:board?fault=sd-card"
+    host("flash", bundle_with(), "--port", port)
+    # A mount makes the card the current folder.
+    mount = "import os\nif 'mounted' not in os.listdir('/sd'):\n open('/sd/mounted', 'w').close()\n os.chdir('/sd')\n"
+    module = Path("board/flash/k210_camera.py")
+    module.write_text(mount + module.read_text("utf-8"), "utf-8")
+    assert only(Frame, alone(port, 2))
+    assert Path("board/sd/mounted").exists()

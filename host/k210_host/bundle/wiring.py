@@ -21,4 +21,4 @@ class CameraView(Table, frozen=True, omit_defaults=True):
     centred: bool = False
     """Whether the model sees the middle of the camera's frame, and not its top left."""
     quick_start: bool = True
-    """Whether the firmware sets an OV2640 up itself, which is three seconds quicker than MaixPy's driver."""
+    """Whether the firmware sets an OV2640 up itself, which is two seconds quicker than MaixPy's driver."""

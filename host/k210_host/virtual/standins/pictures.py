@@ -13,6 +13,8 @@ if IS_MICROPYTHON:
 _SNAPSHOT = 0
 _QVGA, _CIF = (320, 240), (352, 288)
 _frame_buffer = [bytearray()]
+_frame_marks = []  # type: list
+"""Drawing on the frame buffer, which the next snapshot covers."""
 _WHITE, _BLACK = 0xFFFF, 0
 _LCD_COLOURS = {"BLACK": _BLACK, "WHITE": _WHITE, "RED": 0xF800}
 
@@ -60,13 +62,15 @@ class Image:
     """Drawing is put off until the pixels are next read, which for most frames is never."""
 
     def __init__(self, size: tuple = _QVGA, copy_to_fb: bool = False, **held: "Any") -> None:
-        self._marks = []  # type: list
         self._kpu_handle = held.get("_kpu_handle")
+        self._marks = _frame_marks if copy_to_fb or self._kpu_handle == _SNAPSHOT else []
         if "_pixels" in held:
             self._layout, self._pixels = held["_layout"], held["_pixels"]
         else:
             self._layout = [size[0], size[1], False]
             self._pixels = _in_frame_buffer(self._layout) if copy_to_fb else bytearray(_byte_count(self._layout))
+        # On MicroPython a view does not keep its memory alive.
+        self._frame_buffer = _frame_buffer[0]
 
     def width(self) -> int:
         return self._layout[0]
@@ -79,7 +83,8 @@ class Image:
 
     def to_bytes(self) -> bytearray:
         if self._marks:
-            marks, self._marks = self._marks, []
+            marks = self._marks[:]
+            del self._marks[:]
             call("image.paint", self._layout, marks, data=self._pixels, into=self._pixels)
         return self._pixels
 
@@ -135,6 +140,7 @@ def sensor_names() -> dict:
     def snapshot() -> Image:
         layout = call("sensor.window") + [False]  # noqa: RUF005
         pixels = _in_frame_buffer(layout)
+        del _frame_marks[:]
         call("sensor.snapshot", into=pixels)
         return Image(_layout=layout, _pixels=pixels, _kpu_handle=_SNAPSHOT)
 
