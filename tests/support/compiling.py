@@ -9,7 +9,7 @@ from k210_host.kmodel.simulator import Simulator
 from k210_host.vision.preprocess import InputRange
 from k210_tools.compile.input_range import float_outputs
 from k210_tools.compile.layer_errors import snr_db
-from k210_tools.compile.network import read_network
+from k210_tools.compile.network import graded_order, read_network
 from k210_tools.compile.quantiser import quantise
 from support.graphs import pictures
 
@@ -22,7 +22,8 @@ def pictures_for(model, count, seed=0):
 
 
 def compiled(model, input_range=UNIT, count=24):
-    return quantise(read_network(model, *input_range).order, pictures_for(model, count))
+    calibration = pictures_for(model, count)
+    return quantise(graded_order(read_network(model, *input_range), input_range, calibration), calibration)
 
 
 def both_outputs(model, kmodel, input_range=UNIT):

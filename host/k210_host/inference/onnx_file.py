@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import onnx
 import onnxruntime
 from numpy.typing import NDArray
@@ -19,6 +20,7 @@ from k210_host.base.limits import MAX_ONNX_BYTES
 from k210_host.inference.source_files import is_source_model, is_tflite
 from k210_host.inference.tflite_file import read_tflite
 from k210_host.inference.tflite_onnx import RANGE_KEY, TO_CHANNELS_FIRST, TO_CHANNELS_LAST, as_onnx
+from k210_host.kmodel.versions import identify
 
 _SETS_LAYOUT = ("Transpose", "Reshape", "Conv", "MaxPool", "AveragePool", "Unsqueeze", "Expand")
 _KEEPS_VALUES = ("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Identity", "Cast", "Transpose")
@@ -44,6 +46,8 @@ def load_onnx(path: Path) -> onnx.ModelProto:
     """
     is_source_model(path)
     data = read_bytes(path, MAX_ONNX_BYTES)
+    if identify(data):
+        raise InputError(f"{path} is a kmodel, which is compiled already; `host bundle` makes a bundle of it")
     model = _from_tflite(data, path) if is_tflite(data) else _from_onnx(data, path)
     _drop_final_log(model.graph)
     put_channels_first(model)
@@ -130,7 +134,13 @@ def put_channels_first(model: onnx.ModelProto) -> None:
             output.CopyFrom(onnx.ValueInfoProto(name=turned))
     picture = graph_inputs(model)[0]
     sides = [dim.dim_value for dim in picture.type.tensor_type.shape.dim]
-    if len(sides) == 4 and sides[3] in (1, 3) and sides[1] not in (1, 3):
+    if len(sides) == 3 and min(sides[1:]) > 3:
+        # A grey picture with no axis for its channel, as Keras has MNIST.
+        stacked, shape = f"{picture.name}/channels_first", [1, 1, *sides[1:]]
+        graph.initializer.append(numpy_helper.from_array(np.array([1, *sides[1:]], np.int64), f"{stacked}/shape"))
+        graph.node.insert(0, helper.make_node("Reshape", [stacked, f"{stacked}/shape"], [picture.name]))
+        picture.CopyFrom(helper.make_tensor_value_info(stacked, picture.type.tensor_type.elem_type, shape))
+    elif len(sides) == 4 and sides[3] in (1, 3) and sides[1] not in (1, 3):
         turned, shape = f"{picture.name}/channels_first", [1, sides[3], sides[1] or None, sides[2] or None]
         graph.node.insert(0, helper.make_node("Transpose", [turned], [picture.name], perm=TO_CHANNELS_LAST))
         picture.CopyFrom(helper.make_tensor_value_info(turned, picture.type.tensor_type.elem_type, shape))
@@ -181,7 +191,9 @@ def picture_shape(model: onnx.ModelProto) -> tuple[int, int, int]:
     dims = [dim.dim_value for dim in tensor.shape.dim]
     if len(inputs) > 1:
         raise InputError(f"the network has {len(inputs)} inputs; export it with the picture as its only one")
-    if len(dims) != 4 or dims[1] not in (1, 3) or min(dims[2:]) < 1:
+    if len(dims) == 4 and dims[1] in (1, 3) and min(dims[2:]) < 1:
+        raise InputError("the network's height and width are not fixed; export it at one size, such as 224x224")
+    if len(dims) != 4 or dims[1] not in (1, 3):
         given = ", ".join(str(dim.dim_value or dim.dim_param or "?") for dim in tensor.shape.dim)
         raise InputError(f"the network's input is [{given}]; export it as [batch, 3 or 1, height, width] at one size")
     if tensor.elem_type != onnx.TensorProto.FLOAT:

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from k210_host.base.errors import InputError
+from k210_host.kmodel.versions import identify
 
 _HEAD_BYTES = 256
 _KERAS = (
@@ -30,10 +31,15 @@ _DARKNET = (
     "  python convert.py model.cfg model.weights model.h5    (convert.py is in github.com/qqwweee/keras-yolo3)\n"
     '  open("model.tflite", "wb").write(tf.lite.TFLiteConverter.from_keras_model(model).convert())'
 )
+_ENCRYPTED = (
+    "an encrypted model, which only the one board that it was issued to can read. Download the plain .kmodel from "
+    "MaixHub and give it to `host bundle`, or give the .tflite or .onnx file to `host compile`"
+)
 _BY_SUFFIX = {
     **dict.fromkeys([".h5", ".hdf5", ".keras"], _KERAS),
     **dict.fromkeys([".pt", ".pth", ".torchscript", ".safetensors"], _PYTORCH),
     **dict.fromkeys([".weights", ".cfg"], _DARKNET),
+    **dict.fromkeys([".smodel", ".emodel"], _ENCRYPTED),
     ".pb": _FROZEN_GRAPH,
 }
 _BY_START = {
@@ -70,5 +76,7 @@ def _advice(path: Path, head: bytes) -> str | None:
         return _SAVED_MODEL
     if head.startswith(b"PK") and b"data.pkl" in head:
         return _PYTORCH
+    if identify(head):
+        return None
     by_content = (advice for start, advice in _BY_START.items() if head.startswith(start))
     return next(by_content, _BY_SUFFIX.get(path.suffix.lower()))

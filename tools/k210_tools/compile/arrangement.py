@@ -8,16 +8,17 @@ import numpy as np
 from k210_host.kmodel.layout import LINE_BYTES
 from k210_tools.compile import fusion, ops
 from k210_tools.compile.activations import LINEAR, SIGMOID
+from k210_tools.compile.grading import Grading, grade_channels
 from k210_tools.compile.ops import Conv, Dense, Op
 from k210_tools.compile.placement import KpuRamError, place_maps
-from k210_tools.compile.splitting import split
+from k210_tools.compile.splitting import pieces_for_wide_sums, split
 
 LARGEST_FLOAT_HEAD = 1 << 17
 """In weights. A float head costs four bytes of heap for each, and one on the KPU costs one."""
 _MOST_PIECES = 16
 
 
-def arranged(ends: Op, largest_float_head: int) -> list[Op]:
+def arranged(ends: Op, largest_float_head: int, grading: Grading | None) -> list[Op]:
     """The ops in run order. If their maps do not fit KPU RAM, the wide layers are split until they do, if they can."""
     _share_the_picture(ends)
     fusion.fuse(ends, fusion.merge_backward)
@@ -25,17 +26,18 @@ def arranged(ends: Op, largest_float_head: int) -> list[Op]:
     _take_sigmoids_in_float(ends)
     _place_vector_layers(ends, largest_float_head)
     whole = ops.in_run_order(ends)
-    pieces: dict[Op, int] = defaultdict(lambda: 1)
+    pieces = defaultdict(lambda: 1, pieces_for_wide_sums(whole))
+    grades = grade_channels(whole, pieces, *grading) if grading else {}
     unsplit: list[Op] = []
     while True:
-        ends, whole_of = split(whole, pieces)
+        ends, whole_of = split(whole, pieces, grades)
         fusion.fuse(ends, fusion.merge_picks)
         order = _with_conversions(ends)
         unsplit = unsplit or order
         try:
             place_maps(order)
         except KpuRamError as error:
-            roots = {_root(whole_of[op]) for op in error.crowd if op in whole_of}
+            roots = {ops.root(whole_of[op]) for op in error.crowd if op in whole_of}
             splittable = [root for root in roots if isinstance(root, Conv) and pieces[root] < _MOST_PIECES]
             if not splittable:
                 return unsplit
@@ -43,12 +45,6 @@ def arranged(ends: Op, largest_float_head: int) -> list[Op]:
                 pieces[root] *= 2
         else:
             return order
-
-
-def _root(op: Op) -> Op:
-    while op.by_channel:
-        op = op.sources[0]
-    return op
 
 
 def _share_the_picture(ends: Op) -> None:
@@ -105,23 +101,31 @@ def _place_vector_layers(ends: Op, largest_float_head: int) -> None:
 
 def _with_conversions(ends: Op) -> list[Op]:
     groups: dict[Op, list[Op]] = {}
-    for_the_cpu = cache(_for_the_cpu)
+    for_the_cpu, copy_of = cache(_for_the_cpu), cache(_copy_of_picture)
     for op in ops.in_run_order(ends):
         if isinstance(op, ops.Obstacle):
             continue
-        sources = [_readable(source, op) if isinstance(source, ops.Picture) else source for source in op.sources]
+        sources = [
+            one if not isinstance(one, ops.Picture) or _can_read(op, one) else copy_of(one) for one in op.sources
+        ]
         sources = [one if isinstance(op, Conv) and one.in_bytes else for_the_cpu(one, op.in_bytes) for one in sources]
         op.sources = _in_one_place(sources, groups) if isinstance(op, Conv) and len(sources) > 1 else sources
     return ops.in_run_order(ends)
 
 
-def _readable(picture: ops.Picture, reader: Op) -> Op:
+def _can_read(reader: Op, picture: ops.Picture) -> bool:
     """Only a convolution can read the picture. Its bytes can be copied as they are if they all have one meaning."""
-    is_plain = picture.has_exact_border and picture.gain.min() == picture.gain.max() > 0
     is_copy = isinstance(reader, ops.Copy) and not isinstance(reader, ops.Marked)
-    if isinstance(reader, Conv) and len(reader.sources) == 1 and (is_plain or picture.is_oversized or not is_copy):
-        return picture
-    return ops.copy_op(picture, ops.Copy if is_plain else Conv)
+    is_alone = isinstance(reader, Conv) and len(reader.sources) == 1
+    return is_alone and (_is_plain(picture) or picture.is_oversized or not is_copy)
+
+
+def _is_plain(picture: ops.Picture) -> bool:
+    return picture.has_exact_border and bool(picture.gain.min() == picture.gain.max() > 0)
+
+
+def _copy_of_picture(picture: ops.Picture) -> Op:
+    return ops.copy_op(picture, ops.Copy if _is_plain(picture) else Conv)
 
 
 def _for_the_cpu(source: Op, in_bytes: bool) -> Op:

@@ -5,18 +5,21 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
+from msgspec.structs import replace
 
 from k210_host.kmodel import layers
+from k210_host.kmodel.checker import MAX_CPU_LAYERS_IN_A_ROW
 from k210_host.kmodel.container import Model
 from k210_host.kmodel.convolution import Convolution
 from k210_host.kmodel.layers import Layer, Span
-from k210_host.kmodel.layout import round_up
+from k210_host.kmodel.layout import MIN_SIDE, FeatureMap, round_up
 from k210_host.kmodel.tables import pack_activation
 from k210_tools.compile import ops
 from k210_tools.compile.activations import Floats
 from k210_tools.compile.ops import Conv, Op
-from k210_tools.compile.placement import Block, kpu_map, kpu_source, pack, place_maps
+from k210_tools.compile.placement import Block, kpu_map, kpu_source, pack, place_maps, spare_line
 
+_PAUSE_MAP = FeatureMap(0, 1, MIN_SIDE, MIN_SIDE)
 _ON_EACH_VALUE = {ops.Softmax: layers.Softmax, ops.Logistic: layers.Logistic, ops.Normalise: layers.L2Normalise}
 
 
@@ -30,7 +33,11 @@ def assemble(order: list[Op]) -> Assembly:
     assembler = _Assembler(order)
     built: list[Layer] = []
     layer_of = {}
-    for op in order[1:-1]:
+    for step, op in enumerate(order[1:-1], 1):
+        # An op makes at most two CPU layers, and a pause begins with one.
+        recent = built[3 - MAX_CPU_LAYERS_IN_A_ROW :]
+        if recent and not isinstance(op, Conv) and not any(isinstance(layer, Convolution) for layer in recent):
+            built += assembler.pause(op.sources[0], spare_line(order, step, _PAUSE_MAP.lines * 2))
         layer_of[op] = len(built)
         built += assembler.layers(op)
     return Assembly(Model(tuple(built), tuple(map(assembler.span, order[-1].sources)), assembler.main_bytes), layer_of)
@@ -65,6 +72,18 @@ class _Assembler:
             channels, height, width = op.shape
             upload = layers.Upload(target, self._lines[op], width, height, channels)
             yield layers.AddPadding(target, self._lines[op], channels) if op.is_vector else upload
+
+    def pause(self, source: Op, line: int | None) -> Iterator[Layer]:
+        """A tiny convolution whose result is not used. MaixPy's stack grows with each CPU layer until a convolution.
+
+        It is copied out, because after a model whose last convolution is not, MaixPy hangs in the next frame.
+        """
+        if line is not None:
+            place = replace(_PAUSE_MAP, line=line)
+            blanks = np.zeros((1, 1, 1, 1), np.uint8), bytes(8), pack_activation([])
+            yield layers.AddPadding(self._offsets[source], line, 1)
+            yield Convolution.build(place, place.end_line, *blanks, copy_to=self.main_bytes)
+            self.main_bytes += place.size
 
     def _kpu_layers(self, op: Conv) -> Iterator[Layer]:
         source, channels = kpu_source(op, self._lines[op.sources[0]]), op.shape[0]

@@ -30,7 +30,7 @@ from k210_tools.compile.assembly import assemble
 from k210_tools.compile.calibration import DEFAULT_COUNT, Calibration, coverage, pick_calibration
 from k210_tools.compile.input_range import checked_accuracy, refuse_scaling_twice
 from k210_tools.compile.layer_errors import snr_db
-from k210_tools.compile.network import Network, read_network
+from k210_tools.compile.network import Network, graded_order, read_network
 from k210_tools.compile.nncase.route import compile_with_nncase
 from k210_tools.compile.ops import Op
 from k210_tools.compile.quantiser import most_pictures, quantise
@@ -178,7 +178,8 @@ def _calibration(
 def _compiled(
     network: Network, input_range: InputRange, calibration: Calibration, compiler: Compiler
 ) -> tuple[bytes, dict[str, Any]]:
-    kmodel = _COMPILERS[compiler](network.order, calibration.pictures)
+    order = graded_order(network, input_range, calibration.pictures) if compiler == "k210-host" else network.order
+    kmodel = _COMPILERS[compiler](order, calibration.pictures)
     if faults := check_structure(kmodel):
         raise InputError(f"the {compiler} compiler made a model that the chip cannot run: {'; '.join(faults)}")
     summary = summarise(kmodel)

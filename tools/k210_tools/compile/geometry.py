@@ -16,6 +16,7 @@ from k210_tools.compile.activations import LINEAR, Activation, Floats
 from k210_tools.compile.ops import Op, Pair, Window
 
 _PICKS = {2: Pool.TOP_LEFT_2, 4: Pool.TOP_LEFT_4}
+_TWO_PASSES_FROM = 4
 KPU_POOLS = {
     ("MaxPool", 2, 2): Pool.MAX_2,
     ("MaxPool", 4, 4): Pool.MAX_4,
@@ -183,6 +184,12 @@ def pooled(name: str, kind: str, source: Map, sliding: Sliding) -> Map:
     if pool and fits and (result := _kpu_pooled(name, source, sliding, pool)):
         return result
     source = Map.of(exact(source)) if overhangs else source
+    if kind == "MaxPool" and min(sliding.kernel) >= _TWO_PASSES_FROM and min(sliding.size) > 1:
+        # The CPU's work goes with the window's area, so rows are done first and columns next.
+        (rows, columns), (down, across), (top, left), size = sliding
+        source = Map.of(exact(source))
+        source = _cpu_max(source, Sliding((rows, 1), (down, 1), (top, 0), (size[0], source.size[1])))
+        return _cpu_max(source, Sliding((1, columns), (1, across), (0, left), size))
     return _on_cpu(ops.MaxPool if kind == "MaxPool" else ops.AveragePool, name, source, sliding)
 
 

@@ -1,16 +1,21 @@
 """From an ONNX model to ops that each stand for layers of a kmodel, or else to a list of all that is in the way."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
 import onnx
 import onnx.inliner
 
+from k210_host.base.errors import InputError
 from k210_host.inference.onnx_file import metadata
 from k210_host.inference.tflite_onnx import CUT_KEY
+from k210_host.kmodel.layout import Bytes
+from k210_host.vision.preprocess import InputRange
 from k210_tools.compile import geometry, ops
 from k210_tools.compile.arrangement import LARGEST_FLOAT_HEAD, arranged
+from k210_tools.compile.grading import PRICES, Grading, has_table
 from k210_tools.compile.lowering import Lowering
 from k210_tools.compile.obstacles import Problem, input_problems, problems_of, refuse, refuse_the_huge
 from k210_tools.compile.ops import Op
@@ -46,6 +51,7 @@ def read_network(
     *,
     raw_maps: bool = False,
     for_nncase: bool = False,
+    grading: Grading | None = None,
 ) -> Network:
     """A tail that cannot run is cut off. With `raw_maps`, so is one that decodes boxes, which the firmware does itself.
 
@@ -65,7 +71,7 @@ def read_network(
         last = ops.Ends("the outputs", list(map(lowering.result, probe.outputs)), (0, 1, 1))
     finally:
         geometry.forget_moves()
-    order = arranged(last, 0 if for_nncase else LARGEST_FLOAT_HEAD)
+    order = arranged(last, 0 if for_nncase else LARGEST_FLOAT_HEAD, grading)
     if too_large := list(input_problems(model)):
         refuse([*too_large, *((op.name, op.cause) for op in order if isinstance(op, ops.Obstacle) and op.cause)])
     refuse(problems_of(order))
@@ -75,10 +81,19 @@ def read_network(
     return Network(order, cut.model if cut else model, [probe.values[name].shape for name in probe.outputs], cut)
 
 
+def graded_order(network: Network, input_range: InputRange, pictures: Sequence[Bytes]) -> list[Op]:
+    """The ops again, with as many of the layers that grading.py adds as there is room for."""
+    for price in PRICES if any(map(has_table, network.order)) else ():
+        with suppress(InputError):
+            return read_network(network.model, *input_range, grading=Grading(pictures, price)).order
+    return network.order
+
+
 def _differences(order: list[Op], probe: Probe) -> Iterator[Problem]:
     has_tables = any(isinstance(op, ops.Affine) and op.activation.table for op in order)
-    for name, found in zip(probe.outputs, ops.run_ops(order, probe.pixels), strict=True):
-        expected = probe.values[name].ravel()
+    values = ops.all_values(order, probe.pixels)
+    for name, output in zip(probe.outputs, order[-1].sources, strict=True):
+        expected, found = probe.values[name].ravel(), values[output]
         bound = (_TOLERANCE_WITH_TABLES if has_tables else _TOLERANCE) * np.abs(expected).max() + 1e-6
         if expected.size != found.size or not np.abs(found.ravel() - expected).max() <= bound:
             yield name, "rewritten for the KPU, it does not give onnxruntime's values; simplify the network"

@@ -12,7 +12,7 @@ from k210_host.base.errors import InputError
 from k210_host.inference.onnx_file import picture_shape, tensor_shapes
 from k210_host.kmodel.checker import check_structure, limit_faults
 from k210_host.kmodel.container import write_model
-from k210_host.kmodel.layout import MAX_HEIGHT, MAX_WIDTH
+from k210_host.kmodel.layout import MAX_HEIGHT, MAX_WIDTH, MIN_SIDE
 from k210_host.kmodel.memory import KIB, MINIMUM, fit_text, fitting_builds
 from k210_host.kmodel.summary import summarise
 from k210_tools.compile import ops
@@ -50,6 +50,8 @@ def _line(problems: list[Problem]) -> str:
 
 def refuse_the_huge(model: onnx.ModelProto, body: list[Node]) -> None:
     """Goes by shapes alone. The refusal also names the obstacles that can be seen without a run."""
+    if min(picture_shape(model)[1:]) < MIN_SIDE:
+        refuse(input_problems(model))
     sizes = {name: math.prod(shape) for name, shape in tensor_shapes(model).items()}
     found = [
         (node.name or node.output[0], f"its result has {sizes[name]:,} values, far more than a K210 holds; {_SHRINK}")
@@ -68,6 +70,8 @@ def input_problems(model: onnx.ModelProto) -> Iterator[Problem]:
     _, height, width = picture_shape(model)
     if width > MAX_WIDTH or height > MAX_HEIGHT:
         yield "the input", f"{width}x{height} is over the KPU's {MAX_WIDTH}x{MAX_HEIGHT}; export it at 224x224"
+    elif min(width, height) < MIN_SIDE:
+        yield "the input", f"{width}x{height} is under the KPU's 4x4; export it at one fixed size, such as 224x224"
 
 
 def _weight_problems(weights: int) -> Iterator[Problem]:

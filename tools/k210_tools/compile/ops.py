@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -138,6 +138,7 @@ class Conv(Affine, ByteOp):
     def sums(self, x: Floats) -> Floats:
         """Before the activation, at the pixels that `pick` keeps."""
         matrix = self.weights.reshape(len(self.weights), -1).astype(np.float32, copy=False)
+        x = x.reshape(-1, 1, 1) if self.is_vector else x
         if self.depthwise:
             sums = channel_sums(x, matrix, 0)
         else:
@@ -315,6 +316,13 @@ def origin(op: Op) -> Op:
     return op
 
 
+def root(op: Op) -> Op:
+    """The last op that mixed these channels."""
+    while op.by_channel:
+        op = op.sources[0]
+    return op
+
+
 def in_run_order(output: Op) -> list[Op]:
     """Everything that `output` needs, with each op after its sources."""
     order: dict[Op, None] = {}
@@ -347,12 +355,12 @@ def joined(parts: list[Floats]) -> Floats:
     return np.concatenate(parts, axis=0 if len({part.shape[1:] for part in parts}) == 1 else None)
 
 
-def run_ops(order: list[Op], pixels: Floats) -> list[Floats]:
-    """The outputs, in float."""
-    values: dict[Op, Any] = {}
+def all_values(order: list[Op], pixels: Floats) -> dict[Op, Floats]:
+    """Each op's result, in float."""
+    values: dict[Op, Floats] = {}
     for op in order[:-1]:
         values[op] = op.run(joined([values[source] for source in op.sources] or [pixels]))
-    return [values[output] for output in order[-1].sources]
+    return values
 
 
 def live_values(order: list[Op]) -> Iterator[int]:

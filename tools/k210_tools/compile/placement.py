@@ -75,6 +75,16 @@ def place_maps(order: list[Op]) -> dict[Op, int]:
     return lines
 
 
+def spare_line(order: list[Op], step: int, count: int) -> int | None:
+    """The first of `count` lines that hold nothing of use at this step."""
+    lines = place_maps(order)
+    needed = {source for op in order[step:] for source in op.sources}
+    held = [op for op in order[:step] if op in lines and op in needed]
+    blocks = [Block(kpu_map(op).lines, step, step) for op in held]
+    gaps = _gaps(blocks, dict(enumerate(map(lines.__getitem__, held))), Block(count, step, step), RAM_LINES)
+    return gaps[0][0] if gaps else None
+
+
 def pack(blocks: Sequence[Block]) -> list[int]:
     """Where each block starts. The largest are placed first, each as low as it will go."""
     starts: dict[int, int] = {}

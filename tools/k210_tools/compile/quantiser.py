@@ -4,13 +4,14 @@ An op depends only on those before it, so retraining the head leaves the backbon
 """
 
 from collections.abc import Sequence
+from concurrent.futures import Executor, ThreadPoolExecutor
 from typing import NamedTuple
 
 import numpy as np
 from msgspec.structs import replace
 from threadpoolctl import threadpool_limits
 
-from k210_host.base.cores import map_on_cores
+from k210_host.base import cores
 from k210_host.base.errors import InputError
 from k210_host.kmodel import layers
 from k210_host.kmodel.container import Model, write_model
@@ -27,7 +28,7 @@ from k210_tools.compile.encoding import Encoding, Needs, Spread, choose_encoding
 from k210_tools.compile.ops import Conv, Op
 from k210_tools.compile.placement import gap_places
 
-_MOST_LIVE_VALUES = 200_000_000
+_MOST_LIVE_VALUES = 160_000_000
 """Each takes five bytes, as a float and as the board's byte."""
 
 
@@ -47,8 +48,8 @@ def most_pictures(order: list[Op]) -> int:
 def quantise(order: list[Op], pictures: Sequence[Bytes]) -> bytes:
     """The finished kmodel."""
     # A matrix product split between threads rounds differently, and the bytes must not depend on the core count.
-    with threadpool_limits(1):
-        model, outputs = _fill(order, assemble(order), pictures)
+    with threadpool_limits(1), ThreadPoolExecutor(cores.core_count()) as pool:
+        model, outputs = _fill(order, assemble(order), pictures, pool)
     kmodel = write_model(model)
     for found, output in zip(Simulator(kmodel).run(pictures[0]), outputs, strict=True):
         if not np.allclose(found, output.held[0].ravel(), 0, 1e-5 * np.abs(found).max(), equal_nan=True):
@@ -56,11 +57,11 @@ def quantise(order: list[Op], pictures: Sequence[Bytes]) -> bytes:
     return kmodel
 
 
-def _fill(order: list[Op], assembly: Assembly, pictures: Sequence[Bytes]) -> tuple[Model, list[Signal]]:
+def _fill(order: list[Op], assembly: Assembly, pictures: Sequence[Bytes], pool: Executor) -> tuple[Model, list[Signal]]:
     first, readers, partners = order[0], ops.readers(order), _border_partners(order)
     assert isinstance(first, ops.Picture)
     signals: dict[Op, Signal] = {
-        first: Signal(list(map_on_cores(first.run, pictures)), list(pictures), Encoding(first.gain, first.zero))
+        first: Signal(list(pool.map(first.run, pictures)), list(pictures), Encoding(first.gain, first.zero))
     }
     borders: dict[Op, int] = {first: first.border}
     filled = list(assembly.model.layers)
@@ -70,7 +71,7 @@ def _fill(order: list[Op], assembly: Assembly, pictures: Sequence[Bytes]) -> tup
         zero = next((borders[other] for other in order if other in borders and other in partners.get(op, ())), None)
         needs, blank = Needs(_needs_one_scale(op, readers), zero), filled[index]
         if isinstance(op, Conv) and isinstance(blank, Convolution):
-            filled[index], signals[op] = _on_kpu(op, blank, parts, needs)
+            filled[index], signals[op] = _on_kpu(op, blank, parts, needs, pool)
         elif isinstance(op, ops.Join | ops.Interleave | ops.Part):
             signals[op] = _moved(op, parts)
         else:
@@ -98,7 +99,9 @@ def _needs_one_scale(op: Op, readers: dict[Op, list[Op]]) -> bool:
     )
 
 
-def _on_kpu(conv: Conv, blank: Convolution, parts: list[Signal], needs: Needs) -> tuple[Convolution, Signal]:
+def _on_kpu(
+    conv: Conv, blank: Convolution, parts: list[Signal], needs: Needs, pool: Executor
+) -> tuple[Convolution, Signal]:
     count = len(parts[0].real)
     source = Encoding(*map(np.concatenate, zip(*(part.encoding for part in parts), strict=True)))
 
@@ -109,15 +112,15 @@ def _on_kpu(conv: Conv, blank: Convolution, parts: list[Signal], needs: Needs) -
         return ops.joined([part.held[picture] for part in parts])
 
     if isinstance(conv, ops.Copy):
-        results = list(map_on_cores(lambda n: conv.run(real(n)), range(count)))
+        results = list(pool.map(lambda n: conv.run(real(n)), range(count)))
         layer, encoding = fit_copy(conv, blank, source)
     else:
         border = source.border
-        seen = list(map_on_cores(lambda n: observe(conv, real(n), held(n), border, n, count), range(count)))
+        seen = list(pool.map(lambda n: observe(conv, real(n), held(n), border, n, count), range(count)))
         results = [one.result for one in seen]
         layer, encoding = fit_conv(conv, blank, source, seen, needs)
     run, gaps = KpuConvolution(layer), gap_places(conv)
-    given = map_on_cores(lambda n: run(np.insert(held(n), gaps, 0, 0) if gaps else held(n)), range(count))
+    given = pool.map(lambda n: run(np.insert(held(n), gaps, 0, 0) if gaps else held(n)), range(count))
     return layer, Signal(results, list(given), encoding)
 
 

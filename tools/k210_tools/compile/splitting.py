@@ -5,6 +5,7 @@ A layer that treats each channel by itself follows its source's pieces, so a wid
 
 import copy
 from collections.abc import Mapping
+from itertools import accumulate
 
 import numpy as np
 
@@ -17,14 +18,16 @@ _LINE_CHANNELS = 4
 """Pieces of a multiple of this many channels leave no gaps in KPU RAM."""
 _ROWS_OF_A_SUM = 128
 """The layer that adds up partial sums has the square of this many weights for each."""
+_CHANNELS_OF_A_WIDE_SUM = 64
 _PIECE_HEADROOM = 1.4
 """A piece of the class scores may not have seen the high scores that another piece has."""
 
 
-def split(order: list[Op], wanted: Mapping[Op, int]) -> tuple[Op, dict[Op, Op]]:
+def split(order: list[Op], wanted: Mapping[Op, int], grades: Mapping[Op, list[int]]) -> tuple[Op, dict[Op, Op]]:
     """A new graph, and for each of its ops the one in `order` that it is a piece of.
 
-    `wanted` has the least number of pieces for some of the dense convolutions.
+    `wanted` has the least number of pieces for some of the dense convolutions, and `grades` the sizes of runs of
+    channels that must not share a piece.
     """
     pieces: dict[Op, list[Op]] = {}
     for op in order:
@@ -33,13 +36,53 @@ def split(order: list[Op], wanted: Mapping[Op, int]) -> tuple[Op, dict[Op, Op]]:
             sources = [part for source in sources for part in _vector_parts(source)]
         if op.by_channel:
             pieces[op] = _following(op, sources)
+        elif isinstance(op, Conv) and op not in grades and _can_add_piecewise(op, pieces):
+            pieces[op] = _sums_of_pieces(op, [pieces[source] for source in op.sources])
         elif isinstance(op, Conv):
-            pieces[op] = _dense_pieces(op, sources, wanted.get(op, 1))
+            pieces[op] = _dense_pieces(op, sources, wanted.get(op, 1), grades.get(op, [op.shape[0]]))
         else:
             whole = copy.copy(op)
             whole.sources = [ops.join_op(op.name, pieces[source]) for source in op.sources]
             pieces[op] = [whole]
     return pieces[order[-1]][0], {piece: op for op in order for piece in pieces[op]}
+
+
+def pieces_for_wide_sums(order: list[Op]) -> dict[Op, int]:
+    """A depthwise kernel over 3x3 runs in parts, which a 1x1 layer adds up. That layer's weights, nearly all zeros,
+    grow with the square of its channels, so the layer before the kernel is split.
+    """
+    wanted = {}
+    for op in order:
+        if isinstance(op, Conv) and op.shape[0] > 2 * _CHANNELS_OF_A_WIDE_SUM and _is_plain_sum(op):
+            first, *others = set(map(ops.root, op.sources))
+            if not others and all(source.by_channel for source in op.sources):
+                wanted |= {first: -(-op.shape[0] // _CHANNELS_OF_A_WIDE_SUM), op: 1}
+    return wanted
+
+
+def _is_plain_sum(conv: Conv) -> bool:
+    """Whether each channel is made of the same channel of each source."""
+    channels = conv.shape[0]
+    if conv.kernel > 1 or len(conv.sources) < 2 or any(source.shape[0] != channels for source in conv.sources):
+        return False
+    blocks = conv.weights.reshape(channels, -1, channels)
+    return bool(np.count_nonzero(blocks) == np.count_nonzero(blocks.diagonal(0, 0, 2)))
+
+
+def _can_add_piecewise(conv: Conv, pieces: Mapping[Op, list[Op]]) -> bool:
+    sizes, *others = {tuple(piece.shape[0] for piece in pieces[source]) for source in conv.sources}
+    return not others and len(sizes) > 1 and not isinstance(conv, ops.Select) and _is_plain_sum(conv)
+
+
+def _sums_of_pieces(conv: Conv, terms: list[list[Op]]) -> list[Op]:
+    blocks, start, sums = conv.weights.reshape(conv.shape[0], len(terms), -1), 0, []
+    for sources in map(list, zip(*terms, strict=True)):
+        rows = slice(start, start := start + sources[0].shape[0])
+        piece = _piece(conv, sources, rows)
+        assert isinstance(piece, Conv)
+        piece.weights = blocks[rows, :, rows].reshape(piece.shape[0], -1, 1, 1)
+        sums += _dense_pieces(piece, sources, 1, [piece.shape[0]])
+    return sums
 
 
 def _even_ranges(count: int, pieces: int) -> list[slice]:
@@ -71,7 +114,7 @@ def _following(op: Op, sources: list[Op]) -> list[Op]:
     return [_piece(op, [source], slice(end - source.shape[0], end)) for source, end in zip(sources, ends, strict=True)]
 
 
-def _dense_pieces(conv: Conv, sources: list[Op], wanted: int) -> list[Op]:
+def _dense_pieces(conv: Conv, sources: list[Op], wanted: int, grades: list[int]) -> list[Op]:
     groups: list[list[Op]] = [[]]
     for source in sources:
         if groups[-1] and _channels([*groups[-1], source]) > MAX_CHANNELS:
@@ -80,8 +123,11 @@ def _dense_pieces(conv: Conv, sources: list[Op], wanted: int) -> list[Op]:
     most = min(MAX_CHANNELS, MAX_LOADS * max(1, WEIGHTS_PER_LOAD // (conv.kernel**2 * max(map(_channels, groups)))))
     if len(groups) > 1:
         most = min(most, _ROWS_OF_A_SUM, max(_LINE_CHANNELS, MAX_CHANNELS // len(groups) // 4 * 4))
+    most = min(most, -(-conv.shape[0] // wanted))
     pieces = [
-        _piece(conv, sources, rows) for rows in _even_ranges(conv.shape[0], max(wanted, -(-conv.shape[0] // most)))
+        _piece(conv, sources, slice(start + rows.start, start + rows.stop))
+        for start, size in zip(accumulate([0, *grades]), grades, strict=False)
+        for rows in _even_ranges(size, -(-size // most))
     ]
     for piece in pieces:
         assert isinstance(piece, Conv)
