@@ -16,18 +16,20 @@ if TYPE_CHECKING:
 
 def _import(name: str) -> "Any":
     """MaixPy finds a module in /flash only from there, and an SD card that mounts late takes the board away from it."""
+    if name in sys.modules:
+        return sys.modules[name]
     folder, known = os.getcwd(), list(sys.modules)
     os.chdir("/flash")
     gc.collect()
     try:
         return __import__(name)
     except (ImportError, OSError):
-        if os.getcwd() == "/flash":
-            raise
         # A module that fails part-way stays imported.
         for other in list(sys.modules):
             if other not in known:
                 del sys.modules[other]
+        if os.getcwd() == "/flash":
+            raise
         return _import(name)
     finally:
         if os.getcwd() == "/flash":
@@ -242,7 +244,7 @@ def run(
     try:
         running = _current()
     except k210_loop.Fault as error:
-        k210_loop.report_bare_fault(*error.args)
+        k210_loop.report_bare_fault(_import("k210_screen"), *error.args)
     else:
         is_from_script = _user.is_loading
         if is_from_script:

@@ -14,7 +14,7 @@ FRAME_WIDTH, FRAME_HEIGHT = 320, 240
 BUFFER_BYTES = 5 * FRAME_WIDTH * FRAME_HEIGHT
 # Exposure and white balance have this long from the sensor's set-up, and at least the frames that are timed.
 SETTLE_MS = 700
-_TIMED_FRAMES = 4
+_TIMED_FRAMES = 2
 PREVIEW_SIDE = 32
 _DARK_SAMPLES = 61
 _LIT_SAMPLES_NEEDED = 2

@@ -12,17 +12,16 @@ from utime import ticks_diff, ticks_ms, ticks_us
 import k210_camera
 import k210_model
 import k210_rule
-import k210_screen
 import k210_storage
 import k210_telemetry
-from k210_clerk import Clerk
 from k210_digest import digest
-from k210_frames import Frames
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
+
+    from k210_clerk import Clerk
 
 SETTINGS_VERSION = 1
 PREVIEW_EVERY_MS = 500
@@ -65,7 +64,7 @@ def _parse_settings(text: str) -> dict:
     return settings
 
 
-def report_bare_fault(kind: str, text: str) -> None:
+def report_bare_fault(k210_screen: "Any", kind: str, text: str) -> None:
     """Where there are no settings to say what board this is."""
     print(k210_telemetry.fault(kind, text))
     k210_screen.open_lcd({})
@@ -121,7 +120,7 @@ class App:
         self._collect_every = 1
 
     def open(self) -> None:
-        """Start what is not running. The camera's exposure settles while the LCD starts and the model loads."""
+        """Start what is not running. The camera's exposure settles while the other modules and the model load."""
         if self.camera:
             _blaming("camera", self.camera.refresh)
             return
@@ -133,6 +132,8 @@ class App:
             # The host learns more from a fault of the model, so that comes first.
             camera_fault = fault
         self._feed()
+        self._import("k210_frames")
+        k210_screen = self._import("k210_screen")
         k210_screen.open_lcd(settings["board"])
         self.screen = self.screen or k210_screen.Screen(settings)
         self._load_model()
@@ -167,7 +168,7 @@ class App:
     def _decode_ourselves(self) -> None:
         self.model.decoder = self._import("k210_decode").Decoder(self.settings)
 
-    def clerk(self, noise: bytes = b"") -> Clerk:
+    def clerk(self, noise: bytes = b"") -> "Clerk":
         """The counter and its queue of events, which last as long as the board runs."""
         if self.frames is None:
             settings, wiring = self.settings, self.settings.get("controller")
@@ -175,14 +176,14 @@ class App:
             self._unsent = k210_storage.read(k210_storage.UNSENT_PATH, "rb")
             run_id = k210_storage.new_run_id(self.settings_json, noise)
             uart = pins.controller_uart(wiring) if pins and wiring else None
-            gc.collect()
-            clerk = Clerk(
+            make_clerk, make_frames = self._import("k210_clerk").Clerk, self._import("k210_frames").Frames
+            clerk = make_clerk(
                 settings, k210_storage.board_id(), run_id, UART.repl_uart(), uart, self._counted, self._unsent
             )
             clerk.say = self.console.say
             self._unsent = bool(self._unsent)
             self._pins = pins.Pins(settings, clerk) if pins else None
-            self.frames = Frames(settings, run_id, None, clerk)
+            self.frames = make_frames(settings, run_id, None, clerk)
         return self.frames.clerk
 
     def _counted(self, event: dict) -> None:
@@ -330,7 +331,7 @@ class App:
 
     def show_fault(self, kind: str, text: str) -> None:
         if self.screen:
-            k210_screen.show_fault(kind, text)
+            self._import("k210_screen").show_fault(kind, text)
 
     def finish(self) -> None:
         """Go on for a moment, while the host or the controller lacks an event."""
