@@ -86,14 +86,15 @@ def test_an_app_py_saved_by_notepad_runs(host, lime):
 
 
 def test_a_hang_ends_in_a_restart_that_keeps_the_waiting_event(host, port, lime):
-    app = "import utime\ndef on_stock_in(event):\n    while event['id'].endswith('-1'):\n        utime.sleep(1)\n"
+    app = "import utime\ndef on_stock_in(event):\n    while True:\n        utime.sleep(1)\n"
     host("flash", bundle_with(app), "--port", port)
     printed = alone(port, 18, lime)
     assert [fault.kind for fault in only(Fault, printed)] == ["hang"]
     before, after = only(Start, printed)
     assert before.run == after.run
     assert b'"first": 1' in printed.rpartition(b"@Q")[2]
-    assert [event.id[-2:] for event in only(StockIn, printed)] == ["-1", "-2"]
+    assert [event.id[-2:] for event in only(StockIn, printed)] == ["-1"]
+    assert len(only(Frame, printed.rpartition(b"@S")[2])) > 10
 
 
 @pytest.mark.parametrize("fault", ["silence", "core-dump"])
