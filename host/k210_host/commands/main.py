@@ -1,5 +1,7 @@
 """The `host` command. Each subcommand is imported only when it is called."""
 
+import atexit
+import gc
 import io
 import sys
 from importlib import import_module
@@ -130,6 +132,7 @@ def cli(ctx: click.Context, trace: Path | None) -> None:
 
 
 def main() -> None:
+    atexit.register(gc.freeze)  # The last collection would walk every object of numba and torch, for nothing.
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             # A console that cannot show a label must not stop the run.
