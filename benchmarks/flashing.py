@@ -1,60 +1,138 @@
-"""Flashing on the virtual board's modelled clock, beside kflash on the same board."""
+"""Jobs on a board, on the emulated chip's clock with the standard build, beside kflash and mpremote on the same chip.
 
-import contextlib
-import io
-import json
+Each time runs from power-up, which opening the port is, to the end of the job. It leaves out the PC's own work.
+"""
+
+import base64
 import random
-import zipfile
+import sys
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 from unittest.mock import patch
 
-import kflash
-import serial
+from click.testing import CliRunner
 
-from benchmarks.harness import Row, run_host
-from k210_host.virtual.address import url_for
+from benchmarks.harness import Row
+from k210_host.base.kfpkg import Entry, write_kfpkg
+from k210_host.commands.main import cli
+from k210_host.demo import BUNDLE_FOLDER
+from k210_host.demo.scenes import write_scenes
+from k210_host.link.session import attach
+from k210_host.link.transfer import forward, open_model
+from k210_host.operations.installed import board_scripts
+from k210_host.virtual.protocol_sim import Serial
 
-MODEL_BYTES = 1_070_440
+sys.path.append(str(Path(__file__).parents[1] / "tests"))
+from support.peers import mpremote_on, run_kflash
+from support.virtual import MODEL_ADDRESS, real_board
+
+FRAMES, PICTURES = 30, 10
+SIDE_PX = 224
+PICTURE_BYTES = 2 * SIDE_PX * SIDE_PX
+
+_CAMERA = f"""
+import sensor, KPU, ubinascii
+sensor.reset()
+sensor.set_pixformat(sensor.RGB565)
+sensor.set_framesize(sensor.QVGA)
+sensor.set_windowing(({SIDE_PX}, {SIDE_PX}))
+sensor.run(1)
+sensor.skip_frames(10)
+"""
+_LOAD = f"task = KPU.load({MODEL_ADDRESS})\n"
+_PRINT_PICTURE = f"""
+pixels = memoryview(sensor.snapshot().to_bytes())
+for at in range(0, {PICTURE_BYTES}, 3072):
+    print(ubinascii.b2a_base64(pixels[at : at + 3072]).decode(), end="")
+"""
 
 
 def measure(reference: Path, scratch: Path) -> Iterator[Row]:
-    source = reference / "models/grocery_mobilenet"
-    kmodel = (source / "nncase.v3.kmodel").read_bytes()
-    kmodel += random.Random(0).randbytes(MODEL_BYTES - len(kmodel))
-    default_s, fast_s = (_kflash_s(kmodel, baud, scratch) for baud in (115_200, 1_500_000))
+    both, demo = "kflash at 1.5 Mbaud, then mpremote", (BUNDLE_FOLDER / "model.kmodel").read_bytes()
+    port, scenes = real_board("board"), write_scenes(scratch / "banana", "banana", FRAMES)
+    fresh = host_s("flash", BUNDLE_FOLDER, "--port", port)
+    yield Row(f"`flash` of the demo, {len(demo):,} bytes, to a fresh board", fresh, "s", _peers_flash_s(demo), both)
+    yield Row("The same again", host_s("flash", BUNDLE_FOLDER, "--port", port), "s")
 
-    def flash_s(model: bytes, threshold: float) -> float:
-        Path("model.kmodel").write_bytes(model)
-        options = "--labels", source / "labels.txt", "--threshold", threshold, "--force"
-        run_host("bundle", "model.kmodel", *options, "-o", "bundle")
-        return json.loads(run_host("flash", "bundle", "--port", "sim", "--json"))["modelled_s"]
+    loop = f"for _ in range({FRAMES}):\n print(sorted(KPU.forward(task, sensor.snapshot())[:])[-5:])"
+    ours = host_s("accept", "--scene", "banana", "--port", port, "--camera", scenes)
+    yield Row(f"`accept` of {FRAMES} frames", ours, "s", _mpremote_s(port, _CAMERA + _LOAD, loop), "mpremote")
+    ours = host_s("capture", "banana", "-n", PICTURES, "--interval", 0, "--port", port, "--camera", scenes)
+    peer = _mpremote_s(port, _CAMERA, *[_PRINT_PICTURE] * PICTURES)
+    yield Row(f"`capture` of {PICTURES} pictures", ours, "s", peer, "mpremote")
+    yield Row(f"The board's part of `gate`, {PICTURES} photos", *_gate_s(port, reference), "mpremote")
+    words = ["--bundle", BUNDLE_FOLDER, "-o", "learnt", "--port", port, "--camera", reference / "data/grocery/dev/kiwi"]
+    yield Row("`learn` of a food, with its photos and its flash", host_s("learn", "kiwi", *words), "s")
 
-    fast = "kflash at 1.5 Mbaud"
-    yield Row(f"{MODEL_BYTES:,} bytes to a fresh board", flash_s(kmodel, 0.5), "s", default_s, "kflash, defaults")
-    yield Row("The same again", flash_s(kmodel, 0.5), "s", fast_s, fast)
-    yield Row("A changed threshold", flash_s(kmodel, 0.6), "s", fast_s, fast)
-    yield Row("The last 70 KB changed", flash_s(kmodel[:-70_000] + bytes(70_000), 0.6), "s", fast_s, fast)
+    voc = reference / "models/public/voc20"
+    Path("labels.txt").write_text("\n".join(f"class {number}" for number in range(20)), "utf-8")
+    Path("anchors.txt").write_text("1.08 1.19 3.42 4.41 6.63 11.38 9.42 5.11 16.62 10.52", "utf-8")
+    host_s("bundle", voc / "yolo.kmodel", "--labels", "labels.txt", "--anchors", "anchors.txt", "-o", "voc")
+    large, port = (voc / "yolo.kmodel").read_bytes(), real_board("other")
+    fresh = host_s("flash", "voc", "--port", port)
+    yield Row(f"`flash` of a detector, {len(large):,} bytes, to a fresh board", fresh, "s", _peers_flash_s(large), both)
+    yield Row(
+        f"`crosscheck` of {FRAMES} frames", host_s("crosscheck", "--port", port, "--camera", voc / "dog.bmp"), "s"
+    )
+    yield Row("`flash` of the demo over that detector", host_s("flash", BUNDLE_FOLDER, "--port", port), "s")
 
 
-def _kflash_s(kmodel: bytes, baud: int, scratch: Path) -> float:
-    with zipfile.ZipFile("model.kfpkg", "w") as package:
-        entry = {"address": 0x400000, "bin": "model.kmodel", "sha256Prefix": False}
-        package.writestr("flash-list.json", json.dumps({"version": "0.1.0", "files": [entry]}, indent=1))
-        package.writestr("model.kmodel", kmodel)
-    board = serial.serial_for_url(url_for(f"sim:{scratch / 'kflash'}", None), do_not_open=True)
+def host_s(*words: object) -> float:
+    """The time on the clocks of all the ports that a command opens."""
+    times_s, close = [], Serial.close
 
-    def open_board(*_: Any, **settings: Any) -> Any:
-        board.apply_settings({key: value for key, value in settings.items() if key != "port"})
-        board.open()
-        return board
+    def timed_close(port: Serial) -> None:
+        times_s.append(port.now_s if port.is_open else 0)
+        close(port)
 
-    with (
-        patch("serial.Serial", open_board),
-        patch("time.sleep", board.clock.sleep),
-        contextlib.redirect_stdout(io.StringIO()),
-    ):
-        kflash.KFlash().process(terminal=False, dev="virtual", baudrate=baud, board="dan", file="model.kfpkg")
-    board.close()
-    return float(board.clock.monotonic())
+    with patch.object(Serial, "close", timed_close):
+        result = CliRunner().invoke(cli, [str(word) for word in words], catch_exceptions=False)
+    if result.exit_code:
+        raise RuntimeError(result.output)
+    return sum(times_s)
+
+
+def _peers_flash_s(kmodel: bytes) -> float:
+    """They verify nothing, and do not wait for the board to run."""
+    port = real_board(f"peers-{len(kmodel)}")
+    write_kfpkg(Path("model.kfpkg"), [Entry(MODEL_ADDRESS, kmodel, "model.kmodel")])
+    kflash_s = run_kflash(port, "model.kfpkg")
+    with mpremote_on(port) as board:
+        for name, source in board_scripts().items():
+            board.fs_writefile(f"/flash/{name}", source)
+        print(f"kflash took {kflash_s:.1f} s and mpremote {board.serial.now_s:.1f} s", file=sys.stderr)
+        return float(kflash_s + board.serial.now_s)
+
+
+def _mpremote_s(port: str, *scripts: str) -> float:
+    with mpremote_on(port) as board:
+        for script in scripts:
+            board.exec(script)
+        return float(board.serial.now_s)
+
+
+def gate_pictures(reference: Path) -> list[bytes]:
+    import numpy as np
+    from PIL import Image
+
+    from k210_host.vision import rgb565
+
+    photos = random.Random(0).sample(sorted((reference / "data/grocery/dev").glob("*/*.jpg")), PICTURES)
+    pixels = (np.asarray(Image.open(photo).convert("RGB").resize((SIDE_PX, SIDE_PX))) for photo in photos)
+    return [rgb565.pack(picture.transpose(2, 0, 1)) for picture in pixels]
+
+
+def _gate_s(port: str, reference: Path) -> tuple[float, str, float]:
+    pictures = gate_pictures(reference)
+    with attach(port) as board:
+        open_model(board)
+        for picture in pictures:
+            forward(board, picture)
+        ours_s = board.port.now_s()
+    scripts = [f"{_CAMERA}{_LOAD}picture = sensor.snapshot()\npixels = memoryview(picture.to_bytes())"]
+    for picture in pictures:
+        for at in range(0, PICTURE_BYTES, 3072):
+            piece = picture[at : at + 3072]
+            scripts.append(f"pixels[{at}:{at + len(piece)}] = ubinascii.a2b_base64({base64.b64encode(piece)!r})")
+        scripts.append("picture.pix_to_ai()\nprint(KPU.forward(task, picture)[:])")
+    return ours_s, "s", _mpremote_s(port, *scripts)

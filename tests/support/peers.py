@@ -8,6 +8,7 @@ import kflash
 import serial
 
 from k210_host.virtual.address import url_for
+from support.virtual import open_port
 
 
 def run_kflash(name, file, baud=1_500_000, board="dan"):
@@ -28,3 +29,20 @@ def run_kflash(name, file, baud=1_500_000, board="dan"):
     ):
         kflash.KFlash().process(terminal=False, dev="virtual", baudrate=baud, board=board, file=str(file))
     return port.clock.monotonic()
+
+
+@contextlib.contextmanager
+def mpremote_on(name, camera=None):
+    """mpremote at the raw REPL, with no soft reset. The port is opened for it, with DTR and RTS left alone."""
+    from mpremote.transport_serial import SerialTransport
+
+    with (
+        open_port(name, camera) as port,
+        patch("serial.serial_for_url", lambda *_, **__: port),
+        patch("time.sleep", port.clock.sleep),
+        patch("time.monotonic", port.clock.monotonic),
+    ):
+        port.read_until(b"init end")
+        transport = SerialTransport("virtual")
+        transport.enter_raw_repl(soft_reset=False)
+        yield transport

@@ -24,8 +24,8 @@ def compact(source: str) -> str:
     for token in tokenize.generate_tokens(io.StringIO(source).readline):
         if token.type == tokenize.COMMENT:
             lines[token.start[0] - 1] = token.line[: token.start[1]].rstrip().encode()
-    for (first, start), (last, end), text in sorted(_cuts(ast.parse(source), lines), reverse=True):
-        lines[first - 1 : last] = [lines[first - 1][:start] + text + lines[last - 1][end:], *[b""] * (last - first)]
+    for (first, start), (last, end), new in sorted(_cuts(ast.parse(source), lines), reverse=True):
+        lines[first - 1 : last] = [lines[first - 1][:start] + new + lines[last - 1][end:], *[b""] * (last - first)]
     text = b"\n".join(line.rstrip() for line in lines).decode()
     text = _SLOW_IMPORT.sub(r"\1import u\2 as \2", text)
     has_long_string = '"""' in text or "'''" in text

@@ -218,7 +218,7 @@ def attach(port_name: str, camera: str | None = None, resume: bool = False) -> I
         except LinkError as error:
             raise LinkError(f"the link to {port.name} fails: {error}. {repl.CABLE_ADVICE}") from error
         finally:
-            if let_go:
+            if let_go is not None:
                 let_go()
 
 

@@ -61,6 +61,8 @@ class Index(msgspec.Struct, kw_only=True):
     board: str = ""
     """The board's id, which the first release did not record."""
     by_restore: bool = False
+    follows: list[str] = []
+    """The names of the backups that earlier flashes made of the board, since it was last restored."""
     items: list[Item]
 
 
@@ -117,19 +119,24 @@ def find_backup(name: str, roots: Iterable[Path]) -> Path | None:
     return next((folder for folder in folders if (folder / _INDEX_NAME).is_file()), None)
 
 
-def backups_by_port(port_name: str, board_id: str, root: Path) -> list[Path]:
-    """For a board that has no list of its backups: back to the latest that holds a start-up script, oldest first."""
+def backups_by_port(port_name: str, board_id: str, root: Path) -> list[str]:
+    """The names of the backups of a board that has no list of its own, oldest first.
+
+    Those of the first release do not say which belong together. They count back to one with a start-up script.
+    """
     indexes = {}
     for path in root.glob(f"*/{_INDEX_NAME}"):
         with suppress(InputError):
-            indexes[path.parent] = _read_index(path.parent)
-    folders: list[Path] = []
-    for folder, index in sorted(indexes.items(), key=lambda pair: pair[1].saved, reverse=True):
-        if not index.by_restore and (index.board == board_id if index.board else index.port == _port_key(port_name)):
-            folders.insert(0, folder)
+            indexes[path.parent.name] = _read_index(path.parent)
+    names: list[str] = []
+    for name, index in sorted(indexes.items(), key=lambda pair: pair[1].saved, reverse=True):
+        if board_id and index.board == board_id and not index.by_restore:
+            return [*index.follows, name, *names]
+        if not index.board and index.port == _port_key(port_name):
+            names.insert(0, name)
             if not index.after_interruption and any(str(item.place).endswith(START_SCRIPTS) for item in index.items):
                 break
-    return folders
+    return names
 
 
 def read_backup(folder: Path) -> list[Saved]:

@@ -87,7 +87,7 @@ def _examine_board(board: Session, bundle: Bundle | None) -> Iterator[Finding]:
     model = _model(board, address, settings, takes_v4)
     yield model
     if settings is None:
-        if SETTINGS_PATH in board.files:
+        if bundle or SETTINGS_PATH in board.files:
             yield Finding("scripts", "problem", "the board has no readable settings of ours", _FLASH_AGAIN)
         else:
             yield Finding("scripts", "note", "the board has not been flashed with this tool", _FLASH_AGAIN)
@@ -97,7 +97,8 @@ def _examine_board(board: Session, bundle: Bundle | None) -> Iterator[Finding]:
         text = f"the board does not match the bundle in {bundle.folder}: {difference}"
         yield Finding("bundle", "problem", text, remedy_for("bundle_mismatch"))
     if eyes.level == model.level == "ok":
-        yield _first_frame(board)
+        # After a restart, since the camera has taken memory that the model needs while it loads.
+        yield _first_frame(Session(board.port, board.port.baud))
 
 
 def _ports() -> Finding:

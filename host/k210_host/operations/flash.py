@@ -99,11 +99,13 @@ def carry_out(
 
         require_emulator()
     with installer_on(port, Backup(port, backups), progress, turned.get("name")) as installer:
+        installer.may_burn = not plan.by_stub
         job = _Flashing(installer, plan, turned, may_displace and cache(may_displace))
         if plan.maixpy:
             installer.retrying(partial(job.install_maixpy, plan.maixpy))
         fault = installer.retrying(job.install_bundle)
-        return Flashed(**installer.changes(), research_only=plan.settings.research_only, error=fault and _told(fault))
+        error = _told(fault) if fault else None
+        return Flashed(**installer.changes(), research_only=plan.settings.research_only, error=error)
 
 
 def would_displace(board: Session, models: Sequence[Region]) -> bool:
@@ -189,8 +191,8 @@ class _Flashing:
         if not (difference.blocks or difference.files):
             return difference
         if journal.backups is None:
-            earlier = backups_by_port(board.port.name, board.system["id"], backup.root) if journal.files else []
-            journal.backups = [folder.name for folder in earlier]
+            journal.backups = backups_by_port(board.port.name, board.system["id"], backup.root) if journal.files else []
+        backup.index.follows = [name for name in journal.backups if not backup.folder or name != backup.folder.name]
         installer.save_foreign(difference, journal)
         if self._may_displace and files and (model := _users_bundle(board)):
             ours = [path for path in difference.files if (path, difference.present.get(path)) in journal.files]

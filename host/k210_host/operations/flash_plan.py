@@ -1,6 +1,5 @@
 """What a flash would put on a board, and every reason to refuse it before anything is written."""
 
-import ast
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,7 +12,7 @@ from k210_host.base.flash_map import Region, check_layout, check_model_range
 from k210_host.base.limits import MAX_BOARD_SETTINGS_BYTES
 from k210_host.bundle.describe import check_fit
 from k210_host.bundle.release import why_research_only
-from k210_host.bundle.settings import APP_NAME, BoardSettings, Orientation, app_source, board_files, board_settings
+from k210_host.bundle.settings import BoardSettings, Orientation, board_files, board_settings
 from k210_host.bundle.store import Bundle
 from k210_host.kmodel.checker import check_structure
 from k210_host.kmodel.memory import KIB, fit_text, needed_bytes
@@ -35,6 +34,8 @@ class FlashPlan:
     extras: Sequence[Region]
     """What a kfpkg holds besides MaixPy."""
     keep_main: bool
+    by_stub: bool = False
+    """Write through the flash stub, even where MaixPy's own driver would do."""
 
     @property
     def regions(self) -> list[Region]:
@@ -74,8 +75,6 @@ def plan_flash(
             f"the labels of {bundle.folder} make {size:,} bytes of settings, and the board's memory has room for "
             f"{MAX_BOARD_SETTINGS_BYTES:,}; shorten them, or leave out the Chinese names, at 6 bytes a character"
         )
-    if app := app_source(bundle):
-        _check_app(app, bundle.folder / APP_NAME)
     maixpy = next((region for region in package if region.address == 0), None)
     return FlashPlan(bundle, settings, model, summary, maixpy, [one for one in package if one.address], keep_main)
 
@@ -115,14 +114,3 @@ def refuse_small_heap(plan: FlashPlan, profile: Profile, maixpy_name: str, free_
             f"{-(-short // KIB):,} KB short (load error:2006, ERR_NO_MEM). Use a smaller model, or a roomier MaixPy "
             f"such as a minimum build, which --firmware installs: {fit_text(plan.summary, profile.lcd_bytes)}"
         )
-
-
-def _check_app(source: bytes, path: Path) -> None:
-    try:
-        tree = ast.parse(source.decode())
-    except (SyntaxError, RecursionError, MemoryError) as error:
-        raise InputError(f"{path} is not valid Python: {error}") from error
-    for node in ast.walk(tree):
-        if isinstance(node, ast.JoinedStr | ast.NamedExpr | ast.Match):
-            lacking = {ast.JoinedStr: "f-strings", ast.NamedExpr: "the := operator", ast.Match: "match statements"}
-            raise InputError(f"{path}, line {node.lineno}: MaixPy's MicroPython 1.11 lacks {lacking[type(node)]}")

@@ -88,7 +88,7 @@ class Installer:
         self._isp_baud = port.profile.isp_baud
         self._repl_baud = HIGHEST_REPL_BAUD
         self._written_baud: int | None = None
-        self._trusts_burning = True
+        self.may_burn = True
         self._isp = Isp(port)
         self._session: Session | None = None
 
@@ -188,17 +188,17 @@ class Installer:
     def _burn(self, blocks: Sequence[Region]) -> Sequence[Region]:
         """Write through MaixPy where it can, which is over twice as fast. Returns what is left for the stub."""
         board = self._session
-        if not (blocks and board and self._trusts_burning and min(blocks).address >= board.firmware_end):
+        if not (blocks and board and self.may_burn and min(blocks).address >= board.firmware_end):
             return blocks
         # If the link breaks or the board crashes here, the next try takes the stub.
-        self._trusts_burning = False
+        self.may_burn = False
         if not can_burn(board):
             return blocks
         for done, block in enumerate(blocks):
             self.progress.step(f"Writing flash at {self.port.baud:,} baud", done, len(blocks))
             burn(board, block)
             self.blocks_written, self._written_baud = self.blocks_written + 1, self.port.baud
-        self._trusts_burning = True
+        self.may_burn = True
         self.progress.step("Verifying")
         return self.stale_blocks(blocks)
 

@@ -49,7 +49,7 @@ def restore(
     """What `host restore` does. `backup` names the folder whose state is wanted, where that is not the latest."""
     named, root, port = Path(backup) if backup else None, Path(backups), choose_port(port)
     named = named.parent if named and named.is_file() else named
-    chosen = named and _Step(named.resolve().name, named, read_backup(named))
+    chosen = _Step(named.resolve().name, named, read_backup(named)) if named else None
     with installer_on(port, Backup(port, root, by_restore=True), progress) as installer:
         undo = installer.retrying(lambda: _plan(installer.board, chosen, root))
         installer.retrying(lambda: _carry_out(installer, undo))
@@ -58,9 +58,9 @@ def restore(
 
 
 def _plan(board: Session, chosen: _Step | None, root: Path) -> _Undo:
-    names = read_journal(board).backups
-    if names is None:
-        names = [folder.name for folder in backups_by_port(board.port.name, board.system["id"], root)]
+    journal = read_journal(board)
+    if (names := journal.backups) is None:
+        names = backups_by_port(board.port.name, board.system["id"], root)
         if not names and not chosen:
             others = ", ".join(sorted(str(path.parent) for path in root.glob("*/backup.json")))
             advice = f"; name one of: {others}" if others else ""
@@ -72,6 +72,8 @@ def _plan(board: Session, chosen: _Step | None, root: Path) -> _Undo:
     steps = [_Step(name, one, read_backup(one) if one else []) for name, one in zip(names, folders, strict=True)]
     last = names.index(chosen.name) if chosen else len(steps) - 1
     begins = [at for at in range(last + 1) if _begins_anew(steps[at], steps[:at], bool(chosen) and at == last)]
+    # With our files gone, a state that was made on top of them is of no use.
+    begins = begins if journal.files or chosen else []
     first = max(begins, default=0)
     if missing := [step.name for step in steps[first:] if not step.folder]:
         raise InputError(
@@ -88,7 +90,7 @@ def _plan(board: Session, chosen: _Step | None, root: Path) -> _Undo:
     # A script that imports our modules was written after a flash whose record is lost.
     needs_ours = any(isinstance(thing.place, str) and b"k210_app" in thing.data for thing in things)
     found = [step.folder for step in steps[first:] if step.folder]
-    return _Undo(found, things, names[:first], removes_ours=bool(steps) and not begins and not needs_ours)
+    return _Undo(found, things, names[:first], removes_ours=bool(steps) and not (begins or needs_ours))
 
 
 def _begins_anew(step: _Step, before: Sequence[_Step], is_named: bool) -> bool:

@@ -10,6 +10,7 @@ from k210_host.link import repl
 from k210_host.link.port import BOOT_BAUD, LinkError, Port, Unplugged
 from k210_host.link.session import CALL_TRIES, Session, attach, call_text, checked, collect_events, damaged_link
 from k210_host.operations.installed import collect_saved_events, start_scripts
+from k210_host.telemetry.health import VIRTUAL_MARK
 
 # Start-up hashes the model, loads it, probes the camera and lets its exposure settle.
 START_TIMEOUT_S = 20
@@ -83,13 +84,16 @@ def start_run(
         collect_saved_events(board)
     request = {"frames": frames, "preview": preview, "tensors": tensors, "pictures": pictures}
     code = checked(call_text("recognise", request, scripts))
+    # The first release's firmware takes the emulated chip for hardware.
+    is_mistaken = board.source == "virtual" and not board.is_stand_in and "/flash/k210_loop.py" not in board.files
+    mark = f"[host] a virtual board ({VIRTUAL_MARK})\r\n".encode() * is_mistaken
     for _ in range(CALL_TRIES):
         with suppress(LinkError):
             repl.start(board.port, code)
             first = _first_output(board.port)
             # Damaged code is refused without a word, or ends in a traceback.
             if not first.startswith(repl.END_OF_OUTPUT):
-                return Run(board, follow(board.port, first, scripts))
+                return Run(board, follow(board.port, mark + first, scripts))
         repl.resynchronise(board.port)
     raise damaged_link(board.port)
 

@@ -7,6 +7,7 @@ import time
 import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from dataclasses import replace
 from datetime import datetime
 from functools import cache
 from importlib import metadata
@@ -116,7 +117,7 @@ def _shortened(trace: str) -> str:
 def _checks(bench: "_Bench", probe: Bundle, demo: Bundle) -> Iterator[Check]:
     scenarios: dict[str, Callable[[], Seen]] = {
         "doctor": bench.doctor,
-        "flash the probe": lambda: bench.flash(probe),
+        "flash the probe": lambda: bench.flash(probe, by_stub=True),
         "rounding": lambda: bench.arithmetic(probe),
         "run_yolo2": bench.boxes,
         "flash the demo": lambda: bench.flash(demo),
@@ -161,8 +162,9 @@ class _Bench:
         problems = [one.text for one in findings if one.level == "problem" and one.topic in ("board", "camera")]
         return not problems, "; ".join(problems) or "the board and its camera answer"
 
-    def flash(self, bundle: Bundle, is_there: bool = False) -> Seen:
-        self.flashes.append(done := carry_out(plan_flash(bundle), self._port, {}, may_displace=self._may_displace))
+    def flash(self, bundle: Bundle, by_stub: bool = False, is_there: bool = False) -> Seen:
+        plan = replace(plan_flash(bundle), by_stub=by_stub)
+        self.flashes.append(done := carry_out(plan, self._port, {}, may_displace=self._may_displace))
         seen = f"{done.blocks_written} blocks written" + (f" at {done.baud:,} baud" if done.baud else "")
         return not done.error and not (is_there and (done.blocks_written or done.files_written)), done.error or seen
 

@@ -51,6 +51,10 @@ def test_a_new_board_has_no_problem_and_is_told_what_to_do_next(doctor):
     assert "460,800 baud; higher rates fail" in remarks["link"]
 
 
+def test_a_new_board_does_not_pass_for_one_that_holds_the_bundle(doctor):
+    assert "no readable settings" in doctor("sim", "--bundle", make_bundle(Path("b")))["scripts"]
+
+
 @pytest.mark.parametrize(
     ("options", "topic", "text"),
     [

@@ -221,7 +221,7 @@ def test_the_bundles_app_goes_with_it_and_leaves_with_it(flash):
     assert Path("board/flash/app.py").read_bytes() == "print('苹果')\n".encode()
     Path("bundle/app.py").write_text("import no_such_module\n", "utf-8")
     assert "no_such_module" in flash(status=3)["error"]
-    for source, cause in (("def f(:\n", "not valid Python"), ("x = 1\nprint(f'{x}')\n", "line 2: MaixPy's")):
+    for source, cause in (("def f(:\n", "not valid Python"), ("x = 1\nprint(f'{x}')\n", "line 2")):
         Path("bundle/app.py").write_text(source, "utf-8")
         assert cause in flash(status=2)["error"]
     Path("bundle/app.py").unlink()

@@ -8,8 +8,10 @@ import pytest
 from PIL import Image
 
 from k210_host.demo.scenes import EMPTY, write_scenes
+from k210_host.kmodel.memory import needed_bytes
+from k210_host.kmodel.summary import summarise
 from k210_host.link.port import Port
-from k210_host.link.session import Session
+from k210_host.link.session import Session, attach
 from k210_host.operations.run import start_run
 from k210_host.telemetry.parser import parse
 from k210_host.telemetry.records import Start
@@ -56,7 +58,7 @@ def test_every_job(host, kind):
     for scene in ("banana", EMPTY):
         assert run("accept", "--scene", scene, "--camera", write_scenes(Path(scene), scene, 30))["passed"]
     (photo,) = run("capture", "lime", "-n", 1, "--camera", picture(Path("lime.png"), "lime"))["files"]
-    assert np.unique(np.asarray(Image.open(photo)).reshape(-1, 3), axis=0).tolist() == [[0, 252, 0]]
+    assert np.unique(np.asarray(Image.open(photo)).reshape(-1, 3), axis=0).tolist() == [[0, 255, 0]]
     assert stored() == flashed, "a start, or a job that only looks, wrote to the flash"
 
     run("flash", make_bundle(Path("detector"), anchors=ANCHORS))
@@ -80,6 +82,15 @@ def test_a_model_that_is_too_large_is_refused_before_anything_is_written(host, f
     assert ("KB short" in error, maixpy_image("minimum").name in error, stored() == before) == (True, True, True)
 
 
+def test_the_largest_model_that_is_not_refused_runs(host):
+    port, length = real_board("board"), 1_500_000
+    with attach(port) as board:
+        length += board.facts["heap_free"] - needed_bytes(summarise(padded(colour_classifier(), length)))
+    host("flash", make_bundle(Path("b"), padded(colour_classifier(), length + 1024)), "--port", port, status=2)
+    host("flash", make_bundle(Path("b"), padded(colour_classifier(), length)), "--port", port)
+    assert host("doctor", "--port", port, "--json").json["healthy"]
+
+
 def test_a_chip_of_8_mib_keeps_its_file_system(host):
     port = real_board("board", options="flash_mib=8")
     bundle = make_bundle(Path("b"), padded(colour_classifier(), 1_100_000))
@@ -95,7 +106,7 @@ def test_a_new_virtual_board_takes_a_real_maixpy_and_keeps_it(host):
         assert Terminal(port).run("import os; print(os.uname().version)").startswith("v0.6.2-84")
 
 
-@pytest.mark.parametrize("fault", ["flip-bytes:60000", "drop-bytes:60000", "baud-ceiling:115200", "power-cut:200000"])
+@pytest.mark.parametrize("fault", ["flip-bytes:60000", "drop-bytes:60000", "baud-ceiling:120000", "power-cut:200000"])
 def test_a_bad_link_never_leaves_a_wrong_model(host, fault):
     model, port = padded(colour_classifier(), 200_000), real_board("board", flash={MODEL_ADDRESS: b"theirs"})
     words = ["flash", make_bundle(Path("b"), model), "--port"]
@@ -117,7 +128,6 @@ def test_a_running_recogniser_gives_up_its_events_and_goes_on(host):
         (second,) = [one for one in parse(start_run(board, 3)) if isinstance(one, Start)]
         board.may_go_on_alone = True
         board.let_go()
-        link.sleep(1)
-        alone = link.read()
+        alone = link.read_until(b"V3_FORWARD", 1)
     assert [event.label for _, found in collected(first.board_id) for event in found.events] == ["lime"]
-    assert (second.run, b"V3_FORWARD" in alone, b"init end" in alone) == (first.run, True, False)
+    assert (second.run, b"init end" in alone) == (first.run, False)

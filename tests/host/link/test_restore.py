@@ -81,8 +81,18 @@ def test_work_done_between_flashes_comes_back_first(flash, restore, theirs):
     flashed, files = state()
     assert (files["main.py"], "k210_app.py" in files) == (b"import k210_app\nk210_app.run(print)\n", True)
     assert flashed.startswith(LARGE, MODEL_ADDRESS)
+    for _ in range(2):
+        restore()
+        assert state() == theirs
+
+
+def test_a_board_that_has_lost_its_journal_still_gets_its_whole_model_back(flash, restore, theirs):
+    flash(SMALL, "--keep-main")
+    flash(LARGE)
+    (BOARD / "flash/k210_journal.json").unlink()
     restore()
-    assert state() == theirs
+    assert state()[0].startswith(THEIR_MODEL, MODEL_ADDRESS)
+    assert state()[1].items() >= theirs[1].items()
 
 
 def test_another_boards_backup_is_never_chosen(flash, restore, theirs):
