@@ -28,9 +28,9 @@ CASES = (
 ITEM_CELLS = ((2, 2), (2, 10), (6, 6), (10, 2), (10, 10))
 TIMED = """
 gc.collect()
-before, started = gc.mem_alloc(), ticks_us()
+started = ticks_us()
 found = decoder.boxes(fmaps)
-print(len(found), ticks_us() - started, gc.mem_alloc() - before)
+print(len(found), ticks_us() - started)
 """
 
 
@@ -73,9 +73,9 @@ def measure(reference: Path, scratch: Path) -> Iterator[Row]:
                     maps = scene(decoder, classes, grids, anchors, items)
                     for index, values in enumerate(maps):
                         kpu.output_bytes(index)[:] = values.ravel().view(np.uint8)
-                    boxes, time_us, allocated_bytes = map(int, kpu.terminal.run(TIMED).split()[-3:])
+                    boxes, time_us = map(int, kpu.terminal.run(TIMED).split()[-2:])
                     joined, on_host = np.concatenate(maps, axis=None), [HeadMap(one.shape, pairs) for one in maps]
                     if boxes != len(detect_in_heads(decoder, joined, on_host, THRESHOLD, NMS, SIZE_PX, classes).scores):
                         raise RuntimeError(f"{name}: the board and the host find different boxes")
-                    case = f"{name}, {classes} classes, {boxes} boxes, {allocated_bytes // 1024} KiB allocated"
+                    case = f"{name}, {classes} classes, {boxes} boxes"
                     yield Row(case, time_us / 1000, "ms")

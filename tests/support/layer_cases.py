@@ -5,6 +5,7 @@ import struct
 import numpy as np
 
 from k210_host.kmodel import layers
+from k210_host.kmodel.checker import MAX_CPU_LAYERS_IN_A_ROW
 from k210_host.kmodel.container import Model, write_model
 from k210_host.kmodel.layout import FeatureMap
 from k210_host.vision import rgb565
@@ -79,6 +80,9 @@ def v3_cases():
             pointwise(FeatureMap(0, 1, 4, 64), [[0]], add=9, copy_to=OUT),
         ),
     }
+    cases["as many CPU layers in a row as pass the check"] = _v3(
+        *[layers.Logistic(FLOATS, FLOATS, COUNT)] * (MAX_CPU_LAYERS_IN_A_ROW - 1)
+    )
     for name, window in {
         "3x3": (5, 4, 3, 3, 3, 2, 2, 1, 1),
         "2x5": (8, 3, 3, 2, 5, 1, 3, 0, 2),
@@ -119,6 +123,15 @@ def _v4(code, kinds, count, fields, others=(), constants=b"", source_count=COUNT
     return v4_file(v4_range(0, 0, "b", memory=2), (1, 3, ROWS, COLUMNS), nodes, [target], constants, MAIN_BYTES)
 
 
+def _v4_upload():
+    """The picture's bytes, less the first channel, go back to the KPU."""
+    first, second = v4_range(BYTES, COUNT, "b"), v4_range(OUT, 2 * PLANE, "b")
+    upload = v4_range(BYTES + PLANE, 2 * PLANE, "b") + v4_range(0, 0, "b", memory=2) + _ints(1, 2, ROWS, COLUMNS)
+    swap, floats = pointwise(FeatureMap(0, 2, ROWS, COLUMNS), np.eye(2)[::-1]), v4_range(MORE, 8 * PLANE)
+    nodes = [(COPY, first), (0x2001, upload), (swap, second), (3, second + floats + struct.pack("<if", 0, 1))]
+    return v4_file(v4_range(0, 0, "b", memory=2), (1, 3, ROWS, COLUMNS), nodes, [floats], b"", MAIN_BYTES)
+
+
 def v4_cases():
     sides = 1, 3, ROWS, COLUMNS
     shape, limits = _ints(*sides), struct.pack("<2f", -2.5, 6)
@@ -151,6 +164,8 @@ def v4_cases():
         "transposed conv2d": _v4(
             19, "ff", 2 * 14 * 9, shape + _ints(1, 2, 14, 9, 1) + window + limits + _floats(2 * 18 + 2)
         ),
+        "upload": _v4_upload(),
+        "copy of bytes": _v4(9, "bb", COUNT, b""),
         "unary program": _v4(20, "ff", COUNT, program),
     }
     scaling = _ints(-120, 901, 9, -99, 333, 7, 21, 4, 128)

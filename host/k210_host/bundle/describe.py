@@ -38,7 +38,7 @@ def describe_model(
     shapes = [output_shape] if output_shape else list(output_shapes or summary.output_shapes)
     if anchors or decoder:
         stacked = _needs_heads(shapes[0], summary)
-        detection, shape = describe_detector(shapes, anchors or (), decoder, (width, height), stacked)
+        detection, shape = describe_detector(shapes, anchors or (), decoder, (width, height), len(labels), stacked)
         detection = detection if nms is None else replace(detection, nms=nms)
     elif len(shapes) > 1:
         raise InputError(

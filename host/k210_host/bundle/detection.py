@@ -62,20 +62,21 @@ def describe_detector(
     anchors: Sequence[tuple[float, float]],
     decoder: Decoder | None,
     size_px: tuple[int, int],
+    classes: int,
     list_heads: bool = False,
 ) -> tuple[Detection, Shape]:
     """The table for a model with these outputs, and the [output] shape that goes with it."""
     pairs = tuple((float(width), float(height)) for width, height in anchors)
     if len(shapes) == 1 and not list_heads:
         return Detection(decoder or "softmax", pairs), shapes[0]
-    heads = with_anchors(_heads_of(shapes), pairs, size_px)
+    heads = with_anchors(_heads_of(shapes, classes), pairs, size_px)
     # YOLOv2 has one head, and every later YOLO scores each class by itself.
     detection = Detection(decoder or ("sigmoid" if len(heads) > 1 else "softmax"), heads=heads)
     return detection, (sum(head.values for head in heads), 1, 1)
 
 
-def _heads_of(shapes: Sequence[Shape]) -> list[Head]:
-    """Outputs with one grid make a head."""
+def _heads_of(shapes: Sequence[Shape], classes: int) -> list[Head]:
+    """Outputs with one grid make a head: boxes, objectness, then classes. Converters do not all keep that order."""
     outputs_of: dict[tuple[int, int], list[int]] = {}
     for index, shape in enumerate(shapes):
         if shape[1:] == (1, 1):
@@ -84,6 +85,10 @@ def _heads_of(shapes: Sequence[Shape]) -> list[Head]:
                 "model with `host compile`, which cuts a detector at its raw maps"
             )
         outputs_of.setdefault(shape[1:], []).append(index)
+    for held in outputs_of.values():
+        # Where the class count is also that of the boxes, only the order tells them apart.
+        if classes == 1 or [shapes[index][0] for index in held].count(classes) == 1:
+            held.sort(key=lambda index: {1: 1, classes: 2}.get(shapes[index][0], 0))
     return [Head(grid, tuple(held), tuple(shapes[index][0] for index in held)) for grid, held in outputs_of.items()]
 
 

@@ -41,6 +41,7 @@ def command(model: Path) -> None:
     Exits with 1 if the model cannot run on a board.
     """
     result: dict[str, Any]
+    is_source = is_source_model(model)
     if model.is_dir() or model.name == MANIFEST_NAME:
         bundle = load_bundle(model)
         result = _list_file(bundle.kmodel_path) | {"task": bundle.manifest.task, "labels": bundle.manifest.names}
@@ -50,7 +51,7 @@ def command(model: Path) -> None:
             camera_window(bundle.manifest.input.width, bundle.manifest.input.height)
         except InputError as error:
             result["faults"].append(str(error))
-    elif is_source_model(model):
+    elif is_source:
         # The compiler belongs to the tools, which are loaded only by name and only when called for.
         result = import_module("k210_tools.compile.outline").list_onnx(model)
         title = f"{model}: " + ", ".join(f"{count} {kind}" for kind, count in result["onnx_nodes"].items())

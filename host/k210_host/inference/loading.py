@@ -52,10 +52,12 @@ class Given:
 def load_model(path: Path, given: Given | None = None, precisions: Sequence[Precision] = ("fp32", "int8")) -> Model:
     """`precisions` chooses among a bundle's two networks."""
     given = given or Given()
+    if is_source_model(path):
+        return _onnx_model(path, given)
     if path.is_dir() or path.name == MANIFEST_NAME:
         bundle = load_bundle(path)
         return bundle_model(bundle._replace(manifest=_checked(_overridden(bundle.manifest, given), path)), precisions)
-    return _onnx_model(path, given) if is_source_model(path) else _kmodel_model(path, given)
+    return _kmodel_model(path, given)
 
 
 def load_raw(path: Path, given: Given) -> Callable[[Image.Image], list[Floats]] | None:
@@ -170,13 +172,13 @@ def _onnx_model(path: Path, given: Given) -> Model:
     if not 1 <= len(stated[0]) <= 3 or not min(stated[0]):
         raise InputError(f"{path} gives {list(stated[0])}, which is neither class scores nor a map of boxes")
     shapes = [_as_map(shape) for shape in stated]
-    detection, shape = None, shapes[0]
+    detection, shape, labels = None, shapes[0], labels or _numbered(shapes, given)
     if given.anchors or given.decoder:
         maps = shapes if all(shape[1:] != (1, 1) for shape in shapes) else shapes[:1]
-        detection, shape = describe_detector(maps, given.anchors or (), given.decoder, (width, height))
+        detection, shape = describe_detector(maps, given.anchors or (), given.decoder, (width, height), len(labels))
     manifest = Manifest(
         task="detector" if detection else "classifier",
-        labels=tuple(labels or _numbered(shapes, given)),
+        labels=tuple(labels),
         input=contract,
         output=OutputContract(shape),
         detection=detection,
@@ -265,7 +267,7 @@ def _overridden(manifest: Manifest, given: Given) -> Manifest:
     anchors, heads = given.anchors and tuple(given.anchors), None
     if anchors and manifest.detection and manifest.detection.heads:
         size = manifest.input.width, manifest.input.height
-        anchors, heads = None, with_anchors(manifest.detection.heads, anchors, size)
+        heads, anchors = with_anchors(manifest.detection.heads, tuple(anchors), size), None
     overridden: Manifest = changed(
         manifest,
         labels=given.labels and tuple(given.labels),

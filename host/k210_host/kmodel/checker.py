@@ -54,6 +54,9 @@ def _v3_faults(model: Model, data: bytes) -> Faults:
         in_a_row = 0 if isinstance(layer, Convolution) else in_a_row + 1
         if in_a_row == MAX_CPU_LAYERS_IN_A_ROW + 1:
             yield index, f"more than {MAX_CPU_LAYERS_IN_A_ROW} CPU layers in a row overflow MaixPy's stack"
+    if model.convolutions and (last := model.convolutions[-1]).copy_to is None:
+        at = max(index for index, layer in enumerate(model.layers) if layer is last)
+        yield at, "it is the last on the KPU and its result is not fetched, which can hang kpu.forward"
     for number, span in enumerate(model.outputs):
         if model.producer(span).OUT_BYTES != model.layers[-1].OUT_BYTES:
             yield len(model.layers) - 1, f"MaixPy reads every output as this layer's type, and output {number} is not"

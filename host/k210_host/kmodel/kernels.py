@@ -90,7 +90,7 @@ def depthwise_sums(padded: Array, weights: Array, out: Array) -> None:
 
 @njit(cache=True, nogil=True)
 def add_convolution(
-    padded: Array, weights: Array, stride: tuple[int, int], dilation: tuple[int, int], out: Array
+    padded: Array, weights: Array, stride: tuple[int, ...], dilation: tuple[int, ...], out: Array
 ) -> None:
     """Adds a grouped convolution to `out`, one product at a time. Weights are float64, so only the sum rounds."""
     channels, group_inputs, kernel_rows, kernel_columns = weights.shape

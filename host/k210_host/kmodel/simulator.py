@@ -1,7 +1,7 @@
 """Runs a kmodel V3 or V4 on the PC: the KPU as nncase's simulator has it, and the CPU's layers as MaixPy does."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -62,10 +62,9 @@ class Simulator:
             raise InputError(f"a kmodel is given as its path or its bytes, not as {type(kmodel).__name__}")
 
     @property
-    def model(self) -> Model:
-        if isinstance(self._runner, _V4Runner):
-            raise InputError("this needs a kmodel V3, and the model is a V4")
-        return self._runner.model
+    def layers(self) -> Sequence[object]:
+        """What made each result of `trace`. The KPU's work on one map is a Convolution in either version."""
+        return self._runner.layers
 
     @property
     def output_count(self) -> int:
@@ -93,6 +92,7 @@ def _runner_for(data: bytes, rounding: Rounding) -> "_V3Runner | _V4Runner":
 class _V3Runner:
     def __init__(self, model: Model, rounding: Rounding) -> None:
         self.model, self.main_bytes = model, model.main_bytes
+        self.layers: Sequence[object] = model.layers
         self._convolutions = {
             index: (layer.kpu_source, KpuConvolution(layer, rounding))
             for index, layer in enumerate(self.model.layers)
@@ -137,6 +137,10 @@ class _V3Runner:
 class _V4Runner:
     def __init__(self, graph: Graph, rounding: Rounding) -> None:
         self._graph, self.main_bytes = graph, graph.main_bytes
+        self.layers: Sequence[object] = [
+            one.options["layer"] if one.name == "convolution" and one.options["batch"] == 1 else one
+            for one in graph.operations
+        ]
         self._constants = np.frombuffer(graph.constants, np.uint8)
         self._convolutions = {
             index: KpuConvolution(operation.options["layer"], rounding)
@@ -167,7 +171,7 @@ class _V4Runner:
                 result = v4_cpu.compute(operation, sources)
             if operation.target:
                 self._array(main, operation.target)[:] = result.reshape(operation.target.shape)
-            yield result
+            yield result[0] if isinstance(self.layers[index], Convolution) else result
 
     def _array(self, main: Bytes, tensor: Tensor) -> Values:
         memory = main if tensor.memory == MAIN else self._constants

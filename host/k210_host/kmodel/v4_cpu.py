@@ -13,6 +13,8 @@ from k210_host.kmodel.cpu import Values, exp, fused, nearest_resize, sum_in_orde
 from k210_host.kmodel.kernels import add_convolution
 from k210_host.kmodel.v4_operations import Operation, Sides, Window
 
+Limits = tuple[float, float]
+
 _ONE = np.float32(1)
 _BINARY: dict[str, Any] = {
     **{"add": np.add, "subtract": np.subtract, "multiply": np.multiply, "divide": np.divide},
@@ -78,7 +80,7 @@ def _to_bytes(values: Values, mul: int, shift: int, offset: int) -> Values:
     return (_rescaled(values, mul, shift) + offset).clip(0, 255).astype(np.uint8)
 
 
-def _binary(a: Values, b: Values, variant: str, limits: Sides) -> Values:
+def _binary(a: Values, b: Values, variant: str, limits: Limits) -> Values:
     result: Values = _BINARY[variant](a, b).clip(*limits)
     return result
 
@@ -103,7 +105,7 @@ def _sums(x: Values, weights: Values, bias: Values, window: Window) -> Values:
     return sums
 
 
-def _convolve(x: Values, window: Window, limits: Sides, weights: Values, bias: Values) -> Values:
+def _convolve(x: Values, window: Window, limits: Limits, weights: Values, bias: Values) -> Values:
     return _sums(x, weights, bias[:, None, None], window).clip(*limits)
 
 
@@ -115,7 +117,7 @@ def _quantised_convolve(
 
 
 def _convolve_transposed(
-    x: Values, shape: Sides, window: Window, limits: Sides, weights: Values, bias: Values
+    x: Values, shape: Sides, window: Window, limits: Limits, weights: Values, bias: Values
 ) -> Values:
     """A plain convolution over the input with gaps between its pixels. The runtime never adds the bias."""
     spread = np.zeros((*x.shape[:2], x.shape[2] * window.stride[0], x.shape[3] * window.stride[1]), np.float32)
@@ -128,7 +130,7 @@ def _convolve_transposed(
     return _convolve(spread, plain, limits, weights[:, :, ::-1, ::-1], np.zeros_like(bias))
 
 
-def _matmul(a: Values, b: Values, limits: Sides, bias: Values) -> Values:
+def _matmul(a: Values, b: Values, limits: Limits, bias: Values) -> Values:
     pointwise = Window(((0, 0), (0, 0)), (1, 1), (1, 1), (1, 1))
     return _sums(b[None, :, None], a[:, :, None, None], bias, pointwise).clip(*limits)
 
@@ -158,10 +160,10 @@ def _reduce(x: Values, shape: Sides, variant: str, first: float) -> Values:
     return result * (np.float32(len(rows)) / np.float32(x.size)) if variant == "mean" else result
 
 
-def _reduce_window(x: Values, variant: str, window: Window, first: float, limits: Sides) -> Values:
+def _reduce_window(x: Values, variant: str, window: Window, first: float, limits: Limits) -> Values:
     def fold(values: Values, start: float) -> Values:
         padded = _padded(values, [(0, 0), (0, 0), *window.padding], neutral)
-        taps = np.lib.stride_tricks.sliding_window_view(padded, window.reach, axis=(2, 3))  # type: ignore[call-overload]
+        taps = np.lib.stride_tricks.sliding_window_view(padded, window.reach, axis=(2, 3))
         taps = taps[:, :, :: window.stride[0], :: window.stride[1], :: window.dilation[0], :: window.dilation[1]]
         result = np.full(taps.shape[:4], start, np.float32)
         for ky, kx in np.ndindex(window.kernel):

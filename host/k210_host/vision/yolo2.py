@@ -73,12 +73,12 @@ def _promising_cells(
     decoder: str, tensor: ArrayLike, anchors: ArrayLike, threshold: float, size: tuple[int, int]
 ) -> tuple[Floats, Floats]:
     """The corners in pixels, and every class's score, of each box whose objectness is over the threshold."""
-    anchors_cells = np.asarray((1, 1) if decoder == "yolox" else anchors, np.float64)
-    fields, anchors_cells = _by_anchor(np.asarray(tensor), anchors_cells)
+    given = np.asarray((1, 1) if decoder == "yolox" else anchors, np.float64)
+    fields, anchors_cells = _by_anchor(np.asarray(tensor), given)
     objectness = sigmoid(fields[:, 4].astype(np.float64))
     # A score is never above its objectness, so most cells need no more work.
     anchor, row, column = np.nonzero(objectness > threshold)
-    cells = fields[anchor, :, row, column].astype(np.float64)
+    cells: Floats = fields[anchor, :, row, column].astype(np.float64)
     class_scores = (softmax if decoder == "softmax" else sigmoid)(cells[:, BOX_FIELDS:])
 
     grid, offsets, growths = fields.shape[:1:-1], cells[:, :2], cells[:, 2:4]

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from k210_host.kmodel import layers
 from k210_host.kmodel.checker import check_structure, limit_faults
-from k210_host.kmodel.container import read_header, read_model, write_model
+from k210_host.kmodel.container import Model, read_header, read_model, write_model
 from k210_host.kmodel.layout import FeatureMap, Pool
 from k210_host.kmodel.simulator import Simulator
 from support.kmodels import after_picture, tiny_v4
@@ -124,3 +124,9 @@ def test_what_maixpy_would_run_wrongly_is_refused_and_its_near_miss_is_not(steps
 def test_a_v4_is_checked_too():
     assert check_structure(tiny_v4()) == []
     assert "leaves its bias out" in check_structure(v4_cases()["V4 transposed conv2d"])[0]
+
+
+def test_a_last_convolution_whose_result_is_not_fetched_is_refused():
+    first = pointwise(FeatureMap(0, 3, 4, 4), np.eye(3), copy_to=0)
+    kmodel = write_model(Model((first, pointwise(first.kpu_target, np.eye(3))), tuple(first.writes), 48))
+    assert ["layer 1" in fault and "can hang" in fault for fault in check_structure(kmodel)] == [True]

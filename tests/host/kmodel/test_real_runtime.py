@@ -5,16 +5,22 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 import pytest
+from msgspec.structs import replace
 
 from k210_host.kmodel.checker import check_structure
-from k210_host.kmodel.memory import BUILDS, CAMERA_BYTES, LCD_BYTES
+from k210_host.kmodel.container import read_model, write_model
+from k210_host.kmodel.memory import BUILDS, CAMERA_BYTES, LCD_BYTES, STANDARD, needed_bytes
 from k210_host.kmodel.simulator import Simulator
 from k210_host.kmodel.summary import summarise
 from k210_host.kmodel.versions import identify
 from k210_host.vision.images import find_images
 from k210_host.vision.preprocess import normalise, preprocess
+from support.bundles import ANCHORS, make_bundle
+from support.kmodels import colour_heads
 from support.layer_cases import picture, v3_cases, v4_cases
+from support.models import colour_detector
 from support.real_kpu import real_kpu
+from support.virtual import real_board
 
 pytestmark = pytest.mark.maixpy
 
@@ -94,3 +100,16 @@ def test_the_heap_is_as_the_memory_table_says(tmp_path, build):
         free = [int(kpu.terminal.run(f"{step}\nprint(utils.heap_free())").split()[-1]) for step in steps]
     assert free[0] == BUILD_OF[build].heap_bytes
     assert -np.diff(free) == pytest.approx([LCD_BYTES, CAMERA_BYTES], abs=8192)
+
+
+@pytest.mark.parametrize(
+    ("kmodel", "described"),
+    [(colour_detector(224), {"anchors": ANCHORS}), (colour_heads("yolox", (320, 256)), {"decoder": "yolox"})],
+    ids=["run_yolo2", "padded frame"],
+)
+def test_the_largest_model_said_to_fit_runs(host, kmodel, described):
+    model, spare_bytes = read_model(kmodel), STANDARD.heap_bytes - needed_bytes(summarise(kmodel))
+    largest = write_model(replace(model, main_bytes=model.main_bytes + spare_bytes // 8 * 8))
+    port = real_board("board")
+    host("flash", make_bundle(Path("bundle"), largest, **described), "--port", port)
+    host("accept", "--scene", "empty", "--port", port, "--frames", 3)

@@ -73,7 +73,7 @@ def _kpu_samples(bundle: Bundle, pictures: Sequence[Bytes]) -> Samples:
     simulator = Simulator(bundle.kmodel_path)
     samples: Samples = defaultdict(lambda: defaultdict(list))
     for picture in pictures:
-        for index, (layer, result) in enumerate(zip(simulator.model.layers, simulator.trace(picture), strict=True)):
+        for index, (layer, result) in enumerate(zip(simulator.layers, simulator.trace(picture), strict=True)):
             if isinstance(layer, Convolution):
                 for number, view in enumerate(_VIEWS if layer.depthwise else _VIEWS[:1]):
                     samples[result[view].shape][index, number].append(_some_pixels(result[view]))
