@@ -225,7 +225,7 @@ def test_a_crash_before_the_first_frame_belongs_to_an_earlier_attempt():
     assert ruling(lines, "banana") == (0, "enough_hits")
 
 
-@pytest.mark.parametrize(("misses", "more", "status"), [(6, 0, 0), (7, 0, 1), (6, 24, 0), (7, 23, 1)])
+@pytest.mark.parametrize(("misses", "more", "status"), [(3, 0, 0), (6, 0, 0), (7, 0, 1), (6, 24, 0), (7, 23, 1)])
 def test_the_run_after_a_restart_counts_once_it_cannot_pass(misses, more, status):
     later = Log(run="r2").see(None, misses).see("banana", more)
     assert ruling(Log().see("banana", 30).say(BOOT, *later.lines), "banana")[0] == status
@@ -257,3 +257,28 @@ def test_a_fault_between_two_good_runs_counts(trouble, reason):
         3,
         reason,
     )
+
+
+@pytest.mark.parametrize(("hits", "dark", "lost"), [(18, 3, 3), (17, 3, 3), (22, 0, 1), (23, 1, 0), (10, 0, 2)])
+def test_unseen_frames_excuse_a_failure_only_if_they_could_have_made_it_a_pass(hits, dark, lost):
+    log = Log().see("banana", lost + hits).see(None, dark, decision="D").see(None, 30)
+    assert ruling(damaged(log, *range(lost)), "banana")[0] == (3 if hits + dark + lost >= 24 else 1)
+
+
+def test_every_figure_of_a_verdict():
+    log = Log().see("banana", 20, elapsed_ms=20).see("pear", 3, elapsed_ms=90).see(None, 12).see("banana", 30)
+    del log.lines[28:35]
+    verdict = judge(parse([log.bytes()]), "banana")
+    assert {name: count for name, count in verdict.outcomes.items() if count} == {
+        "hit": 20,
+        "false_accept": 3,
+        "rejected": 4,
+        "lost": 3,
+    }
+    assert (verdict.frames, verdict.needed, verdict.accepted, verdict.forward_ms) == (30, 24, 23, 20)
+    assert (verdict.frames_parsed, verdict.lost_frames, astuple(verdict.whole_log)) == (58, 7, (65, 50, 53, 15, 5))
+
+
+def test_a_whole_run_after_a_restart_is_judged_like_the_first():
+    capped = Log(run="r2").see(None, 30, decision="D")
+    assert ruling(Log().see("banana", 30).say(BOOT, *capped.lines), "banana") == (3, "camera_dark")

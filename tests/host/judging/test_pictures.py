@@ -64,6 +64,7 @@ def test_each_miss_and_false_accept_is_kept_and_shown(host, board):
 def test_force_replaces_the_pictures_of_its_log_and_a_copy_never_shows_another_runs(board):
     first = k210_host.accept("empty", board, camera="camera", frames=6, log="run.log")
     assert list(kept(first).values()) == [scene for scene in SHOWN if scene != "empty"]
+    assert k210_host.replay("run.log").pictures == first.pictures
     shutil.copy("run.log", "copy.log")
     second = k210_host.accept("apple", board, camera="camera", frames=1, log="run.log", force=True)
     assert [str(path) for path in Path().glob("*.pictures/*")] == second.pictures != []

@@ -248,3 +248,26 @@ def test_a_log_that_cannot_be_judged_never_becomes_a_baseline(host):
     good().save("logs/banana.log")
     Path("logs/baseline.json").write_text(recorded.replace('"status": 0', '"status": 3'))
     assert "the old run could not be judged" in host("regress", "logs", status=3).stdout
+
+
+def test_every_figure_of_a_comparison(host):
+    new = Log().see("banana", 27, score=0.8, elapsed_ms=27).see("pear", 2, elapsed_ms=27).see(None, 4, elapsed_ms=27)
+    del new.lines[30:33]
+    result = host("regress", good().save("banana.log"), new.save("new.log"), "--json", status=1)
+    assert [(one["name"], one["old"], one["new"], one["allowed"]) for one in result.json["comparisons"][0]["checks"]][
+        3:
+    ] == [
+        ("unusable frames", "0.0%", "9.1%", "5 points up"),
+        ("resets", "0", "0", "no more"),
+        ("errors", "0", "0", "no more"),
+        ("hit rate", "93.3%", "90.0%", "10 points down"),
+        ("false accepts", "0 in 30", "2 in 30", "no more"),
+        ("confusions", "none", "pear 2", "no new label"),
+        ("mean score", "0.851", "0.727", "0.05 down"),
+        ("forward time", "25.0 ms", "27.0 ms", "10% up"),
+        ("stock-ins", "1, 0 wrong", "1, 0 wrong", "as many, no more wrong"),
+    ]
+
+
+def test_one_of_our_logs_is_compared_with_a_bare_one(host):
+    assert "not in bare logits" in host("regress", SAMPLES / "clean.log", good().save("banana.log")).stdout

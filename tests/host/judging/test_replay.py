@@ -37,7 +37,7 @@ def test_the_call_gives_the_fields_of_json(host):
     verdict, printed = k210_host.replay(log), host("replay", log, "--json").json
     assert (verdict.passed, verdict.hits, verdict.accepted, verdict.confusions) == (True, 25, 30, {"pear": 5})
     assert all(getattr(verdict, key) == value for key, value in printed.items() if key != "whole_log")
-    for wrong in ({"frames": 0}, {"threshold": 1.5}, {"scene": " "}):
+    for wrong in ({"frames": 0}, {"frames": 10**7}, {"threshold": 1.5}, {"scene": " "}):
         with pytest.raises(k210_host.HostError):
             k210_host.replay(log, **wrong)
 

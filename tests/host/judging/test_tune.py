@@ -130,3 +130,26 @@ def test_with_room_on_both_sides_the_choice_stays_at_or_over_the_present_thresho
     assert result["choice"]["threshold"] == 0.5
     assert result["choice"]["intervals"]["recall"] == [pytest.approx(0.886, abs=1e-3), 1]
     assert any("other food" in note for note in result["notes"])
+
+
+def test_every_figure_of_a_tuning(tune):
+    target = Log().see("banana", 27, score=0.905).see("pear", 3, score=0.705)
+    other = Log().see("kiwi", 5, score=0.555).see(None, 25).save("unknown.log")
+    result = tune(target, Log().see("kiwi", 6, score=0.605).see(None, 24), other)
+    (point,) = (point for point in result["curve"] if point["threshold"] == 0.5)
+    assert list(point.values()) == [0.5, 0, 27, 0.9, 0.9, 6, 5, 27 / 41, False]
+    tried = {(trial["agree"], trial["window"]) for trial in result["confirmations"]}
+    assert tried == {(agree, window) for window in (3, 4, 6, 8, 10) for agree in range(1, window + 1)}
+    assert tune(target, Log().see("kiwi", 30, score=0.95), status=1)["explanation"] == (
+        "no working point has 0.02 of room on both sides: a recall of 80% in every log holds up to a threshold of 0.9, "
+        "and the empty scenes are quiet from 0.96"
+    )
+
+
+@pytest.mark.parametrize(("empty_score", "has_margin"), [(0.405, False), (0.495, True)])
+def test_a_margin_is_chosen_only_where_it_more_than_doubles_the_room(tune, empty_score, has_margin):
+    empty = Log(threshold=0.1)
+    for _ in range(30):
+        empty.output([empty_score, empty_score - 0.005, *[(1.005 - 2 * empty_score) / 4] * 4])
+    choice = tune(Log(threshold=0.1).see("banana", 30, score=0.755), empty)["choice"]
+    assert (choice["margin"] > 0) == has_margin
