@@ -1,7 +1,5 @@
 """The camera, set to show exactly what the model takes. The host also sends this file alone, so it imports no other."""
 
-import gc
-
 import machine
 import sensor
 import uctypes
@@ -29,6 +27,7 @@ _MODE_REGISTER, _OUTPUT_WIDTH_REGISTER = 0x12, 0x5A
 _DEFAULTS_START, _MODE_START = b"\xff\x01\x12\x80\xff\x00\x2c\xff\x2e\xdf", b"\xff\x01\x35\xda\x22\x1a"
 _SEARCH_STEP_BYTES, _SEARCH_STEPS, _TABLES_BYTES = 16384, 20, 1024
 _RAM_START = 0x80000000
+_IMAGE_SIZE_AT = 8
 
 
 def _table_at(memory: bytes, start: int) -> bytes:
@@ -166,14 +165,21 @@ class Camera:
     def _make_canvases(self) -> None:
         """Images of the model's shape over the camera's own buffers: the heap has no room for a copy."""
         if self._padded:
-            self._canvases = []
-            gc.collect()
-            canvas = Image(size=(self.width, self.height), copy_to_fb=True)
-            canvas.pix_to_ai()
-            self._canvases = [canvas]
+            self._canvases = [self._padded_canvas()]
         elif self._captured != self.window:
             sensor.set_windowing(self.window)
             self._canvases = [sensor.snapshot() for _ in range(2 if self.second_buffer else 1)]
+
+    def _padded_canvas(self) -> Image:
+        """A new image would take its KPU planes from Python's heap, which seldom has 240 KiB in one piece. A snapshot
+        has the camera's, so one is given the model's size, where this MaixPy keeps an image's size as expected."""
+        canvas = Image(size=(self.width, self.height), copy_to_fb=True)
+        size = self.width.to_bytes(4, "little") + self.height.to_bytes(4, "little")
+        if uctypes.bytes_at(id(canvas) + _IMAGE_SIZE_AT, len(size)) == size:
+            sensor.set_windowing(self._captured)
+            canvas = sensor.snapshot()
+            uctypes.bytearray_at(id(canvas) + _IMAGE_SIZE_AT, len(size))[:] = size
+        return canvas
 
     def _settle(self) -> None:
         sensor.skip_frames(2)
