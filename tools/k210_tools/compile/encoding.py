@@ -18,6 +18,7 @@ STEP = (1 << FRACTION_BITS + SLOPE_BITS) / _ODD_ONE
 Every slope is an odd 15-bit number, so no value lands on a rounding tie. Ties are all that the vendor's two rounding
 rules differ on, and nobody knows which rule the chip follows; our models give the same bytes under both.
 """
+_MANY_PIXELS, _MANY_PICTURES = 2500, 16
 
 
 class Encoding(NamedTuple):
@@ -51,28 +52,41 @@ class Spread(NamedTuple):
 
 
 class Needs(NamedTuple):
-    """What an op's readers ask of its bytes."""
+    """What is known of an op's bytes before any picture is seen."""
 
     one_scale: bool = False
     zero: int | None = None
     """The border value of the maps that it is read together with."""
     headroom: float = 1.0
+    pixels: int = 1
+    bounds: tuple[Floats, Floats] = (np.array(-np.inf), np.array(np.inf))
+    """What no picture can take its sums past."""
 
 
 def sum_range(spread: Spread, needs: Needs, least_room: Floats) -> tuple[Floats, Floats]:
+    least_room = least_room + 1e-3 * np.abs(spread.mean) + 1e-30
+    low = -_upper_end(-spread.lowest, -spread.mean, spread.deviation, -needs.bounds[0], needs)
+    high = _upper_end(spread.highest, spread.mean, spread.deviation, needs.bounds[1], needs)
+    low, high = np.minimum(low, -least_room), np.maximum(high, least_room)
+    if needs.one_scale:
+        return np.full_like(low, low.min()), np.full_like(high, high.max())
+    return low, high
+
+
+def _upper_end(peaks: Floats, mean: Floats, deviation: Floats, bound: Floats, needs: Needs) -> Floats:
     """Clipping costs far more than a coarser step, so ranges are wider than what was seen; more so with few pictures.
 
     One scale for all channels already spans the extremes of all of them, and needs less to spare.
     """
-    margin = needs.headroom * (1 + (1 if needs.one_scale else 3.5) / math.sqrt(len(spread.highest)))
-    reach = spread.deviation * (3 if needs.one_scale else 6)
+    margin = needs.headroom * (1 + (1 if needs.one_scale else 3.5) / math.sqrt(len(peaks)))
+    end = np.maximum(margin * peaks.max(0), mean + deviation * (3 if needs.one_scale else 6))
+    if needs.pixels >= _MANY_PIXELS and len(peaks) >= _MANY_PICTURES and not needs.one_scale:
+        # Here every picture comes near the extreme, and the spread of the highest peaks shows what is still to come.
+        next_highest, *highest = np.sort(peaks, 0)[-(len(peaks) // 4) - 1 :]
+        end = np.minimum(end, highest[-1] + 2 * (np.mean(highest, 0) - next_highest) + deviation / 2)
     # A channel that the pictures never woke still gets room, in proportion to how much its sums vary.
-    room = np.maximum(2 * spread.deviation, least_room + 1e-3 * np.abs(spread.mean) + 1e-30)
-    high = np.maximum.reduce([margin * spread.highest.max(0), spread.mean + reach, room])
-    low = np.minimum.reduce([margin * spread.lowest.min(0), spread.mean - reach, -room])
-    if needs.one_scale:
-        return np.full_like(low, low.min()), np.full_like(high, high.max())
-    return low, high
+    room = deviation * (6 if needs.pixels == 1 and not needs.one_scale else 2)
+    return np.minimum(np.maximum(end, room), bound)
 
 
 def choose_encoding(low: Floats, high: Floats, activation: Activation, zero: int | None) -> Encoding:
