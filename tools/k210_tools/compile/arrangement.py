@@ -21,7 +21,10 @@ _MOST_PIECES = 16
 def arranged(ends: Op, largest_float_head: int, grading: Grading | None) -> list[Op]:
     """The ops in run order. If their maps do not fit KPU RAM, the wide layers are split until they do, if they can."""
     _share_the_picture(ends)
-    fusion.fuse(ends, fusion.merge_backward)
+    # An embedding needs no float weights, so its projection stays ahead of the pooling, at a byte a weight.
+    normalised = (op.sources[0] for op in ops.in_run_order(ends) if isinstance(op, ops.Normalise))
+    kept = {op for op in normalised if isinstance(op, ops.GlobalPool)}
+    fusion.fuse(ends, lambda first, op, alone: None if op in kept else fusion.merge_backward(first, op, alone))
     fusion.fuse(ends, fusion.merge_forward)
     _take_sigmoids_in_float(ends)
     _place_vector_layers(ends, largest_float_head)
