@@ -25,6 +25,8 @@ from k210_host.virtual.wiring import Lines, Pins, pin_changes
 
 # RESET rises through a capacitor, so IO16 may be set just after it is released.
 _RESET_RISE_S = 1e-5
+# The clock must move even under a program that resets itself at once.
+_SHORTEST_LIFE_S = 0.1
 
 
 def require_emulator() -> None:
@@ -38,8 +40,8 @@ def require_emulator() -> None:
 
 
 class _Starting(Stage):
-    def __init__(self, wake_at_s: float) -> None:
-        self.wake_at_s = wake_at_s
+    def __init__(self, wake_at_s: float, reset_cause: int = 0) -> None:
+        self.wake_at_s, self.reset_cause = wake_at_s, reset_cause
 
 
 class Board:
@@ -66,6 +68,7 @@ class Board:
         card = folder / CARD_FILE if "sd-card" in options.faults else None
         self.parts = Parts(options, self.wire, flash, volumes, scene, self.header, unique_id(folder), card)
         self._lines, self._pins = Lines(dtr=False, rts=False), Pins()
+        self._booted_s = now_s
         self.stage: Stage = _Starting(now_s + _RESET_RISE_S)
 
     def switch_off(self, abruptly: bool = False) -> None:
@@ -119,7 +122,11 @@ class Board:
         except Halt:
             self._stop()
         except Reset as reset:
-            self._boot(reset_cause=reset.cause)
+            if self.wire.now_s < self._booted_s + _SHORTEST_LIFE_S and reset.cause:
+                self._stop()
+                self.stage = _Starting(self._booted_s + _SHORTEST_LIFE_S, reset.cause)
+            else:
+                self._boot(reset_cause=reset.cause)
         except Jump as jump:
             self._stop()
             require_emulator()
@@ -132,7 +139,7 @@ class Board:
 
     def _wake(self) -> None:
         if isinstance(self.stage, _Starting):
-            self._boot(into_loader=self._pins.io16_low)
+            self._boot(self._pins.io16_low, self.stage.reset_cause)
         else:
             self.stage.wake()
 
@@ -140,6 +147,7 @@ class Board:
         parts = self.parts
         self._stop()
         self.wire.reset_board_end()
+        self._booted_s = self.wire.now_s
         if into_loader:
             self.stage = Loader(parts)
             return

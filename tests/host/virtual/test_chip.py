@@ -78,6 +78,11 @@ def test_a_reset_cuts_off_what_the_uart_has_not_sent():
             assert drain(port) == heard
 
 
+def test_a_program_that_resets_at_once_does_not_stop_the_clock():
+    with open_port(board_with(assemble(RESET))) as port:
+        assert (port.read(1), port.clock.monotonic()) == (b"", 2)
+
+
 def test_the_watchdog_restarts_a_chip_that_does_not_feed_it():
     program = "li t0 0x50440060; lwu a0 t0 0; jal ra put; li t0 0x50400000; addi t1 zero 7; sw t1 t0 4; sw t1 t0 0"
     with open_port(board_with(assemble(program))) as port:
