@@ -173,7 +173,7 @@ def test_accept_is_virtual_names_the_version_and_repeats_exactly(host, flashed):
         shutil.rmtree("dock", ignore_errors=True)
         shutil.copytree(flashed, "dock")
         result = host("accept", "--scene", "lime", "--port", "sim:dock", "--camera", lime, "--log", log)
-        logs.append([line for line in Path(log).read_bytes().splitlines() if b"host" not in line])
+        logs.append([line for line in Path(log).read_bytes().splitlines() if not line.startswith(b"@R")])
     for text in (result.stdout, host("replay", "first.log").stdout):
         assert "virtual, MaixPy v0." in text
     assert len(logs[0]) > 30

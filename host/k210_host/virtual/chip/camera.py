@@ -13,7 +13,7 @@ from k210_host.vision import rgb565
 from k210_host.vision.preprocess import Pixels
 
 _SENSOR_ADDRESS = 0x30
-_LUMA = np.float32([0.299, 0.587, 0.114])
+_LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 
 
 class Sensor:

@@ -21,8 +21,8 @@ Action = Callable[[], None]
 
 _CAUSES = {1: "fault fetch", 2: "illegal instruction", 3: "breakpoint", 5: "fault load", 7: "fault store"}
 _CODE_CACHE_BYTES = 128 << 20
-_run_cores = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(cores.run.address)
-_tick = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p)(bus.tick.address)
+_run_cores = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(cores.run.address or 0)
+_tick = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p)(bus.tick.address or 0)
 
 
 class Crash(Exception):
@@ -66,7 +66,7 @@ class Machine:
         self._engines = [self._make_engine(core) for core in self.state["cores"]]
 
     def _make_engine(self, core: Any) -> unicorn.Uc:
-        engine = unicorn.Uc(unicorn.UC_ARCH_RISCV, unicorn.UC_MODE_RISCV64)
+        engine: Any = unicorn.Uc(unicorn.UC_ARCH_RISCV, unicorn.UC_MODE_RISCV64)
         engine.ctl_set_tcg_buffer_size(_CODE_CACHE_BYTES)
         engine.ctl_set_tlb_mode(unicorn.UC_TLB_VIRTUAL)
         engine.ctl_exits_enabled(True)

@@ -97,8 +97,7 @@ CHIP_TYPE = numba.from_dtype(CHIP)
 OPTIONS: dict[str, Any] = {"cache": True, "error_model": "numpy", "_nrt": False}
 
 
-@intrinsic
-def call(typing_context: Any, address: Any, arguments: Any) -> Any:
+def _call(typing_context: Any, address: Any, arguments: Any) -> Any:
     """Call a C function that takes integers and pointers, and returns an int."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
@@ -109,3 +108,6 @@ def call(typing_context: Any, address: Any, arguments: Any) -> Any:
         return builder.call(function, words)
 
     return numba.int32(address, arguments), generate
+
+
+call: Any = intrinsic(_call)
