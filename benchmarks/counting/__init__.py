@@ -9,7 +9,9 @@ import shlex
 import subprocess
 import sys
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -94,12 +96,18 @@ def measure(reference: Path, scratch: Path) -> Iterator[Row]:
         run_host("bundle", *bundle, "-o", scratch / task)
         model = load_model(scratch / task)
         film = film_for(model, reference, count, SEED)
-        shares = [share_named(film, item, partial(seen_at, model, film)) for item in film.items]
         camera = save_frames(film, scratch / f"{task}-film", FPS)
-        before = earlier and events_in(watched(earlier, bundle, camera, scratch / f"{task}-0", None, None), film, FPS)
-        for at, (board, image) in enumerate(boards.items(), 1):
-            events = events_in(watched(ours, bundle, camera, scratch / f"{task}-{at}", FPS, image), film, FPS)
-            for least in (RECOGNISED_SHARE, 0.5):
-                known = [share >= least for share in shares]
+        with ThreadPoolExecutor() as pool:
+            old = earlier and pool.submit(watched, earlier, bundle, camera, scratch / f"{task}-0", None, None)
+            logs = {
+                board: pool.submit(watched, ours, bundle, camera, scratch / f"{task}-{at}", FPS, image)
+                for at, (board, image) in enumerate(boards.items(), 1)
+            }
+            shares = [share_named(film, item, partial(seen_at, model, film)) for item in film.items]
+            before = events_in(old.result(), film, FPS) if old else None
+            for (board, log), least in product(logs.items(), (RECOGNISED_SHARE, 0.5)):
+                events, known = events_in(log.result(), film, FPS), [share >= least for share in shares]
                 case = f"{task}, {board}, named in {least:.0%} of frames"
-                yield from rows(case, score(film, known, events), score(film, known, before) if earlier else None)
+                yield from rows(
+                    case, score(film, known, events), None if before is None else score(film, known, before)
+                )

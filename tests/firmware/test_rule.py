@@ -38,7 +38,28 @@ def test_a_detectors_margin_is_over_another_class():
     rule = Rule(0.5, 0.2)
     assert rule.detect([(1, 0.8), (1, 0.9), (0, 0.6)]) == (k210_rule.ACCEPTED, 1, 0.9)
     assert rule.detect([(0, 0.8), (1, 0.9)])[0] == k210_rule.LOW_MARGIN
-    assert rule.detect([])[0] == k210_rule.NO_BOX
+    assert rule.detect([]) == (k210_rule.NO_BOX, -1, 0.0)
+
+
+def test_the_best_box_speaks_for_a_frame_whatever_its_class():
+    assert Rule(0.5).detect([(0, 0.9), (1, 0.6)]) == (k210_rule.ACCEPTED, 0, 0.9)
+    assert Rule(0.5, background=2).detect([(2, 0.9), (1, 0.6)])[0] == k210_rule.BACKGROUND
+    assert Rule(0.5).detect([(0, 0.9), (1, math.nan)]) == (k210_rule.NOT_FINITE, -1, 0.0)
+
+
+def test_background_logits_are_rejected():
+    assert Rule(0.5, background=1).classify((0.0, 9.0))[0] == k210_rule.BACKGROUND
+
+
+def test_the_limits_themselves_are_allowed():
+    rule = Rule(0.5, 0.25)
+    assert [rule.decide(0, score, 0.25) for score in (0.0, 0.5, 1.001, 1.01)] == list("SAAF")
+    assert (rule.classify((0.5,), logits=False)[0], Rule(0.5).decide(0, 0.5, 0.5)) == ("A", "A")
+
+
+@pytest.mark.parametrize(("logits", "decision"), [((2.0, 1.0, -9.0), "A"), ((2.0, 1.5), "M"), ((2.0,), "A")])
+def test_the_margin_of_logits_is_between_probabilities(logits, decision):
+    assert Rule(0.5, 0.4).classify(logits)[0] == decision
 
 
 @given(st.text())

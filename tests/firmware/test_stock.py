@@ -181,6 +181,17 @@ DETECTOR_FILMS = {
     "its first frame has the wrong class": ([[box(50, item=1)], *held([box(50)], 4)], [0]),
     "another kind takes its place": (held([box(50)]) + held([box(50, item=1)], 6), [0, 1]),
     "another kind comes beside its place": (held([box(50)]) + held([box(65, item=1)], 4), [0, 1]),
+    "its class is settled by most frames": (held([box(50)], 3) + held([box(50, item=1)], 1), [0]),
+    "two kinds take two places": (held([box(0), box(99)]) + held([box(99, item=2), box(0, item=1)], 6), [0, 0, 1, 2]),
+    "a neighbour comes first in the list": (
+        held([box(50)]) + held([box(80, item=1, score=0.8), box(80), box(50)], 9),
+        [0, 0],
+    ),
+    "a much larger item comes nearby": (held([box(50)]) + gap(3) + held([box(35, -10, w=120, h=120)]), [0, 0]),
+    "a score that fades": (held([box(50)]) + FLICKERING * 3 + gap(25) + held([WEAK]), [0]),
+    "a score that grows": ([[WEAK]] + [[box(50)], [box(50)], []] * 3 + gap(12) + held([WEAK]), [0, 0]),
+    "a weak item dips again and again": (FLICKERING + (gap(25) + held([WEAK])) * 2 + gap(55) + held([WEAK]), [0]),
+    "others are glimpsed": (FLICKERING + [*gap(15), [box(50, item=1), box(150)]] * 4 + held([WEAK]), [0, 0]),
     "a weak item dips for long": (FLICKERING + gap(25) + held([WEAK]), [0]),
     "a weak item is glimpsed for long": (FLICKERING + [*gap(25), [WEAK]] * 20 + held([WEAK]), [0]),
     "a weak item dips beside a steady one": (held([WEAK, box(120)]) + held([box(120)], 99) + held([WEAK]), [0, 0]),
@@ -199,10 +210,37 @@ DETECTOR_FILMS = {
 }
 
 
+def other_views(frames):
+    """The film as it is, far from the corner with taller boxes, and that turned on its side."""
+    tall = [[(item, score, x + 500, 4 * y + 900, w, 4 * h) for item, score, x, y, w, h in boxes] for boxes in frames]
+    return frames, tall, [[(item, score, y, x, h, w) for item, score, x, y, w, h in boxes] for boxes in tall]
+
+
+def out_of_order(frames):
+    return [[box(0, score=0.1)] * (at % 3) + boxes for at, boxes in enumerate(frames)]
+
+
 @pytest.mark.parametrize("name", DETECTOR_FILMS)
 def test_a_detector_counts_each_item_once(name):
     frames, events = DETECTOR_FILMS[name]
-    assert tracked(frames) == events
+    assert [[tracked(view), tracked(out_of_order(view))] for view in other_views(frames)] == [[events] * 2] * 3
+
+
+def test_the_order_of_the_boxes_does_not_change_a_tracks_motion():
+    frames = [[box(8 * at, 500 - 4 * at, h=60)] for at in range(12)]
+    for film in (frames, out_of_order(frames)):
+        stock = detector()
+        tracked(film, stock=stock)
+        ((x, y, dx, dy),) = [(track.x, track.y, track.dx, track.dy) for track in stock.tracks]
+        assert (x / 2, y / 2, dx / 2, dy / 2) == pytest.approx((108, 486, 8, -4), abs=0.5)
+
+
+def test_changes_go_up_whenever_the_held_items_change():
+    stock, before = detector(), (0, [])
+    for boxes in held([box(0), box(99)]) + held([box(0, item=1), box(99)], 12) + gap(12):
+        stock.step(boxes, True)
+        assert stock.changes > before[0] if stock.held() != before[1] else stock.changes >= before[0]
+        before = stock.changes, stock.held()
 
 
 @pytest.mark.parametrize(
@@ -256,3 +294,10 @@ def path(places, across):
 def test_a_line_gives_each_crossing_its_direction(inward, onward, places, crossings, repeat):
     directions = [onward, {"in": "out", "out": "in"}[onward]][:crossings]
     assert tracked(path(places, inward in ("left", "right")), repeat, line=0.4, inward=inward) == directions
+
+
+def test_a_crossing_is_never_taken_for_an_item_that_a_restart_shows_again():
+    stock = detector(line=0.4, inward="right")
+    assert [event for boxes in path(range(50, 150, 10), True) for event in stock.step(boxes, True)] == [
+        (0, 0.9, "in", False)
+    ]
