@@ -72,6 +72,11 @@ def check_fit(manifest: Manifest, summary: Summary) -> None:
         raise InputError(f"the model takes {width}x{height}x{channels} pixels, which is not the bundle's [input]")
     if not summary.float_output:
         raise InputError("the model ends in raw bytes, with no scale to read them by; compile it with a float output")
+    if manifest.detection and summary.has_sigmoid_map:
+        raise InputError(
+            "the model's map already ends in a sigmoid, and decoding its boxes would apply a second one; "
+            "compile the source model with `host compile`, which cuts a detector at its raw maps"
+        )
     if heads := manifest.detection.heads if manifest.detection else ():
         _check_heads(heads, summary)
     elif math.prod(output.shape) != summary.output_sizes[0] or (manifest.detection and _is_misread(manifest, summary)):

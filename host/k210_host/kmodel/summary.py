@@ -39,6 +39,7 @@ class Summary(Struct, frozen=True):
     output_shapes: tuple[Shape, ...] = ()
     """Channels, rows and columns, or (n, 1, 1) for a vector. No file stores them: they follow from the layers."""
     ends_in_sigmoid: bool = False
+    has_sigmoid_map: bool = False
     run_yolo2_shape: Shape | None = None
     """What run_yolo2 takes a V3 model's output to be: the map of the last convolution."""
 
@@ -86,6 +87,10 @@ def _summarise_v3(data: bytes) -> Summary:
         heap_bytes=model.heap_bytes(len(data)),
         output_shapes=shapes,
         ends_in_sigmoid=isinstance(last, layers.Logistic) and shapes[0][1:] == _VECTOR,
+        has_sigmoid_map=any(
+            isinstance(model.producer(span), layers.Logistic) and shape[1:] != _VECTOR
+            for span, shape in zip(model.outputs, shapes, strict=True)
+        ),
         run_yolo2_shape=model.convolutions[-1].kpu_target.shape if model.convolutions else None,
     )
 
@@ -146,7 +151,7 @@ def _summarise_v4(data: bytes) -> Summary:
             grids.note(_span(target), grid)
     shapes = tuple(grids.shape(_span(output), output.values) for output in graph.outputs)
     _, channels, height, width = graph.input.shape
-    ending = _v4_ending(graph.operations) if shapes[0][1:] == _VECTOR else ""
+    ending, is_vector = _v4_ending(graph.operations), shapes[0][1:] == _VECTOR
     return Summary(
         version=4,
         input_shape=(channels, height, width),
@@ -154,11 +159,12 @@ def _summarise_v4(data: bytes) -> Summary:
         output_sizes=tuple(output.values for output in graph.outputs),
         output_shape=shapes[0],
         float_output=not graph.outputs[0].is_bytes,
-        ends_in_softmax=ending == "softmax",
+        ends_in_softmax=is_vector and ending == "softmax",
         file_bytes=len(data),
         heap_bytes=len(data) + graph.main_bytes,
         output_shapes=shapes,
-        ends_in_sigmoid=ending == "sigmoid",
+        ends_in_sigmoid=is_vector and ending == "sigmoid",
+        has_sigmoid_map=ending == "sigmoid" and all(shape[1:] != _VECTOR for shape in shapes),
     )
 
 

@@ -35,7 +35,7 @@ def require_emulator() -> None:
     except ImportError as error:
         raise InputError(
             "a real firmware on a virtual board needs the emulated chip, which is not installed; "
-            'run: pip install "k210-host[emulate]"'
+            'in the k210-host folder, run: pip install ".[emulate]"'
         ) from error
 
 

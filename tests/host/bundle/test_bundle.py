@@ -1,13 +1,16 @@
 from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 
 from k210_host.base.errors import InputError
 from k210_host.bundle.manifest import Thresholds
 from k210_host.bundle.release import gate_pass, why_research_only
 from k210_host.bundle.settings import board_settings, camera_window, mismatch
 from k210_host.bundle.store import load_bundle, update_manifest
-from support.bundles import make_bundle
+from k210_host.kmodel.container import read_model, write_model
+from k210_host.kmodel.layers import Logistic
+from support.bundles import ANCHORS, make_bundle
 from support.models import colour_classifier, colour_detector
 
 FORMATS = Path(__file__).parents[2] / "formats"
@@ -158,3 +161,11 @@ def test_v4_models_are_wrapped_or_explained(host, shared):
     Path("labels.txt").write_text("a,b,c", "utf-8")
     iris = host("bundle", shared / "models/public/v4/iris.kmodel", "--labels", "labels.txt", "-o", "b", status=2)
     assert "does not take a picture" in iris.stderr
+
+
+def test_a_detector_whose_map_ends_in_a_sigmoid_is_refused():
+    model = read_model(colour_detector())
+    ((start, size),) = model.outputs
+    scored = replace(model, layers=(*model.layers, Logistic(start, start, size // 4)))
+    with pytest.raises(InputError, match="already ends in a sigmoid"):
+        make_bundle(Path("fruit"), write_model(scored), anchors=ANCHORS)

@@ -180,7 +180,7 @@ def test_without_the_extra_a_board_is_left_as_it_was(host, monkeypatch):
     Path("maixpy.bin").write_bytes(SAYS_HI + b"MicroPython v0.6.2; MaixPy, with kendryte-k210".ljust(600_000))
     monkeypatch.setitem(sys.modules, "unicorn", None)
     for words in (["flash"], ["sim", "--seconds", 1, "--force"]):
-        assert "k210-host[emulate]" in host(*words, "--firmware", "maixpy.bin", "-p", "sim:board", status=2).stderr
+        assert ".[emulate]" in host(*words, "--firmware", "maixpy.bin", "-p", "sim:board", status=2).stderr
     assert Path("board/flash.bin").read_bytes() == before
 
 
