@@ -1,1 +1,1 @@
-"""ONNX to kmodel V3. docs/compiler.md walks through the stages."""
+"""ONNX and TFLite to kmodel V3. docs/compiler.md walks through the stages."""

@@ -13,8 +13,9 @@ from k210_host.inference.onnx_file import graph_inputs, put_channels_first
 from k210_tools.compile.probe import Node, leading_to, live_nodes, plain_node
 
 _WEIGHTED = ("Conv", "ConvTranspose", "Gemm", "MatMul", "QLinearConv", "QLinearMatMul", "LSTM", "GRU", "RNN")
-_FINISHES_A_LAYER = ("BatchNormalization", "Add", "Identity", "Relu", "Clip", "LeakyRelu", "MaxPool", "AveragePool")
-_KEEPS_MAPS_RAW = ("Transpose", "Concat", "Identity", "Add")
+_SCALES = ("BatchNormalization", "Add", "Sub", "Mul", "Div", "Identity")
+_FINISHES_A_LAYER = (*_SCALES, "Relu", "Clip", "LeakyRelu", "MaxPool", "AveragePool")
+_KEEPS_MAPS_RAW = (*_SCALES, "Transpose", "Concat")
 _KEEPS_THE_WINNER = (
     *("ArgMax", "TopK", "Softmax", "LogSoftmax", "Exp", "Log", "Cast", "Identity"),
     *("Flatten", "Reshape", "Squeeze", "Unsqueeze"),
