@@ -158,7 +158,9 @@ def _on_cpu(op: Op, layer: layers.Layer, source: Signal, needs: Needs) -> tuple[
         layer = replace(layer, scale=float(own.scale[0]), bias=float(-own.scale[0] * (own.border + 0.5)))
         encoding = Encoding(encoding.scale * own.scale, own.zero)
     elif isinstance(op, ops.Dense):
-        layer = replace(layer, table=_corrected_table(op, source))
+        # Prototypes and sums of probabilities are recognised by their exact values, so those are not corrected.
+        is_exact = isinstance(op.sources[0], ops.Normalise | ops.Softmax)
+        layer = replace(layer, table=dense_table(op.weights, op.bias) if is_exact else _corrected_table(op, source))
         encoding = float_encoding(np.ones(op.shape[0]))
     with np.errstate(over="ignore"):
         return layer, Signal(real, [compute(layer, [x.ravel()]).reshape(op.shape) for x in source.held], encoding)
