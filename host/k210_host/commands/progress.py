@@ -45,8 +45,11 @@ def changes_text(changes: "Changes", headline: str) -> str:
         f"Blocks written: {changes.blocks_written}{f' at {changes.baud:,} baud' if changes.baud else ''}. "
         f"Files written: {len(changes.files_written)}. All read back and verified.",
     ]
-    if changes.files_removed:
-        lines.append(f"Removed {', '.join(changes.files_removed)}.")
+    removed = [path for path in changes.files_removed if not path.startswith("/flash/k210_")]
+    if ours := len(changes.files_removed) - len(removed):
+        removed.append(f"{ours} of our own files")
+    if removed:
+        lines.append(f"Removed {', '.join(removed)}.")
     if changes.backup:
         lines.append(f"Saved {', '.join(changes.saved)}; `host restore {changes.backup}` puts it back.")
     if changes.modelled_s is not None:

@@ -64,7 +64,7 @@ def plan_flash(
     kmodel = bundle.kmodel_path.read_bytes()
     summary = summarise(kmodel)
     check_fit(bundle.manifest, summary)
-    if summary.version == 3 and (problems := check_structure(kmodel)):
+    if problems := check_structure(kmodel):
         raise InputError(f"{bundle.kmodel_path} would not run on the chip:\n  " + "\n  ".join(problems[:20]))
     model = Region(bundle.manifest.address, kmodel, "the model")
     package = read_firmware(firmware) if firmware else []

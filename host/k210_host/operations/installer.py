@@ -9,7 +9,7 @@ from msgspec import Struct
 from msgspec.structs import asdict
 
 from k210_host.base.errors import BoardError
-from k210_host.base.flash_map import SECTOR_BYTES, Region, blocks_of
+from k210_host.base.flash_map import SECTOR_BYTES, Region, Span, blocks_of
 from k210_host.bundle.settings import digest_of
 from k210_host.link import repl
 from k210_host.link.isp import Isp
@@ -141,6 +141,9 @@ class Installer:
         self.progress.step("Saving what will be replaced")
         board, once_ours = self.board, {path for path, _ in journal.files}
         spans = foreign_spans(board, journal, [block.span for block in difference.blocks])
+        # Part of a block may already hold what is to be written there.
+        wanted = [_part_of(difference.blocks, span) for span in spans]
+        spans = [part.span for part in self.stale_blocks(wanted)]
         things = [Saved.of(region) for region in foreign_flash(board, journal, difference.starts, spans)]
         for path, data in difference.files.items():
             if path in difference.present and (path, difference.present[path]) not in journal.files:
@@ -250,6 +253,11 @@ def installer_on(
             if not isinstance(error, EventsHeld):
                 repl.release(port)
             raise
+
+
+def _part_of(blocks: Sequence[Region], span: Span) -> Region:
+    address, data, name = next(block for block in blocks if block.address <= span.address < block.span.end)
+    return Region(span.address, data[span.address - address : span.end - address], name)
 
 
 def _digest(data: bytes | None) -> str | None:

@@ -60,7 +60,7 @@ def test_after_several_flashes_the_board_is_as_before_the_first(flash, restore, 
 
 def test_naming_a_later_backup_does_not_leave_half_a_model(flash, restore, theirs):
     flash()
-    restore(flash(LARGE)["backup"])
+    assert restore(flash(LARGE)["backup"])["backup"] is None
     assert state() == theirs
 
 
