@@ -66,7 +66,7 @@ class Case(NamedTuple):
     camera: str
     plain_loop: str
     kpu_mhz: int = 0
-    """Lowered from 400 until kpu.forward takes 25 ms."""
+    """Lowered from 400 until the model takes 25 ms."""
 
 
 def measure(reference: Path, scratch: Path) -> Iterator[Row]:
@@ -101,7 +101,9 @@ def _cases(reference: Path) -> Iterator[Case]:
     Path("anchors.txt").write_text(",".join(map(str, about["anchors"])), "utf-8")
     described = "--labels", "labels.txt", "--anchors", "anchors.txt", "--threshold", 0.3
     run_host("bundle", voc / "yolo.kmodel", *described, "-o", "voc")
-    yield Case("Detector, 25 ms, five items", "voc", _five_items(voc / "dog.bmp"), _PLAIN_DETECTOR, 190)
+    scene = _five_items(voc / "dog.bmp")
+    yield Case("Detector with five items, 25 ms with its decoding", "voc", scene, _PLAIN_DETECTOR, 276)
+    yield Case("Detector with five items, 25 ms before its decoding", "voc", scene, _PLAIN_DETECTOR, 190)
 
 
 def _five_items(photo: Path) -> str:
