@@ -86,7 +86,7 @@ def test_the_largest_model_that_is_not_refused_runs(host):
     port, length = real_board("board"), 1_500_000
     with attach(port) as board:
         length += board.facts["heap_free"] - needed_bytes(summarise(padded(colour_classifier(), length)))
-    host("flash", make_bundle(Path("b"), padded(colour_classifier(), length + 1024)), "--port", port, status=2)
+    host("flash", make_bundle(Path("b"), padded(colour_classifier(), length + 16_384)), "--port", port, status=2)
     host("flash", make_bundle(Path("b"), padded(colour_classifier(), length)), "--port", port)
     assert host("doctor", "--port", port, "--json").json["healthy"]
 

@@ -4,33 +4,17 @@ import json
 import random
 import subprocess
 import sys
-import time
 import zipfile
 from pathlib import Path
 
-import kflash
 import pytest
-import serial
 
-from k210_host.virtual.address import url_for
-from k210_host.virtual.protocol_sim import Serial
+from support.peers import run_kflash
 from support.virtual import MODEL_ADDRESS, Terminal, drain, open_port
 
 
-def run_kflash(monkeypatch, name, file, board=None):
-    """kflash takes no URL, so serial.Serial is replaced; its sleeps go to the board's clock, to save time."""
-
-    def virtual_port(port, **settings):
-        opened = Serial(url_for(name), **settings)
-        monkeypatch.setattr(time, "sleep", opened.clock.sleep)
-        return opened
-
-    monkeypatch.setattr(serial, "Serial", virtual_port)
-    kflash.KFlash().process(terminal=False, dev="COM9", baudrate=1_500_000, board=board, file=str(file), noansi=True)
-
-
 @pytest.mark.parametrize(("wiring", "board"), [("dan", None), ("kd233", "goE"), ("goD", "goD")])
-def test_kflash_writes_a_kfpkg(monkeypatch, wiring, board):
+def test_kflash_writes_a_kfpkg(wiring, board):
     data = random.Random(1).randbytes(100_000)
     files = [
         {"address": 0, "bin": "maixpy.bin", "sha256Prefix": True},
@@ -41,16 +25,16 @@ def test_kflash_writes_a_kfpkg(monkeypatch, wiring, board):
         package.writestr("maixpy.bin", b"a program")
         package.writestr("data.bin", data)
     name = f"sim?board={wiring}&fault=no-maixpy"
-    run_kflash(monkeypatch, name, "all.kfpkg", board)
+    run_kflash(name, "all.kfpkg", board=board)
     with open_port(name) as port:
         code = f"from Maix import utils; print(sum(utils.flash_read({MODEL_ADDRESS}, {len(data)})))"
         assert Terminal(port).run(code) == str(sum(data))
         assert port.board.parts.flash.read(MODEL_ADDRESS, len(data)) == data
 
 
-def test_a_kmodel_given_to_kflash_replaces_maixpy(monkeypatch):
+def test_a_kmodel_given_to_kflash_replaces_maixpy():
     Path("model.kmodel").write_bytes(b"\3\0\0\0" + bytes(1000))
-    run_kflash(monkeypatch, "sim", "model.kmodel", "dan")
+    run_kflash("sim", "model.kmodel")
     with open_port("sim") as port:
         assert drain(port) == b""
 
