@@ -20,7 +20,12 @@ from cosmic_ray.mutating import mutate_code
 from cosmic_ray.plugins import get_operator, operator_names
 
 ROOT = Path(__file__).parent.parent
-PACKAGES = {"k210_host": "host/k210_host", "k210_tools": "tools/k210_tools", "k210_firmware": "firmware"}
+PACKAGES = {
+    "k210_boards": "boards",
+    "k210_host": "host/k210_host",
+    "k210_tools": "tools/k210_tools",
+    "k210_firmware": "firmware",
+}
 JUDGING_TESTS = [f"tests/host/judging/test_{name}.py" for name in ("judge", "replay", "regress", "tune")]
 TARGETS = {
     "judging": ("k210_host/judging", JUDGING_TESTS),
@@ -50,6 +55,7 @@ def survives(copy: Path, file: Path, tests: list[str], python: str) -> bool:
     try:
         run = subprocess.run(words, cwd=ROOT, env=environment, capture_output=True, timeout=TIMEOUT_S, check=False)
     except subprocess.TimeoutExpired:
+        print(f"the tests timed out, with {file.name}", flush=True)
         return False
     return run.returncode == 0
 
@@ -60,6 +66,7 @@ def main() -> None:
     parser.add_argument("count", type=int)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--python", default=sys.executable, help="The one that runs the tests.")
+    parser.add_argument("--only", type=int, nargs="+", help="The numbers of the mutants to try again.")
     options = parser.parse_args()
     folder, tests = TARGETS[options.target]
     with TemporaryDirectory() as name:
@@ -70,8 +77,9 @@ def main() -> None:
         if not survives(copy, files[0], tests, options.python):
             sys.exit("The tests fail without any mutant.")
         every = [(file, *site) for file in files for site in sorted(sites(file.read_text("utf-8")))]
-        caught = 0
-        for number, (file, operator, at) in enumerate(random.Random(options.seed).sample(every, options.count)):
+        sample, caught = random.Random(options.seed).sample(every, options.count), 0
+        for number in (numbers := options.only or range(options.count)):
+            file, operator, at = sample[number]
             source = file.read_text("utf-8")
             mutant = mutate_code(source, get_operator(operator)(), at)
             file.write_text(mutant, "utf-8")
@@ -81,7 +89,7 @@ def main() -> None:
             else:
                 caught += 1
             file.write_text(source, "utf-8")
-        print(f"{options.target}: {caught} of {options.count} caught, sampled from {len(every):,} mutants")
+        print(f"{options.target}: {caught} of {len(numbers)} caught, sampled from {len(every):,} mutants")
 
 
 if __name__ == "__main__":
