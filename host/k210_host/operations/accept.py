@@ -5,6 +5,7 @@ from itertools import chain
 from os import PathLike, fspath
 from pathlib import Path
 
+from k210_host.base.text import is_virtual
 from k210_host.bundle.store import Bundle, as_bundle
 from k210_host.judging.judge import Judge
 from k210_host.judging.question import Question
@@ -42,9 +43,10 @@ def accept(
         on_records(records)
 
     with Recorder(Path(log) if log else None, force, bundle, scene) as recorder:
-        album = Album(recorder.path, Scene(scene), every_frame=record)
-        with board_run(choose_port(port), seen or None, frames, preview, pictures=album.wanted) as chunks:
-            request = request_line(scene, frames, album.folder.name)
+        port = choose_port(port)
+        album = Album(recorder.path, Scene(scene), record, f"{seen} {frames}" if is_virtual(port) else None)
+        with board_run(port, seen or None, frames, preview, pictures=album.wanted) as chunks:
+            request = request_line(scene, frames, album.tag)
             for records in recorder.record(chain([request], album.sifted(chunks))):
                 take(records)
         take(recorder.finish())

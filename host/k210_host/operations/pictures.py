@@ -3,8 +3,10 @@
 import base64
 import re
 import secrets
+import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from itertools import count
 from pathlib import Path
 
 from k210_firmware import k210_pictures
@@ -30,9 +32,16 @@ def _pictures_in(folder: Path) -> dict[int, Path]:
 
 
 def pictures_of(log: Path, request: Request | None) -> dict[int, Path]:
-    """Of the run that began with `request`."""
-    name = Path(request.pictures).name if request else ""
-    return _pictures_in(log.parent / name) if name.endswith(_FOLDER_SUFFIX) else {}
+    """Of the run that began with `request`. Its tag finds the folder even after the log has been renamed."""
+    if not (request and request.pictures.isalnum()):
+        return {}
+    own = _folder(log, request.pictures)
+    others = log.parent.glob(f"*-{request.pictures}{_FOLDER_SUFFIX}")
+    return _pictures_in(own if own.is_dir() else min(others, default=own))
+
+
+def _folder(log: Path, tag: str) -> Path:
+    return log.with_name(f"{log.stem}-{tag}{_FOLDER_SUFFIX}")
 
 
 def is_recording(log: Path, request: Request) -> bool:
@@ -42,17 +51,22 @@ def is_recording(log: Path, request: Request) -> bool:
 class Album:
     """Takes the pictures out of a board's output.
 
-    Each run has a folder of its own, so that no log, however it is copied or renamed, shows another run's pictures.
+    The log and the folder share a tag, so that no log, however it is copied, shows the pictures of another scene.
+    `view` says what a virtual camera shows; it decides the tag, so that such a run repeats exactly.
     """
 
-    def __init__(self, log: Path, scene: Scene, every_frame: bool) -> None:
+    def __init__(self, log: Path, scene: Scene, every_frame: bool, view: str | None = None) -> None:
         self.wanted = k210_pictures.ACCEPTED_FRAMES if scene.is_empty else k210_pictures.OTHER_THAN + scene.name
         """What to ask the board for."""
         if every_frame:
             self.wanted = k210_pictures.EVERY_FRAME
-        self.folder = log.with_name(f"{log.stem}-{secrets.token_hex(3)}{_FOLDER_SUFFIX}")
-        self.saved: list[Path] = []
         self._replaced = _pictures_of_first_run(log) if log.is_file() else []
+        seed = secrets.token_hex() if view is None else view + self.wanted
+        tags = (f"{zlib.crc32(ascii((seed, attempt)).encode()):08x}" for attempt in count())
+        freed = {picture.parent for picture in self._replaced}
+        self.tag = next(tag for tag in tags if _folder(log, tag) in freed or not _folder(log, tag).exists())
+        self.folder = _folder(log, self.tag)
+        self.saved: list[Path] = []
         self._number, self._data = -1, bytearray()
 
     def sifted(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
@@ -90,7 +104,7 @@ class Album:
 def _pictures_of_first_run(log: Path) -> list[Path]:
     with suppress(InputError):
         if type(first := next(read_log(log), None)) is Request:
-            return list(pictures_of(log, first).values())
+            return list(_pictures_in(_folder(log, first.pictures)).values()) if first.pictures.isalnum() else []
     return []
 
 

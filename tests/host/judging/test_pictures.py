@@ -16,6 +16,7 @@ from k210_host.bundle.seen import seen_among
 from k210_host.bundle.store import load_bundle
 from k210_host.judging.scene import Scene
 from k210_host.operations.pictures import Album
+from k210_host.telemetry.parser import read_log
 from support.bundles import ANCHORS, make_bundle, padded, picture
 from support.models import colour_classifier, colour_detector
 from support.virtual import flashed_copy, real_board
@@ -119,3 +120,14 @@ def test_on_the_real_maixpy(host, build):
     other = make_bundle(Path("other"), padded(colour_classifier(), 50_000))
     (comparison,) = host("regress", "lime.log", "lime.log", "--bundle", other, "--json").json["comparisons"]
     assert all(check["old"] == check["new"] for check in comparison["checks"])
+
+
+def test_a_virtual_run_has_the_same_tag_each_time_and_keeps_an_earlier_runs_pictures(board):
+    def run(log):
+        return k210_host.accept("lime", board, camera="camera", frames=3, log=log)
+
+    first, _ = run("a.log"), run("b.log")
+    assert next(read_log(Path("a.log"))) == next(read_log(Path("b.log")))
+    Path("a.log").rename("old.log")
+    assert set(run("a.log").pictures).isdisjoint(k210_host.replay("old.log").pictures)
+    assert k210_host.replay("old.log").pictures == first.pictures != []
