@@ -37,7 +37,7 @@ def test_scenes_repeat_and_the_demos_are_not_those_of_training():
 def test_the_bundle_is_small_and_has_its_card(model):
     assert sum(path.stat().st_size for path in BUNDLE_FOLDER.iterdir()) < 3_000_000
     assert model.manifest.names == [*KINDS, "background"]
-    assert model.manifest.origin["weights"] == "random"
+    assert model.bundle.kmodel_path.stat().st_size < 256 * 1024
     assert ", ".join(model.manifest.names) in (BUNDLE_FOLDER / "README.md").read_text("utf-8")
 
 

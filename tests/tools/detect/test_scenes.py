@@ -58,3 +58,12 @@ def test_empty_scenes_get_unlabelled_decoys_in_the_objects_colours():
     with_orange = [((p[..., 0] > 30) & (abs(p[..., 0] - 2 * p[..., 1]) < 3) & (p[..., 2] == 0)).any() for p in empty]
     assert 5 < sum(with_orange) < len(empty)
     assert photos[1].getcolors() == [(64 * 64, (128, 128, 128))]
+
+
+def test_some_scenes_are_the_middle_of_a_photo_in_its_true_shape_as_the_camera_gives_it():
+    wide, rng = Image.new("RGB", (200, 100), "white"), np.random.default_rng(0)
+    scenes = SceneComposer(lambda _: wide, [np.array([[0.4, 0.3, 0.6, 0.7, 0]])], [], (96, 96))
+    boxes = np.array([found[0, :4] for _ in range(300) if len(found := scenes.compose(0, rng)[1]) == 1])
+    centres, sides = (boxes[:, :2] + boxes[:, 2:]) / 2, boxes[:, 2:] - boxes[:, :2]
+    as_camera = (np.abs(centres - 0.5) < 0.02).all(1) & (np.abs(sides - 0.43) < 0.04).all(1)
+    assert 30 < as_camera.sum() < 75

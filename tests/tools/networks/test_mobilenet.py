@@ -8,7 +8,8 @@ from transformers import MobileNetV1Config, MobileNetV1ForImageClassification
 
 from k210_host.base.errors import InputError
 from k210_host.vision.preprocess import normalise, preprocess
-from k210_tools.networks.mobilenet import Folded, MobileNet, MobileNetClassifier
+from k210_tools.networks.classifiers import MobileNetClassifier
+from k210_tools.networks.mobilenet import UNITS, Folded, MobileNet
 from k210_tools.networks.mobilenet_weights import load_pretrained
 
 PICTURES = torch.rand(4, 3, 64, 64, generator=torch.Generator().manual_seed(0)) * 2 - 1
@@ -40,7 +41,7 @@ def theirs():
 
 
 def assert_same_features(source, theirs):
-    expected = theirs.mobilenet_v1(PICTURES).last_hidden_state
+    expected = theirs.mobilenet_v1(PICTURES, output_hidden_states=True).hidden_states[UNITS - 2]
     assert expected.std(0).mean() > 0.05
     torch.testing.assert_close(backbone_from(source)(PICTURES), expected, atol=2e-3, rtol=0)
 
@@ -58,7 +59,7 @@ def test_a_hub_name_gives_its_features_or_says_what_to_do(theirs, tmp_path, monk
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
     assert_same_features("someone/mobilenet", theirs)
-    with pytest.raises(InputError, match=r"Hugging Face did not supply it.*--weights random"):
+    with pytest.raises(InputError, match=r"(?s)did not supply it.*tree/main.*HF_ENDPOINT.*--weights demo"):
         load_pretrained("someone/other")
 
 
@@ -93,19 +94,24 @@ def test_googles_weights_still_know_a_banana(shared):
     pictures = torch.from_numpy(normalise(np.stack([preprocess(photo, 160, 160) for photo in photos]), (0.5,), (0.5,)))
     with np.load(path) as arrays:
         head = (arrays["27.weight_q"][:, :, 0, 0] - arrays["27.zero_point"].astype(float)) * arrays["27.scale"]
-        logits = backbone_from(path, pictures)(pictures).mean((2, 3)).numpy() @ head.T + arrays["27.bias"]
+        features = backbone_from(path, pictures)(pictures)
+        for n, padding, groups in ((25, 1, 512), (26, 0, 1)):  # The block that the backbone leaves out.
+            weight = (arrays[f"{n}.weight_q"] - arrays[f"{n}.zero_point"].astype(float)) * arrays[f"{n}.scale"]
+            layer = torch.tensor(weight).float(), torch.tensor(arrays[f"{n}.bias"])
+            features = torch.conv2d(features, *layer, padding=padding, groups=groups).clamp(0, 6)
+        logits = features.mean((2, 3)).numpy() @ head.T + arrays["27.bias"]
     assert (logits.argmax(1) == 955).sum() >= 6
 
 
 def test_folded_weights_keep_their_function_when_training_begins():
-    source = with_lively_batch_norms(MobileNet(0.25, stride=8))
-    backbone = MobileNet(0.25, stride=8)
+    source = with_lively_batch_norms(MobileNet(0.25, depth=11))
+    backbone = MobileNet(0.25, depth=11)
     backbone.start_from([Folded(*unit.folded()) for unit in source.units], PICTURES)
     torch.testing.assert_close(backbone.train()(PICTURES), source(PICTURES), atol=0.05, rtol=0)
 
 
 def test_frozen_units_do_not_change():
-    backbone = MobileNet(0.25, stride=8)
+    backbone = MobileNet(0.25, depth=11)
     backbone.freeze(3)
     before = {name: value.clone() for name, value in backbone.state_dict().items()}
     backbone.train()(PICTURES).square().sum().backward()

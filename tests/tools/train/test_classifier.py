@@ -8,16 +8,15 @@ from PIL import Image
 from k210_host.base.errors import InputError
 from k210_host.bundle.manifest import Label
 from k210_host.vision import rgb565
+from k210_host.vision.augment import random_view, with_camera_effects
 from k210_tools.data.dataset import LabelledBox, Sample
 from k210_tools.data.prepare import prepare
 from k210_tools.train import pictures
-from k210_tools.train.augment import with_camera_effects
 from k210_tools.train.classifier import ClassifierTask
 from k210_tools.train.data import training_data
 from k210_tools.train.recipe import Recipe
 from k210_tools.train.task import TrainingData
-from k210_tools.train.thresholds import choose_score
-from k210_tools.train.views import random_negative_view, random_view
+from k210_tools.train.views import random_negative_view
 from support.training import colour_photos
 
 RECIPE = Recipe(network="classifier", weights="random", width=0.25)
@@ -81,17 +80,3 @@ def test_the_cache_shrinks_photos_and_stops_growing(monkeypatch):
         Image.new("RGB", (400, 200)).save(path)
         assert cache[path].size == (100, 50)
     assert [cache[path] is cache[path] for path in paths] == [True, False]
-
-
-@pytest.mark.parametrize(
-    ("right", "unknown", "expected"),
-    [
-        ([0.2] * 4 + [0.455] + [0.9] * 90, [0.0] * 50, 0.45),
-        ([0.2] * 4 + [0.455] + [0.9] * 90, [0.0, 0.7], 0.71),
-        ([0.455] * 10, [0.0] * 150 + [0.99], 0.45),
-        ([0.99], [], 0.6),
-        ([], [1.0], 1.0),
-    ],
-)
-def test_the_threshold_gives_up_few_right_answers_and_keeps_unknowns_out(right, unknown, expected):
-    assert choose_score(right, unknown) == expected

@@ -8,14 +8,25 @@ import pytest
 import torch
 
 from k210_host.base.errors import InputError
+from k210_host.bundle.manifest import Label
 from k210_host.bundle.store import load_bundle
+from k210_host.kmodel.container import write_model
+from k210_host.kmodel.memory import STANDARD, fitting_builds
+from k210_host.kmodel.summary import summarise
 from k210_host.vision.dfl import decode_maps
+from k210_tools.compile.assembly import assemble
+from k210_tools.compile.network import read_network
+from k210_tools.data.dataset import LabelledBox, Sample
 from k210_tools.networks.yolo import Yolo
+from k210_tools.train.export import export_onnx
 from k210_tools.train.pc_detectors import Decoded, load_published
+from k210_tools.train.recipe import Recipe, task_class
+from k210_tools.train.task import TrainingData
 from support.photos import photo, voc_photo
 from support.training import SMALL, colour_photos
 
 COLOURS = ("red", "green", "blue")
+BOX = LabelledBox(0.5, 0.5, 0.4, 0.4, 0)
 MANY_CLASSES = [*COLOURS, *(f"kind {number}" for number in range(41))]
 
 
@@ -53,12 +64,27 @@ def test_44_classes_train_compile_flash_and_run(host, patches, options, decoder,
     assert verdict.json["frames"] == 30
 
 
-@pytest.mark.parametrize("network", ["anchor-free", "yolo2"])
-def test_a_board_detector_overfits_and_keeps_its_boxes_as_int8(host, patches, network):
-    options = ("--network", network, "--overfit", 3, "--epochs", 60, "--lr", 0.005)
+@pytest.mark.parametrize(
+    ("kind", "decoder"), [(("--network", "anchor-free"), "dfl"), (("--class-scores", "sigmoid"), "sigmoid")]
+)
+def test_a_board_detector_overfits_and_keeps_its_boxes_as_int8(host, patches, kind, decoder):
+    options = (*kind, "--overfit", 3, "--epochs", 60, "--lr", 0.005)
     result = host("train", patches / "voc", *SMALL, *options, "-o", "run", "--json").json
     assert result["passed"]
     assert result["int8_map50"] > 0.9
+    assert load_bundle(Path("run")).manifest.detection.decoder == decoder
+
+
+@pytest.mark.parametrize("network", ["classifier", "yolo2", "anchor-free"])
+def test_a_default_network_fits_the_standard_build_with_a_second_camera_buffer(network):
+    labels = tuple(map(Label, MANY_CLASSES))
+    sample = Sample(photo("a.png"), 0) if network == "classifier" else Sample(photo("a.png"), boxes=(BOX,))
+    task = task_class(network)(
+        Recipe(network=network, weights="random", width=0.75), TrainingData(labels, [sample], ())
+    )
+    kmodel = write_model(assemble(read_network(export_onnx(task, task.outline()), (0.0,), (1.0,)).order).model)
+    assert len(kmodel) <= 1_450_000
+    assert STANDARD in fitting_builds(summarise(kmodel), second_buffer=True)
 
 
 def test_yolo11_overfits_and_its_onnx_file_finds_the_same_boxes(host, patches, tmp_path):

@@ -12,12 +12,20 @@ import pytest
 import torch
 
 from k210_host.base.files import sha256_of
+from k210_host.bundle.counting import Controller
+from k210_host.bundle.manifest import Thresholds
 from k210_host.bundle.release import gate_pass
 from k210_host.bundle.store import load_bundle, update_manifest
+from k210_tools.data.prepare import prepare
+from k210_tools.networks.mobilenet import ALL_UNITS
 from k210_tools.networks.mobilenet_weights import load_pretrained
+from k210_tools.train.classifier import ClassifierTask
+from k210_tools.train.data import training_data
 from k210_tools.train.engine import Engine
 from k210_tools.train.folder import locked, read_checkpoint
-from support.photos import photo
+from k210_tools.train.processes import Team
+from k210_tools.train.recipe import Recipe
+from support.photos import class_folders, photo
 from support.training import SMALL, colour_photos
 
 RECIPE = (*SMALL, "--epochs", "16", "--batch-size", "8")
@@ -91,6 +99,56 @@ def test_someone_elses_bundle_is_refused_before_training(finished, host, photos)
     assert "already holds a bundle" in host("train", photos, "-o", "bundle", *RECIPE, status=2).stderr
 
 
+@pytest.mark.parametrize("name", ["curves.png", "curves.csv", "eval.html", "confusion.png", "model.onnx"])
+def test_a_file_that_a_run_would_write_is_not_replaced_without_force(host, photos, tmp_path, name):
+    (tmp_path / name).write_text("mine")
+    assert f"{name} already exists" in host("train", photos, "-o", tmp_path, *RECIPE, status=2).stderr
+    assert (tmp_path / name).read_text() == "mine"
+
+
+def test_runs_shows_the_threshold_that_the_bundle_has_now(finished, host):
+    update_manifest(load_bundle(shutil.copytree(finished[0], Path("run"))), thresholds=Thresholds(0.87, tuned=True))
+    assert host("runs", "--json").json["runs"][0]["thresholds"]["score"] == 0.87
+    assert "0.87" in host("runs").stdout
+
+
+def test_a_run_from_a_bundle_keeps_its_class_ids_and_its_settings_and_finds_wrong_labels(finished, host):
+    parent = update_manifest(load_bundle(shutil.copytree(finished[0], Path("parent"))), controller=Controller(10, 11))
+    Path("parent/app.py").write_text("# mine")
+    for split, count in (("train", 8), ("dev", 1), ("test", 1)):
+        class_folders(Path("more", split), count)
+        for number in range(count):
+            photo(f"more/{split}/checks/{number}.png", patches=[("red", (0, 0, 24, 24)), ("blue", (24, 24, 48, 48))])
+    planted = photo("more/train/red/planted.png", "green")
+    words = ("--weights", "parent", "--size", 128, "--epochs", 2)
+    output = host("train", "more", "-o", "run", *words).stdout
+    bundle = load_bundle(Path("run"))
+    assert bundle.manifest.names == ["blue", "green", "red", "background", "checks"]
+    assert (bundle.manifest.controller, Path("run/app.py").read_text()) == (Controller(10, 11), "# mine")
+    assert bundle.seen_entries() > parent.seen_entries()
+    held_out = [json.loads(line)["sha256"] for line in Path("run/board_acceptance.jsonl").read_text().splitlines()]
+    assert held_out and not bundle.known_images() & set(held_out)
+    doubts = json.loads(Path("run/eval.json").read_text())["doubtful_labels"]
+    assert [(Path(entry["image"]).name, entry["looks_like"]) for entry in doubts] == [(planted.name, "green")]
+    assert "looks like green" in Path("run/eval.html").read_text("utf-8")
+    assert "holding out each of the 4 foods" in output
+
+
+def test_a_run_that_the_first_release_began_carries_on_with_its_own_network(host, photos, stopped):
+    """The sample in formats/ is of a toy network, since a MobileNet's checkpoint takes megabytes."""
+    words = ("train", photos, "-o", "run", *SMALL, "--epochs", 1, "--batch-size", 8)
+    old = read_checkpoint(stopped / "checkpoint.pt")
+    recipe = Recipe(network="classifier", weights="random", width=0.25, size=(128, 128), epochs=1, batch_size=8)
+    task = ClassifierTask(recipe, training_data(prepare([photos]), recipe, None, True), ALL_UNITS)
+    identity = {name: value for name, value in old["identity"].items() if name != "--class-scores"} | {"--epochs": 1}
+    Path("run").mkdir()
+    state = Engine(task, Team(torch.device("cpu"))).state()
+    torch.save(old | state | {"format": 1, "identity": identity}, "run/checkpoint.pt")
+    host(*words)
+    after = read_checkpoint(Path("run/checkpoint.pt"))
+    assert (after["format"], after["step"], after["model_state"].keys()) == (1, 4, state["model_state"].keys())
+
+
 def test_a_changed_photo_or_option_stops_a_resume(stopped, host, photos):
     shutil.copytree(photos, "changed")
     photo("changed/train/red/0.png", "red", size=(50, 50))
@@ -104,7 +162,7 @@ def test_a_second_run_in_the_folder_is_refused(stopped, host, photos):
 
 
 @pytest.mark.parametrize(
-    ("content", "message"), [({"format": 2, "identity": {}}, "newer"), ({"epoch": 1}, "--weights"), (Path(), "damaged")]
+    ("content", "message"), [({"format": 3, "identity": {}}, "newer"), ({"epoch": 1}, "--weights"), (Path(), "damaged")]
 )
 def test_a_checkpoint_that_is_not_ours_is_refused(host, photos, tmp_path, content, message):
     torch.save(content, tmp_path / "checkpoint.pt")

@@ -12,6 +12,7 @@ import click
 import msgspec
 
 from k210_host.base.files import read_text
+from k210_host.base.intervals import share_text
 from k210_host.base.limits import MAX_ANNOTATION_BYTES
 from k210_host.bundle.labels import read_labels
 from k210_host.commands.options import EXISTING, EXISTING_FILE, PATH, force_option
@@ -64,7 +65,7 @@ def _rate(_: click.Context, __: click.Parameter, rate: float | None) -> float | 
 @click.option(
     "--weights",
     metavar="SOURCE",
-    help="A Hugging Face name, a file (.npz, .pt, .safetensors, .onnx), an earlier bundle, or `random`. "
+    help="A Hugging Face name, a file (.npz, .pt, .safetensors, .onnx), an earlier bundle, `demo` or `random`. "
     "Default for MobileNet: google/mobilenet_v1_0.75_192.",
 )
 @click.option("--width", type=float, callback=_width, help="0.25, 0.5 or 0.75. Default: that of the weights, or 0.5.")
@@ -73,6 +74,11 @@ def _rate(_: click.Context, __: click.Parameter, rate: float | None) -> float | 
 @click.option("--batch-size", type=COUNT, help="Photos in a step, over all processes.")
 @click.option("--learning-rate", "--lr", type=float, callback=_rate, help="AdamW's peak.")
 @click.option("--loss", metavar="NAME", help="For a network that has more than one.")
+@click.option(
+    "--class-scores",
+    type=click.Choice(["softmax", "sigmoid"]),
+    help="For yolo2. Default: softmax, which MaixPy's own run_yolo2 reads.",
+)
 @click.option("--teacher", type=EXISTING, metavar="DIR", help="Distil from what `host teach` cached there.")
 @click.option("--distil/--no-distil", default=True, help="Use teacher logits where there are any. Default: yes.")
 @click.option(
@@ -108,11 +114,13 @@ def command(
     from k210_tools.train.run import Job, train
 
     dataset = prepare(sources, negatives, labels=read_labels(labels) if labels else None, remap=remap)
-    if os.environ.get("RANK", "0") == "0":
-        for remark in dataset.notes:
-            note(remark)
+    say = note if os.environ.get("RANK", "0") == "0" else lambda _: None
+    for remark in dataset.notes:
+        say(remark)
     recipe = Recipe(network=network or DEFAULT_NETWORK[dataset.task], **options)
-    job = Job(recipe, training_data(dataset, recipe, teacher, distil), sources[0], output, force)
+    job = Job(recipe, training_data(dataset, recipe, teacher, distil, labels is not None), sources[0], output, force)
+    for remark in job.data.notes:
+        say(remark)
     with photo_progress("train") as advance:
         record = train(job, _Narrator(advance))
     if record:
@@ -149,7 +157,7 @@ class _Narrator:
 
 
 def _report(record: Record, folder: Path) -> None:
-    from k210_tools.evaluate.evaluate import RESULT_NAME
+    from k210_tools.evaluate.evaluate import PAGE_NAME, RESULT_NAME
     from k210_tools.evaluate.text import evaluation_text
 
     result = {**record.results, **msgspec.to_builtins(record), "folder": folder}
@@ -157,7 +165,13 @@ def _report(record: Record, folder: Path) -> None:
     fp32 = record.results[f"fp32_{record.metric}"]
     lines = [f"FP32 {record.metric} {fp32:.3f}"]
     if record.thresholds:
-        lines = [evaluation_text(json.loads(read_text(folder / RESULT_NAME, MAX_ANNOTATION_BYTES)), details=False)]
+        evaluation = json.loads(read_text(folder / RESULT_NAME, MAX_ANNOTATION_BYTES))
+        lines = [evaluation_text(evaluation, details=False)]
+        if record.recipe.network == "classifier" and not record.recipe.overfit:
+            lines.append(_rejection_text(record.results.get("rejection_estimate")))
+        if doubts := len(evaluation["doubtful_labels"]):
+            lines.append(f"Labels that look wrong: {doubts:,}. The page shows their photos.")
+        lines.append(f"The kmodel has {record.results['kmodel_bytes']:,} bytes. Its page is {folder / PAGE_NAME}")
     lines.append(f"PyTorch and ONNX differ by at most {record.onnx_difference:.1e}.")
     if record.recipe.overfit:
         result["passed"] = fp32 >= OVERFIT_PASS
@@ -165,8 +179,17 @@ def _report(record: Record, folder: Path) -> None:
         lines.append(
             f"Overfit check {verdict}: {record.metric} {fp32:.3f} on its training photos, {OVERFIT_PASS} needed."
         )
-    elif record.thresholds and not record.results["unknown"]:
-        lines.append("Dev has no negatives, so nothing shows that it rejects unknown things; add --negatives DIR.")
     made = "bundle" if record.thresholds else "ONNX file"
     lines.append(f"The {made}, curves and record are in {folder}.")
     finish(result, "\n".join(lines), 0 if result.get("passed", True) else 1)
+
+
+def _rejection_text(estimate: dict[str, Any] | None) -> str:
+    """Negatives are of kinds that training saw, so their share says little of other food."""
+    if estimate is None:
+        return "There are too few foods to hold some out, so how much other food it accepts is not known."
+    accepted = share_text(estimate["held_out_accepted"], estimate["held_out_photos"])
+    return (
+        f"Other food accepted, estimated by holding out each of the {estimate['held_out_classes']} foods in turn: "
+        f"{accepted}. Food that is much like a known one is accepted more often; measure it with `host eval`."
+    )

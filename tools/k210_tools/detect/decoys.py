@@ -54,7 +54,7 @@ class Decoys:
             fractions = np.exp(rng.uniform(*np.log(SIDE_FRACTIONS)) + rng.normal(0, 0.2, 2)).clip(max=1)
             size = np.ceil(fractions * room.size).astype(int)
             place = (rng.random(2) * (room.size - size)).astype(int)
-            texture = ImageOps.autocontrast(room.crop((*place, *(place + size))).convert("L"))
+            texture = ImageOps.autocontrast(room.crop((*place.tolist(), *(place + size).tolist())).convert("L"))
             colour = rng.choice(self._colours) if rng.random() < 0.5 else rng.beta(0.5, 0.5, 3) * 255
             room.paste(_dyed(texture, colour, rng), place.tolist(), _outline(texture, rng))
         return room

@@ -1,4 +1,4 @@
-"""Training scenes composed from labelled photos: zoomed, turned, tiled into mosaics and put before other backdrops."""
+"""Training scenes composed from labelled photos: cropped, turned, tiled into mosaics and put before other backdrops."""
 
 from collections.abc import Callable, Sequence
 from functools import cached_property
@@ -12,6 +12,9 @@ from k210_tools.detect.decoys import Decoys, object_colours
 TILES_A_SIDE = (1, 2, 3, 4)
 TILING_CHANCES = (0.55, 0.35, 0.07, 0.03)
 ZOOM_RANGE = (0.55, 1.25)
+CAMERA_CROP_CHANCE = 0.3
+"""Of the scenes that show one photo."""
+CAMERA_ZOOM_RANGE = (1.0, 1.15)
 TURN_CHANCE = 0.3
 BACKDROP_CHANCE = 0.4
 FOREIGN_COLOUR_CHANCE = 0.12
@@ -73,11 +76,16 @@ class SceneComposer:
         """Draw a photo in the tile, and return what shows of its objects, in pixels."""
         photo, objects = self._photo(index), self._objects[index]
         room = tile[2:] - tile[:2]
-        size = _drawn_size(room, photo.size, rng, has_objects=len(objects) > 0)
+        if tuple(room) == scene.size and rng.random() < CAMERA_CROP_CHANCE:
+            # The camera's window is the middle of its frame, in true proportions.
+            scale = (room / photo.size).max() * rng.uniform(*CAMERA_ZOOM_RANGE)
+            size, place = np.ceil(scale * np.array(photo.size)), np.full(2, 0.5)
+        else:
+            size, place = _drawn_size(room, photo.size, rng, has_objects=len(objects) > 0), rng.random(2)
         may_recolour = self._backdrops and len(objects) and rng.random() < FOREIGN_COLOUR_CHANCE
         if may_recolour and (decoy := self._decoys.in_foreign_colours(photo, objects, rng)):
             photo, objects = decoy, objects[:0]
-        corner = np.rint(tile[:2] + rng.random(2) * (room - size))
+        corner = np.rint(tile[:2] + place * (room - size))
         first, last = np.maximum(corner, tile[:2]), np.minimum(corner + size, tile[2:])
         window = (np.array([first, last]) - corner) / size * photo.size
         part = photo.resize((last - first).astype(int).tolist(), Image.Resampling.BILINEAR, box=(*window.flat,))

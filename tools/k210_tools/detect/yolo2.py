@@ -1,7 +1,7 @@
 """YOLOv2's targets and losses.
 
 A map is [batch, anchors * (5 + classes), rows, columns], and an anchor's values are tx, ty, tw, th, objectness and the
-class logits. Boxes here are in cells. The class term is a softmax, because that is what `run_yolo2` applies.
+class logits. Boxes here are in cells. Classes share a softmax, as `run_yolo2` reads them, or have a sigmoid each.
 """
 
 from typing import NamedTuple
@@ -56,7 +56,7 @@ def decode_boxes(values: Tensor, anchors: Tensor) -> Tensor:
     return corners(centres, values[..., 2:4].clamp(max=LARGEST_LOG_SIZE).exp() * anchors[:, None, None])
 
 
-def loss_v2(output: Tensor, targets: Targets, anchors: Tensor) -> dict[str, Tensor]:
+def loss_v2(output: Tensor, targets: Targets, anchors: Tensor, class_scores: str = "softmax") -> dict[str, Tensor]:
     """Objectness balanced by the object count, with focal negatives that spare good boxes, and CIoU on the box."""
     values, matches = _split_and_match(output, targets, anchors)
     count = max(len(matches.boxes), 1)
@@ -64,21 +64,21 @@ def loss_v2(output: Tensor, targets: Targets, anchors: Tensor) -> dict[str, Tens
     negative = ~_overlaps_an_object(boxes.detach(), targets)
     negative[matches.slots] = False
     background = objectness[negative]
-    return _terms_of_matched_slots(values, matches, anchors) | {
+    return _terms_of_matched_slots(values, matches, anchors, class_scores) | {
         "object": 2.0 * functional.softplus(-objectness[matches.slots]).sum() / count,
         "background": 0.5 * (functional.softplus(background) * background.sigmoid().square()).sum() / count,
         "ciou": 2.0 * (1 - box_iou(boxes[matches.slots], matches.boxes, "ciou")).sum() / count,
     }
 
 
-def old_loss(output: Tensor, targets: Targets, anchors: Tensor) -> dict[str, Tensor]:
+def old_loss(output: Tensor, targets: Targets, anchors: Tensor, class_scores: str = "softmax") -> dict[str, Tensor]:
     """The baseline: objectness averaged over all slots, where an object counts eight times."""
     values, matches = _split_and_match(output, targets, anchors)
     occupied = torch.zeros_like(values[..., 4])
     occupied[matches.slots] = 1
     weight = values.new_tensor(OLD_OBJECT_WEIGHT)
     objectness = functional.binary_cross_entropy_with_logits(values[..., 4], occupied, pos_weight=weight)
-    return _terms_of_matched_slots(values, matches, anchors) | {"object": objectness}
+    return _terms_of_matched_slots(values, matches, anchors, class_scores) | {"object": objectness}
 
 
 LOSSES = {"v2": loss_v2, "old": old_loss}
@@ -89,7 +89,7 @@ def _split_and_match(output: Tensor, targets: Targets, anchors: Tensor) -> tuple
     return values, match(targets, anchors, *output.shape[2:])
 
 
-def _terms_of_matched_slots(values: Tensor, matches: Matches, anchors: Tensor) -> dict[str, Tensor]:
+def _terms_of_matched_slots(values: Tensor, matches: Matches, anchors: Tensor, class_scores: str) -> dict[str, Tensor]:
     count = max(len(matches.boxes), 1)
     _, anchor, row, column = matches.slots
     matched = values[matches.slots]
@@ -99,8 +99,15 @@ def _terms_of_matched_slots(values: Tensor, matches: Matches, anchors: Tensor) -
     return {
         "xy": functional.mse_loss(matched[:, :2].sigmoid(), offsets, reduction="sum") / count,
         "wh": 0.5 * functional.smooth_l1_loss(matched[:, 2:4], log_sizes, reduction="sum") / count,
-        "class": functional.cross_entropy(matched[:, 5:], matches.class_ids, reduction="sum") / count,
+        "class": _class_loss(matched[:, 5:], matches.class_ids, class_scores) / count,
     }
+
+
+def _class_loss(logits: Tensor, class_ids: Tensor, class_scores: str) -> Tensor:
+    if class_scores == "softmax":
+        return functional.cross_entropy(logits, class_ids, reduction="sum")
+    wanted = functional.one_hot(class_ids, logits.shape[1]).to(logits)
+    return functional.binary_cross_entropy_with_logits(logits, wanted, reduction="sum")
 
 
 def _overlaps_an_object(boxes: Tensor, targets: Targets) -> Tensor:

@@ -1,24 +1,23 @@
-"""The detector that the KPU runs: MobileNet, a short head, and one output map."""
+"""The detector that the KPU runs: MobileNet, a short neck, and one output map."""
 
 from torch import Tensor, nn
 
-from k210_tools.networks.mobilenet import ConvUnit, MobileNet
+from k210_tools.networks.mobilenet import UNITS, ConvUnit, MobileNet, separable
 
-HEAD_CHANNELS = 128
+NECK_CHANNELS, WIDE_NECK_CHANNELS = 80, 128
 
 
 class KpuDetector(nn.Module):
     """A plain chain of convolutions. What the map means is up to the loss; `prior` is its starting value by channel."""
 
-    def __init__(self, width: float, prior: Tensor, stride: int = 32) -> None:
+    def __init__(self, width: float, prior: Tensor, depth: int = UNITS) -> None:
+        """The whole backbone comes with the wide neck that checkpoints of format 1 have."""
         super().__init__()
-        self.backbone = MobileNet(width, stride)
-        self.neck = nn.Sequential(
-            ConvUnit(self.backbone.channels, HEAD_CHANNELS),
-            ConvUnit(HEAD_CHANNELS, HEAD_CHANNELS, 3),
-            ConvUnit(HEAD_CHANNELS, HEAD_CHANNELS, 3),
-        )
-        self.head = nn.Conv2d(HEAD_CHANNELS, len(prior), 1)
+        self.backbone = MobileNet(width, depth)
+        channels = NECK_CHANNELS if depth == UNITS else WIDE_NECK_CHANNELS
+        last = separable(channels, channels) if depth == UNITS else [ConvUnit(channels, channels, 3)]
+        self.neck = nn.Sequential(ConvUnit(self.backbone.channels, channels), ConvUnit(channels, channels, 3), *last)
+        self.head = nn.Conv2d(channels, len(prior), 1)
         nn.init.normal_(self.head.weight, std=0.01)
         self.head.bias = nn.Parameter(prior.clone())
 

@@ -13,10 +13,10 @@ MEAN = STD = 0.5
 STEM_CHANNELS = 32
 # Output channels at width 1, and stride, of each depthwise-separable block.
 BLOCKS = ((64, 1), (128, 2), (128, 1), (256, 2), (256, 1), (512, 2), *[(512, 1)] * 5, (1024, 2), (1024, 1))
-UNITS = 1 + 2 * len(BLOCKS)
+ALL_UNITS = 1 + 2 * len(BLOCKS)
+# The last block is a third of the weights, and what it adds serves ImageNet's classes more than new ones.
+UNITS = ALL_UNITS - 2
 STRIDE = 32
-# The units whose outputs are the last maps at strides 8, 16 and 32.
-LAST_UNIT_AT_STRIDE = {8: 10, 16: 22, 32: 26}
 
 
 class Folded(NamedTuple):
@@ -42,7 +42,7 @@ class ConvUnit(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         if self.training or torch.onnx.is_in_onnx_export():
             return functional.relu6(self.norm(self.conv(x)))
-        return functional.relu6(self.convolve(x, self.folded()), inplace=True)
+        return functional.relu6(self.convolve(x, self.folded()), inplace=not torch.is_grad_enabled())
 
     def convolve(self, x: Tensor, layer: Folded) -> Tensor:
         return functional.conv2d(x, *layer, self.conv.stride, self.conv.padding, groups=self.conv.groups)
@@ -74,25 +74,41 @@ def separable(inputs: int, outputs: int, stride: int = 1) -> list[ConvUnit]:
 
 
 class MobileNet(nn.Module):
-    """The backbone: a picture in, the map at `stride` out."""
+    """The backbone: a picture in, and the map after the first `depth` units out."""
 
-    def __init__(self, width: float, stride: int = STRIDE) -> None:
+    def __init__(self, width: float, depth: int = UNITS) -> None:
         super().__init__()
         channels = round(STEM_CHANNELS * width)
         units = [ConvUnit(3, channels, 3, 2)]
         for full_channels, block_stride in BLOCKS:
             units += separable(channels, round(full_channels * width), block_stride)
             channels = round(full_channels * width)
-        self.units = nn.Sequential(*units[: LAST_UNIT_AT_STRIDE[stride] + 1])
-        self.channels = units[LAST_UNIT_AT_STRIDE[stride]].conv.out_channels
+        self.units = nn.Sequential(*units[:depth])
+        self.channels = units[depth - 1].conv.out_channels
         self.frozen_units = 0
+        self.keeps_statistics = False
+        """Whether the batch norms keep the statistics that they started with."""
 
     def forward(self, x: Tensor) -> Tensor:
+        return self.late(self.early(x))
+
+    def early(self, x: Tensor) -> Tensor:
+        """The frozen units."""
+        units = self.units[: self.frozen_units]
         if self.training and self.frozen_units and x.device.type == "cpu":
             # A few pictures at a time keep the large early maps in the processor's cache.
-            early = self.units[: self.frozen_units]
-            return self.units[self.frozen_units :](torch.cat([early(part) for part in x.split(4)]))
-        return self.units(x)
+            return torch.cat([units(part) for part in x.split(4)])
+        return units(x)
+
+    def late(self, x: Tensor) -> Tensor:
+        return self.units[self.frozen_units :](x)
+
+    @torch.no_grad()
+    def run_as(self, x: Tensor, layers: Sequence[Folded], first: int = 0) -> Tensor:
+        """What the units from `first` on would give if they were `layers`, and ended with them."""
+        for unit, layer in list(zip(self.conv_units(), layers, strict=False))[first:]:
+            x = functional.relu6(unit.convolve(x, Folded(*(part.to(x) for part in layer))), inplace=True)
+        return x
 
     def conv_units(self) -> list[ConvUnit]:
         return cast(list[ConvUnit], list(self.units))
@@ -104,7 +120,7 @@ class MobileNet(nn.Module):
 
     def train(self, mode: bool = True) -> "MobileNet":
         super().train(mode)
-        self.units[: self.frozen_units].eval()
+        self.units[: None if self.keeps_statistics else self.frozen_units].eval()
         return self
 
     @torch.no_grad()
@@ -114,16 +130,3 @@ class MobileNet(nn.Module):
         for unit, layer in zip(self.conv_units(), layers, strict=False):
             unit.unfold(layer, x)
             x = functional.relu6(unit.convolve(x, layer))
-
-
-class MobileNetClassifier(nn.Module):
-    def __init__(self, width: float, classes: int) -> None:
-        super().__init__()
-        self.backbone = MobileNet(width)
-        self.dropout = nn.Dropout(0.2)
-        self.head = nn.Linear(self.backbone.channels, classes)
-        nn.init.normal_(self.head.weight, std=0.01)
-        nn.init.zeros_(self.head.bias)
-
-    def forward(self, x: Tensor) -> Tensor:
-        return self.head(self.dropout(functional.adaptive_avg_pool2d(self.backbone(x), 1).flatten(1)))

@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 
 import torch
@@ -13,11 +14,12 @@ from torch import Tensor
 from k210_host.base.errors import InputError
 from k210_host.base.files import read_text
 from k210_host.bundle.store import MANIFEST_NAME, load_bundle
+from k210_host.demo import BUNDLE_FOLDER
 from k210_host.inference.onnx_file import load_onnx
 from k210_tools.networks.mobilenet import MEAN, STD, STEM_CHANNELS, UNITS, Folded, MobileNet, fold
 from k210_tools.networks.state import read_state
 
-RANDOM = "random"
+RANDOM, DEMO = "random", "demo"
 DEFAULT_WEIGHTS = "google/mobilenet_v1_0.75_192"
 HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 FILE_SUFFIXES = (".npz", ".pt", ".pth", ".ckpt", ".bin", ".safetensors", ".onnx")
@@ -35,15 +37,19 @@ class Pretrained:
         return len(self.layers[0].bias) / STEM_CHANNELS
 
 
+def weights_path(source: str) -> Path:
+    return BUNDLE_FOLDER if source == DEMO and not Path(DEMO).exists() else Path(source)
+
+
 def load_pretrained(source: str) -> Pretrained:
-    """`source` is a weights file, a bundle, a folder saved by transformers, or a Hugging Face name."""
-    path = Path(source)
+    """`source` is a weights file, a bundle, a folder saved by transformers, a Hugging Face name, or `demo`."""
+    path = weights_path(source)
     if not path.exists():
         if not HUB_NAME.fullmatch(source) or path.suffix.lower() in FILE_SUFFIXES:
             raise InputError(f"there are no weights at {source}")
         path = _download(source)
     try:
-        layers = tuple(_read_layers(path))[:UNITS]
+        layers = tuple(islice(_read_layers(path), UNITS))
     except KeyError as error:
         raise InputError(f"{source} is not a whole MobileNetV1: it lacks {error}") from error
     _check(layers, source)
@@ -57,8 +63,12 @@ def _download(name: str) -> Path:
         return Path(snapshot_download(name, allow_patterns=["config.json", *HUB_FILES]))
     except Exception as error:  # The hub's client lets through the errors of whichever HTTP library it is built on.
         raise InputError(
-            f"{name} is not a file here, and Hugging Face did not supply it ({type(error).__name__}); "
-            f"pass --weights with a local file or an earlier bundle, or --weights {RANDOM}"
+            f"{name} is not a file here, and Hugging Face did not supply it ({type(error).__name__}). You can:\n"
+            f"- on any machine that reaches it, save config.json and {' or '.join(HUB_FILES)} from "
+            f"https://huggingface.co/{name}/tree/main into a folder, and pass that folder as --weights\n"
+            "- set the environment variable HF_ENDPOINT to a mirror of Hugging Face that you trust\n"
+            f"- pass --weights {DEMO}, to start from the small model that comes with k210-host\n"
+            f"- pass --weights with an earlier bundle, or --weights {RANDOM}, which needs many more photos"
         ) from error
 
 

@@ -1,5 +1,6 @@
 """The two detectors that the board runs. They share a network, scenes and a schedule; only the map differs."""
 
+import math
 from abc import abstractmethod
 from dataclasses import asdict
 from functools import cached_property
@@ -27,7 +28,7 @@ from k210_tools.detect.threshold import choose_threshold
 from k210_tools.evaluate.evaluate import evaluate_model
 from k210_tools.evaluate.running import SCORE_FLOOR
 from k210_tools.networks.kpu_detector import KpuDetector
-from k210_tools.networks.mobilenet import STRIDE
+from k210_tools.networks.mobilenet import STRIDE, UNITS
 from k210_tools.train.backbone import BackboneStart
 from k210_tools.train.detector import DetectorTask
 from k210_tools.train.recipe import Recipe
@@ -44,11 +45,11 @@ class BoardDetectorTask(DetectorTask):
     least_steps = 1300
     learning_rate = 1e-3
 
-    def __init__(self, recipe: Recipe, data: TrainingData) -> None:
-        super().__init__(recipe, data)
+    def __init__(self, recipe: Recipe, data: TrainingData, depth: int = UNITS) -> None:
+        super().__init__(recipe, data, depth)
         self.columns, self.rows = (side // STRIDE for side in self.size)
         self.start = BackboneStart(recipe)
-        self.network = self.detector = KpuDetector(self.start.width, self.prior())
+        self.network = self.detector = KpuDetector(self.start.width, self.prior(), depth)
         self.detector.backbone.freeze(self.start.frozen_units)
 
     @abstractmethod
@@ -100,8 +101,14 @@ class AnchorFreeTask(BoardDetectorTask):
 class Yolo2Task(BoardDetectorTask):
     losses = tuple(yolo2.LOSSES)
 
+    @property
+    def class_scores(self) -> str:
+        return self.recipe.class_scores or "softmax"
+
     def prior(self) -> Tensor:
-        return torch.tensor([0, 0, 0, 0, PRIOR_LOGIT, *[0] * len(self.labels)]).repeat(ANCHOR_COUNT)
+        # Either way, each class starts with an even share.
+        even = -math.log(max(1, len(self.labels) - 1)) if self.class_scores == "sigmoid" else 0
+        return torch.tensor([0, 0, 0, 0, PRIOR_LOGIT, *[even] * len(self.labels)]).repeat(ANCHOR_COUNT)
 
     @cached_property
     def anchors(self) -> list[tuple[float, float]]:
@@ -113,10 +120,11 @@ class Yolo2Task(BoardDetectorTask):
         return [(round(width, 3), round(height, 3)) for width, height in anchors.clamp(min=0.01).tolist()]
 
     def loss(self, output: Tensor, targets: dict[str, Tensor]) -> dict[str, Tensor]:
-        return yolo2.LOSSES[self.loss_name](output, Targets(**targets), output.new_tensor(self.anchors))
+        anchors = output.new_tensor(self.anchors)
+        return yolo2.LOSSES[self.loss_name](output, Targets(**targets), anchors, self.class_scores)
 
     def bundle_settings(self) -> dict[str, Any]:
-        return {"decoder": "softmax", "anchors": self.anchors, "nms": NMS_IOU}
+        return {"decoder": self.class_scores, "anchors": self.anchors, "nms": NMS_IOU}
 
     def facts(self) -> dict[str, Any]:
         audit = audit_assignment(self.objects, torch.tensor(self.anchors), self.rows, self.columns)

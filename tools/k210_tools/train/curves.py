@@ -7,6 +7,8 @@ from matplotlib.figure import Figure
 
 from k210_host.base.files import replacing
 
+CURVES_NAMES = TABLE_NAME, PICTURE_NAME = "curves.csv", "curves.png"
+
 History = list[dict[str, float]]
 
 
@@ -15,7 +17,7 @@ def columns_of(history: History) -> list[str]:
 
 
 def write_curves_csv(folder: Path, history: History) -> None:
-    with replacing(folder / "curves.csv") as scratch, scratch.open("w", newline="", encoding="utf-8") as file:
+    with replacing(folder / TABLE_NAME) as scratch, scratch.open("w", newline="", encoding="utf-8") as file:
         writer = csv.DictWriter(file, columns_of(history))
         writer.writeheader()
         writer.writerows({name: f"{value:.6g}" for name, value in row.items()} for row in history)
@@ -32,5 +34,5 @@ def write_curves_png(folder: Path, history: History) -> None:
         axes.set(title=title, xlabel="epoch")
         axes.grid(alpha=0.3)
         axes.legend()
-    with replacing(folder / "curves.png") as scratch:
+    with replacing(folder / PICTURE_NAME) as scratch:
         figure.savefig(scratch, dpi=100)

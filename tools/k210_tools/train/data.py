@@ -2,24 +2,80 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import zip_longest
 from pathlib import Path
 
+import numpy as np
+
 from k210_host.base.errors import InputError
-from k210_tools.data.dataset import Dataset, Sample
+from k210_host.base.label_names import means_background, name_key
+from k210_host.bundle.manifest import Label
+from k210_host.bundle.store import MANIFEST_NAME, Bundle, load_bundle
+from k210_tools.data.dataset import Dataset, Sample, some_of
+from k210_tools.data.relabel import relabel
 from k210_tools.teach.cache import with_teacher
 from k210_tools.teach.rows import TeacherRows, read_teacher_rows
 from k210_tools.train.recipe import Recipe
-from k210_tools.train.task import TrainingData
+from k210_tools.train.task import BACKGROUND, TrainingData
 
 
-def training_data(dataset: Dataset, recipe: Recipe, teacher_folder: Path | None, distil: bool) -> TrainingData:
+def training_data(
+    dataset: Dataset, recipe: Recipe, teacher_folder: Path | None, distil: bool, keep_order: bool = False
+) -> TrainingData:
+    """With `keep_order`, the classes stay as the data has them, whatever bundle the run starts from."""
     if teacher_folder:
         if recipe.network != "classifier":
             raise InputError(
                 "--teacher is for classifiers; give a detector the manifest from `host teach` as more DATA"
             )
         dataset = with_teacher(dataset, teacher_folder)
+    parent = _parent(recipe.weights)
+    ordered = dataset if keep_order or parent is None else _in_order_of(parent, dataset)
+    train, dev = _splits(ordered, recipe)
+    taught, _ = _splits(dataset, recipe)
+    wanted = distil and recipe.network == "classifier" and (teacher_folder or any(s.teacher_logits_file for s in train))
+    teacher = _reordered(_teacher(taught, len(dataset.labels)), dataset.labels, ordered.labels) if wanted else None
+    learnt = {class_id for sample in train for class_id in sample.class_ids}
+    absent = [name for at, name in enumerate(ordered.names) if at not in learnt and not means_background(name)]
+    notes = [
+        f"there is no photo to train on of {some_of(absent)}, so the model will not know them, though each keeps its "
+        "class id. Add their photos, or leave them out with --labels"
+    ]
+    held_out = ordered.split("board_acceptance").samples
+    return TrainingData(ordered.labels, train, dev, teacher, held_out, parent, notes if absent else ())
+
+
+def _parent(weights: str | None) -> Bundle | None:
+    """The bundle that --weights names, or whose file it names."""
+    path = Path(weights or "")
+    folder = path if path.is_dir() else path.parent
+    is_member = path.is_dir() or path.name in (MANIFEST_NAME, "model.onnx", "checkpoint.pt")
+    return load_bundle(folder) if weights and is_member and (folder / MANIFEST_NAME).is_file() else None
+
+
+def _in_order_of(parent: Bundle, dataset: Dataset) -> Dataset:
+    """The parent's classes keep their ids, and new ones follow. Data that shares no class with it is another job."""
+    old = parent.manifest.labels
+    new = [label for label in dataset.labels if _id_among(old, label) is None]
+    if len(new) == len(dataset.labels) or not dataset.named or parent.manifest.task != dataset.task:
+        return dataset
+    labels = [*old, *new]
+    # A classifier's task puts the background last by itself.
+    if labels[-1] == BACKGROUND and dataset.task == "classifier":
+        labels.pop()
+    for label in dataset.labels:
+        if label.zh and (at := _id_among(labels, label)) is not None and not labels[at].zh:
+            labels[at] = Label(labels[at].en, label.zh)
+    return relabel(dataset, labels)
+
+
+def _id_among(labels: Sequence[Label], label: Label) -> int | None:
+    ids = {name_key(name): at for at, other in enumerate(labels) for name in (other.zh, other.en) if name}
+    return ids.get(name_key(label.en))
+
+
+def _splits(dataset: Dataset, recipe: Recipe) -> tuple[Sequence[Sample], Sequence[Sample]]:
     train, dev = dataset.split("train").samples, dataset.split("dev").samples
     if recipe.overfit:
         train = dev = _spread_over_classes(train)[: recipe.overfit]
@@ -28,8 +84,12 @@ def training_data(dataset: Dataset, recipe: Recipe, teacher_folder: Path | None,
             raise InputError(
                 f"the {name} split has no photo of any class; add photos, or split the data with `host data`"
             )
-    wanted = distil and recipe.network == "classifier" and (teacher_folder or any(s.teacher_logits_file for s in train))
-    return TrainingData(dataset.labels, train, dev, _teacher(train, len(dataset.labels)) if wanted else None)
+    return train, dev
+
+
+def _reordered(rows: TeacherRows, old: Sequence[Label], new: Sequence[Label]) -> TeacherRows:
+    moves = np.array([[_id_among(new, label) == at for at in range(len(new))] for label in old], np.float32)
+    return rows if old == new else replace(rows, logits=rows.logits @ moves, masks=rows.masks @ moves > 0)
 
 
 def _teacher(samples: Sequence[Sample], classes: int) -> TeacherRows:

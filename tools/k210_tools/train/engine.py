@@ -117,8 +117,9 @@ class Engine:
         device = self.team.device
         torch.manual_seed(int(self._rng(self.step).integers(1 << 32)))
         self._warm_up_statistics()
-        with torch.autocast(device.type, enabled=self.scaler.is_enabled()):
+        with self.team.half_precision():
             output = model(self.task.inputs(batch.pictures, device))
+            output = self.task.compared(output)
         terms = self.task.loss(_as_float32(output), {name: value.to(device) for name, value in batch.targets.items()})
         losses = torch.stack(list(terms.values()))
         values = self.team.mean(losses.detach().clone()).tolist()
@@ -168,5 +169,5 @@ def _optimizer(network: nn.Module, schedule: Schedule) -> torch.optim.Optimizer:
 
 
 def _as_float32(output: Any) -> Any:
-    """Losses overflow in the half precision that a GPU runs the network in."""
+    """Losses overflow in the half precision that the network may run in."""
     return output.float() if torch.is_tensor(output) else [_as_float32(part) for part in output]

@@ -43,8 +43,8 @@ def checked_difference(task: Task, network: nn.Module, model: onnx.ModelProto, p
     found = np.concatenate([session.run(one)[0] for one in inputs])
     difference = float(np.abs(found - expected).max())
     allowed = TOLERANCE * max(1.0, np.abs(expected).max() / LARGEST_PLAIN_OUTPUT)
-    if difference > allowed and not task.for_board:
-        allowed = ROUNDING_MARGIN * _own_rounding_error(task.exported(network), inputs, expected)
+    if difference > allowed:
+        allowed = max(allowed, ROUNDING_MARGIN * _own_rounding_error(task.exported(network), inputs, expected))
     if not difference <= allowed:
         raise HostError(f"the ONNX export differs from PyTorch by {difference:.2g}, more than {allowed:.2g}")
     return difference

@@ -13,13 +13,20 @@ import torch
 from k210_host.base.errors import InputError
 from k210_host.base.files import refuse_overwrite, replacing
 from k210_host.base.versioned import write_json
-from k210_host.bundle.store import ONNX_NAME, refuse_existing_bundle
-from k210_tools.train.curves import write_curves_csv
+from k210_host.bundle.store import KMODEL_NAME, KNOWN_IMAGES_NAME, ONNX_NAME, refuse_existing_bundle
+from k210_tools.data.frozen import is_frozen
+from k210_tools.evaluate.evaluate import REPORT_NAMES
+from k210_tools.networks.mobilenet import ALL_UNITS, UNITS
+from k210_tools.train.curves import CURVES_NAMES, write_curves_csv
 from k210_tools.train.record import RECORD_NAME, Record, read_record
 
-FORMAT_VERSION = 1
+DEPTH_OF_FORMAT = {1: ALL_UNITS, 2: UNITS}
+"""A run keeps the network that it began with, and so the format of its checkpoint."""
+FORMAT_VERSION = max(DEPTH_OF_FORMAT)
 CHECKPOINT_NAME = "checkpoint.pt"
 LOCK_NAME = ".train.lock"
+HELD_OUT_NAME = "board_acceptance.jsonl"
+WRITTEN_NAMES = (KMODEL_NAME, ONNX_NAME, KNOWN_IMAGES_NAME, RECORD_NAME, *CURVES_NAMES, *REPORT_NAMES)
 
 Checkpoint = dict[str, Any]
 
@@ -67,7 +74,8 @@ def _unfinished_checkpoint(folder: Path, record: Record) -> Checkpoint | None:
         raise InputError(f"the run in {folder} is finished; choose another folder, or pass --force to replace it")
     if not (folder / CHECKPOINT_NAME).exists():
         refuse_existing_bundle(folder, force=False)
-        refuse_overwrite(folder / ONNX_NAME, force=False)
+        for name in WRITTEN_NAMES if is_frozen(folder) else (*WRITTEN_NAMES, HELD_OUT_NAME):
+            refuse_overwrite(folder / name, force=False)
         return None
     checkpoint = read_checkpoint(folder / CHECKPOINT_NAME)
     if changed := [name for name, value in identity_of(record).items() if checkpoint["identity"].get(name) != value]:
@@ -90,9 +98,9 @@ def read_checkpoint(path: Path) -> Checkpoint:
     return checkpoint
 
 
-def save_progress(folder: Path, record: Record, engine_state: Checkpoint) -> None:
+def save_progress(folder: Path, record: Record, engine_state: Checkpoint, depth: int) -> None:
     checkpoint = {
-        "format": FORMAT_VERSION,
+        "format": next(version for version, its_depth in DEPTH_OF_FORMAT.items() if its_depth == depth),
         "identity": identity_of(record),
         "manifest_sha256": record.train_manifest_sha256,
         "started": record.started,

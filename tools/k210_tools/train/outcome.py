@@ -1,36 +1,56 @@
 """What a trained network becomes: an ONNX file, and for the board a compiled, tuned and evaluated bundle."""
 
 import copy
+from functools import partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
+from msgspec.structs import replace
 from torch import nn
 
 from k210_host.base.errors import InputError
 from k210_host.base.files import write_atomically
-from k210_host.base.versioned import write_json
-from k210_host.bundle.store import KMODEL_NAME, MANIFEST_NAME, ONNX_NAME, load_bundle, update_manifest
+from k210_host.bundle.derived import write_derived
+from k210_host.bundle.seen import inherited_entries, photo_entries, seen_among
+from k210_host.bundle.store import KMODEL_NAME, MANIFEST_NAME, ONNX_NAME, load_bundle, write_bundle
+from k210_host.inference.prototype_files import with_room_to_learn
+from k210_host.kmodel.summary import summarise
 from k210_host.vision.preprocess import preprocess
 from k210_tools.compile.build import check_fits, compile_bundle
 from k210_tools.data.dataset import Dataset
-from k210_tools.evaluate.evaluate import RESULT_NAME, evaluate
+from k210_tools.data.frozen import is_frozen
+from k210_tools.data.jsonl import encode_jsonl
+from k210_tools.evaluate.evaluate import evaluate
+from k210_tools.evaluate.report import write_report
+from k210_tools.networks.mobilenet_weights import weights_path
 from k210_tools.train.export import checked_difference, export_onnx
+from k210_tools.train.folder import HELD_OUT_NAME
 from k210_tools.train.record import Record
 from k210_tools.train.task import Task
 
 COMPARED_PICTURES = 8
-RECORDED_KEYS = ("fp32_top1", "int8_top1", "fp32_map50", "int8_map50", "agreement", "operating_point", "unknown")
+RECORDED_KEYS = (
+    "fp32_top1",
+    "int8_top1",
+    "fp32_map50",
+    "int8_map50",
+    "agreement",
+    "operating_point",
+    "unknown",
+    "rejection_estimate",
+)
 
 
 def check_board_fit(task: Task) -> None:
     try:
-        check_fits(export_onnx(task, task.network))
+        check_fits(export_onnx(task, task.outline()))
     except InputError as error:
         raise InputError(f"this network will not run on the board; try another --size or --width: {error}") from error
 
 
 def deliver(task: Task, network: nn.Module, record: Record, folder: Path, source: Path, force: bool) -> None:
     """Write the model into `folder`, and its figures into `record`."""
-    network = copy.deepcopy(network).cpu()
+    network = task.finished(copy.deepcopy(network).cpu())
     model = export_onnx(task, network)
     pictures = [preprocess(sample.image, *task.size) for sample in task.data.train[:COMPARED_PICTURES]]
     record.onnx_difference = checked_difference(task, network, model, pictures)
@@ -44,6 +64,7 @@ def deliver(task: Task, network: nn.Module, record: Record, folder: Path, source
 
 
 def _deliver_bundle(task: Task, model: bytes, record: Record, folder: Path, source: Path, force: bool) -> None:
+    data = task.data
     origin = {
         "run": f"{record.experiment_id}, started {record.started}",
         "network": record.recipe.network,
@@ -51,25 +72,37 @@ def _deliver_bundle(task: Task, model: bytes, record: Record, folder: Path, sour
         "train_manifest_sha256": record.train_manifest_sha256,
         "data": str(source.absolute()),
     }
-    # A run that was killed while it tuned or evaluated has left its own bundle.
+    # A run that was killed while it evaluated has left its own bundle.
     if not force and (folder / MANIFEST_NAME).exists():
         force = load_bundle(folder).manifest.origin.get("run") == origin["run"]
-    bundle, report = compile_bundle(
-        model,
-        task.data.train,
-        folder,
-        task.labels,
-        mean=(task.mean,),
-        std=(task.std,),
-        check_range=False,
-        known_images=(sample.digest() for sample in (*task.data.train, *task.data.dev)),
-        origin=origin,
-        force=force,
-        **task.bundle_settings(),
-    )
-    bundle = update_manifest(bundle, thresholds=task.tune(bundle))
-    result = evaluate(bundle, Dataset(task.data.labels, tuple(task.data.dev), tuple(report["notes"])))
-    write_json(folder / RESULT_NAME, result)
+    with TemporaryDirectory() as scratch:
+        settings = {"mean": (task.mean,), "std": (task.std,), "origin": origin, **task.bundle_settings()}
+        draft, report = compile_bundle(model, data.train, Path(scratch), task.labels, check_range=False, **settings)
+        manifest = replace(draft.manifest, thresholds=task.tune(draft))
+        kmodel = with_room_to_learn(draft.kmodel_path.read_bytes())
+    learnt = [*photo_entries(s.image for s in data.train), *inherited_entries(weights_path(record.facts["weights"]))]
+    # People choose among runs by their dev figures, so those photos cannot pass a gate either.
+    seen = [*learnt, *photo_entries(sample.image for sample in data.dev)]
+    write = partial(write_derived, data.parent) if data.parent else write_bundle
+    bundle = write(folder, manifest, kmodel, model, seen, force)
+    _list_held_out(Dataset(data.labels, tuple(data.held_out)), folder)
+
+    result, findings = evaluate(bundle, Dataset(data.labels, tuple(data.dev), tuple(report["notes"]))), task.findings()
+    doubts = [*findings.get("doubtful_labels", ()), *result.get("doubtful_labels", ())]
+    result |= findings | {"doubtful_labels": doubts}
+    if manifest.task == "classifier":
+        result["seen_before"] = len(seen_among(learnt, (sample.image for sample in data.dev)))
+    write_report(result, folder)
     record.thresholds = bundle.manifest.thresholds
     record.results = {key: result[key] for key in RECORDED_KEYS if result.get(key) is not None}
-    record.results |= {key: report[key] for key in ("kmodel_bytes", "heap_bytes")}
+    record.results |= {"kmodel_bytes": len(kmodel), "heap_bytes": summarise(kmodel).heap_bytes}
+
+
+def _list_held_out(held_out: Dataset, folder: Path) -> None:
+    """For `host gate`, which could not otherwise tell which photos the split left out. Frozen data lists its own."""
+    if is_frozen(folder):
+        return
+    if held_out.samples:
+        write_atomically(folder / HELD_OUT_NAME, encode_jsonl(held_out.samples, held_out))
+    else:
+        (folder / HELD_OUT_NAME).unlink(missing_ok=True)

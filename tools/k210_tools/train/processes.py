@@ -50,6 +50,9 @@ class Team:
             distributed.all_gather_object(values, value)
         return all(other == value for other in values)
 
+    def half_precision(self) -> torch.autocast:
+        return torch.autocast(self.device.type, enabled=self.device.type == "cuda" or quickest_cpu_type().itemsize < 4)
+
     def mean(self, values: torch.Tensor) -> torch.Tensor:
         if self.size > 1:
             distributed.all_reduce(values)
@@ -79,3 +82,9 @@ def keep_freed_memory() -> None:
         libc = ctypes.CDLL(None)
         libc.mallopt(M_MMAP_MAX, 0)
         libc.mallopt(M_TRIM_THRESHOLD, 1 << 30)
+
+
+def quickest_cpu_type() -> torch.dtype:
+    """bfloat16 where the processor has instructions for it."""
+    features = getattr(torch.cpu, "get_capabilities", dict)()  # Older PyTorch cannot say.
+    return torch.bfloat16 if any(features.get(name) for name in ("avx512_bf16", "amx_bf16")) else torch.float32

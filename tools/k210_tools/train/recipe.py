@@ -1,7 +1,7 @@
 """What to train and how, and which task trains each network. Nothing here imports torch."""
 
 from importlib import import_module
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 from msgspec import Struct
 
@@ -29,6 +29,7 @@ class Recipe(Struct, frozen=True, kw_only=True):
     batch_size: int | None = None
     learning_rate: float | None = None
     loss: str | None = None
+    class_scores: Literal["softmax", "sigmoid"] | None = None
     overfit: int = 0
     """If not 0, train on this many photos without augmentation, and measure on the same ones."""
     seed: int = 0

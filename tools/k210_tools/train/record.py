@@ -56,6 +56,7 @@ class Record(Struct, kw_only=True):
     software: dict[str, str]
     onnx_difference: float | None = None
     thresholds: Thresholds | None = None
+    """As training chose them. `find_runs` gives the bundle's own, which `host tune` may have changed."""
     metric: str
     results: dict[str, Any] = field(default_factory=dict)
 
@@ -75,7 +76,9 @@ def find_runs(paths: list[Path]) -> dict[Path, Record]:
     runs = {folder: read_record(folder) for folder in folders}
     for folder, record in runs.items():
         if record.finished and (folder / MANIFEST_NAME).exists():
-            record.research_only = why_research_only(load_bundle(folder)) is not None
+            bundle = load_bundle(folder)
+            record.research_only = why_research_only(bundle) is not None
+            record.thresholds = bundle.manifest.thresholds
     return runs
 
 

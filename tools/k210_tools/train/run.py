@@ -14,10 +14,11 @@ import torch
 
 from k210_host.base.errors import InputError
 from k210_host.base.versioned import write_json
+from k210_host.bundle.derived import refuse_other_app
 from k210_tools.data.dataset import Dataset
 from k210_tools.train.curves import write_curves_csv, write_curves_png
 from k210_tools.train.engine import Engine
-from k210_tools.train.folder import checkpoint_to_resume, identity_of, locked, save_progress
+from k210_tools.train.folder import DEPTH_OF_FORMAT, checkpoint_to_resume, identity_of, locked, save_progress
 from k210_tools.train.outcome import check_board_fit, deliver
 from k210_tools.train.processes import Team, joined_team
 from k210_tools.train.recipe import Recipe, task_class
@@ -75,9 +76,13 @@ def _start(job: Job, team: Team) -> tuple[Engine, Record]:
         raise InputError("the processes of this run were given different data or options")
     checkpoint = team.from_leader(lambda: checkpoint_to_resume(job.folder, record, job.force))
     if checkpoint is None:
+        if parent := job.data.parent:
+            team.from_leader(lambda: refuse_other_app(parent, job.folder, job.force))
         task.initialise()
         if task.for_board:
             team.from_leader(lambda: check_board_fit(task))
+    elif (depth := DEPTH_OF_FORMAT[checkpoint["format"]]) != task.depth:
+        task = type(task)(job.recipe, job.data, depth)
     engine = Engine(task, team)
     record.schedule = engine.schedule._asdict()
     if checkpoint:
@@ -94,7 +99,7 @@ def _lead(folder: Path, engine: Engine, record: Record, listener: Listener) -> N
         now = time.monotonic()
         record.training_s, saved_at = round(record.training_s + now - saved_at, 1), now
         record.epochs_done = len(engine.history)
-        save_progress(folder, record, engine.state())
+        save_progress(folder, record, engine.state(), engine.task.depth)
 
     save()
     listener.starting(record, engine.step, engine.steps)

@@ -14,10 +14,12 @@ from k210_host.base.errors import InputError
 from k210_host.bundle.manifest import Label, Thresholds
 from k210_host.bundle.store import Bundle
 from k210_tools.data.dataset import Sample
-from k210_tools.networks.mobilenet import MEAN, STD
+from k210_tools.networks.mobilenet import MEAN, STD, UNITS
 from k210_tools.teach.rows import TeacherRows
 from k210_tools.train.pictures import normalised
 from k210_tools.train.recipe import Recipe
+
+BACKGROUND = Label("background", "背景")
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,11 @@ class TrainingData:
     train: Sequence[Sample]
     dev: Sequence[Sample]
     teacher: TeacherRows | None = None
+    held_out: Sequence[Sample] = ()
+    """The board-acceptance photos, which a run only lists."""
+    parent: Bundle | None = None
+    """The bundle that the run starts from."""
+    notes: Sequence[str] = ()
     """One row for each training sample."""
 
 
@@ -60,12 +67,16 @@ class Task(ABC):
 
     network: nn.Module
 
-    def __init__(self, recipe: Recipe, data: TrainingData) -> None:
+    def __init__(self, recipe: Recipe, data: TrainingData, depth: int = UNITS) -> None:
+        """`depth` is the number of MobileNet's units, for the tasks that use one."""
         self.recipe = recipe
+        self.depth = depth
         self.data = data
         self.labels = data.labels
         self.size = recipe.size or self.default_size
         self.loss_name = recipe.loss or self.losses[0]
+        if recipe.class_scores and recipe.network != "yolo2":
+            raise InputError(f"--class-scores is for yolo2; {recipe.network} has only one kind of score")
         if self.loss_name not in self.losses:
             raise InputError(f"{recipe.network} has no loss {self.loss_name!r}; choose from {', '.join(self.losses)}")
 
@@ -85,6 +96,10 @@ class Task(ABC):
     def batch(self, indices: np.ndarray, rng: np.random.Generator, progress: float) -> Batch:
         """Runs in worker threads. All chance must come from `rng`. `progress` goes from 0 to 1 over the run."""
 
+    def compared(self, output: Any) -> Any:
+        """What `loss` is given. Unlike the loss, this runs in the network's own precision."""
+        return output
+
     @abstractmethod
     def loss(self, output: Any, targets: dict[str, Tensor]) -> dict[str, Tensor]:
         """Named, weighted terms, each a mean over the batch. Their sum is minimised."""
@@ -92,6 +107,14 @@ class Task(ABC):
     @abstractmethod
     def measure(self, network: nn.Module) -> dict[str, float]:
         """Figures on the dev samples. `network` is in eval mode, and may be on a GPU: see `outputs`."""
+
+    def outline(self) -> nn.Module:
+        """A network with the layers of the finished one, to learn before training whether it fits the board."""
+        return self.network
+
+    def finished(self, network: nn.Module) -> nn.Module:
+        """The trained network, with whatever is fitted after the last step. It is on the CPU."""
+        return network
 
     def exported(self, network: nn.Module) -> nn.Module:
         """What goes into the ONNX file: one input, one output."""
@@ -105,11 +128,15 @@ class Task(ABC):
         return {}
 
     def tune(self, bundle: Bundle) -> Thresholds:
-        """Thresholds for the compiled model, from the dev samples."""
+        """Thresholds for the compiled model."""
         return bundle.manifest.thresholds
 
     def facts(self) -> dict[str, Any]:
         """Plain values for the experiment record, such as anchors or an audit. Shown before the first epoch."""
+        return {}
+
+    def findings(self) -> dict[str, Any]:
+        """Plain values from `finished`, which go into the evaluation and the record."""
         return {}
 
     def inputs(self, pictures: np.ndarray, device: torch.device | str = "cpu") -> Tensor:

@@ -1,24 +1,14 @@
-"""Random views of a photo for a classifier to learn from."""
+"""Pictures made from a classifier's photos: more negatives, and look-alikes that are no known food."""
 
 import math
 
 import numpy as np
 from PIL import Image
 
-TURNS = (Image.Transpose.ROTATE_90, Image.Transpose.ROTATE_180, Image.Transpose.ROTATE_270)
+from k210_host.vision.augment import random_view
 
-
-def random_view(photo: Image.Image, size: tuple[int, int], least_area: float, rng: np.random.Generator) -> Image.Image:
-    """A crop of at least `least_area` of the largest one that fits, perhaps mirrored or turned."""
-    if rng.random() < 0.25:
-        photo = photo.transpose(TURNS[rng.integers(len(TURNS))])
-    scale = min(photo.width / size[0], photo.height / size[1]) * math.sqrt(rng.uniform(least_area, 1))
-    stretch = math.exp(rng.uniform(-0.1, 0.1))
-    width, height = min(photo.width, size[0] * scale * stretch), min(photo.height, size[1] * scale / stretch)
-    # Towards the middle, where the subject usually is.
-    left, top = rng.beta(2, 2) * (photo.width - width), rng.beta(2, 2) * (photo.height - height)
-    view = photo.resize(size, Image.Resampling.BILINEAR, (left, top, left + width, top + height))
-    return view.transpose(Image.Transpose.FLIP_LEFT_RIGHT) if rng.random() < 0.5 else view
+# Out of 256 for the whole circle of hues.
+SLIGHT_HUE_TURN, CLEAR_HUE_TURN = (7, 22), (25, 60)
 
 
 def random_negative_view(
@@ -33,3 +23,21 @@ def random_negative_view(
     part = photo.crop((int(left), int(top), math.ceil(left + width), math.ceil(top + height)))
     bands = random_view(part, size, least_area, rng).split()
     return Image.merge("RGB", [bands[index] for index in rng.permutation(3)])
+
+
+def look_alikes(view: Image.Image, rng: np.random.Generator) -> list[Image.Image]:
+    """As other produce differs: in a slightly and in a clearly different hue, dulled, and with a rough skin."""
+    hue, saturation, value = view.convert("HSV").split()
+    levels = np.arange(256)
+
+    def mapped(band: Image.Image, table: np.ndarray) -> Image.Image:
+        return band.point(table.astype(int).tolist())
+
+    turns = (rng.uniform(*turn) * rng.choice([-1, 1]) for turn in (SLIGHT_HUE_TURN, CLEAR_HUE_TURN))
+    recoloured = [(mapped(hue, (levels + turn) % 256), saturation, value) for turn in turns]
+    tone = 255 * (levels / 255) ** 2 ** rng.uniform(-1.2, 1.5)
+    recoloured.append((hue, mapped(saturation, levels * rng.uniform(0.25, 0.7)), mapped(value, tone)))
+    grains = rng.integers(12, 110)
+    skin = Image.fromarray(rng.integers(110, 256, (grains, grains), np.uint8)).resize(view.size)
+    rough = (np.asarray(view) * (np.asarray(skin, np.float32)[..., None] / 200)).clip(max=255).astype(np.uint8)
+    return [*(Image.merge("HSV", bands).convert("RGB") for bands in recoloured), Image.fromarray(rough)]
