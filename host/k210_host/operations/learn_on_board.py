@@ -1,0 +1,48 @@
+"""The steps of learning that need a board. They are apart so that learning from files does not load the link."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from k210_host.base.errors import BoardError
+from k210_host.bundle.settings import camera_window
+from k210_host.bundle.store import Bundle
+from k210_host.link.session import attach
+from k210_host.operations.capture import capture
+from k210_host.operations.flash import would_displace
+from k210_host.operations.flash_plan import FlashPlan
+from k210_host.operations.installed import flashed_settings
+
+
+def holds_another_model(port: str, plan: FlashPlan) -> bool:
+    """One that is neither the plan's nor the demo."""
+    with attach(port) as board:
+        flashed = flashed_settings(board)
+        is_same = flashed and flashed.model_sha256 == plan.settings.model_sha256
+        return not is_same and would_displace(board, [plan.model])
+
+
+def photograph(
+    label: str,
+    port: str | None,
+    folder: Path,
+    bundle: Bundle,
+    frames: int,
+    interval_s: float,
+    camera: str | None,
+    on_picture: Callable[[int, Path], None],
+) -> list[Path]:
+    """Through the window that the bundle will look through, whatever the board holds now."""
+    size_px = camera_window(bundle.manifest.input.width, bundle.manifest.input.height)
+    taken = capture(
+        label,
+        port,
+        output=folder,
+        frames=frames,
+        interval_s=interval_s,
+        size_px=size_px,
+        camera=camera,
+        on_picture=on_picture,
+    )
+    if taken.error:
+        raise BoardError(f"{taken.error}\nNothing was learnt. {len(taken.files)} photos were saved in {taken.folder}")
+    return taken.files
