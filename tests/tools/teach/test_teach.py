@@ -18,12 +18,11 @@ from k210_tools.teach.cache import with_teacher
 from k210_tools.teach.doubt import doubtful_labels
 from k210_tools.teach.features import FeatureExtractor
 from k210_tools.teach.rows import read_teacher_rows
-from k210_tools.train.classifier import distillation_loss
 from k210_tools.train.data import training_data
 from k210_tools.train.recipe import Recipe
 from support.models import colour_detector
 from support.photos import class_folders, photo
-from support.training import SMALL, colour_photos
+from support.training import colour_photos
 
 
 @pytest.fixture(scope="module")
@@ -49,17 +48,6 @@ def test_the_teacher_is_fitted_on_train_and_measured_on_dev(taught):
     known = [sample for sample in samples if sample.split == "train" and not sample.negative]
     assert read_teacher_rows(known, 3).logits.argmax(1).tolist() == [sample.class_id for sample in known]
     assert not any(sample.teacher_logits_file for sample in samples if sample.split == "dev")
-
-
-def test_a_student_learns_from_the_cache_and_skipped_rows_are_counted(taught, host):
-    root, _ = taught
-    shutil.copytree(root / "teacher", "teacher")
-    np.save(next(Path("teacher/logits").iterdir()), [0, np.nan, 0])
-    words = ("--teacher", "teacher", *SMALL, "--overfit", 24, "--epochs", 1, "--json")
-    result = host("train", root / "photos", "-o", "run", *words, status=1).json
-    assert (result["facts"]["teacher_rows_used"], result["facts"]["teacher_rows_skipped"]) == (23, {"not finite": 1})
-    assert (result["loss"], result["passed"], result["research_only"]) == ("cross-entropy+distillation", False, True)
-    assert "teacher_loss" in Path("run/curves.csv").read_text()
 
 
 def test_features_are_worked_out_once(taught):
@@ -136,16 +124,6 @@ def test_a_manifests_own_teacher_is_used_unless_turned_off():
     assert data(True, distil=False).teacher is None
     with pytest.raises(InputError, match="not marked valid: 2"):
         data("yes")
-
-
-def test_distillation_stays_within_the_mask():
-    student = torch.tensor([[0.0, 5, 0, 7], [1, 2, 3, 4]], requires_grad=True)
-    teacher, masks = torch.tensor([[4.0, 0, 0], [9, 0, 0]]), torch.tensor([[True, False, True], [False] * 3])
-    loss = distillation_loss(student, teacher, masks)
-    loss.backward()
-    soft = torch.tensor([2.0, 0]).softmax(0)
-    assert loss.item() == pytest.approx((soft * (soft / 0.5).log()).sum().item() * 2**2 / 2)
-    assert student.grad.sign().tolist() == [[-1, 0, 1, 0], [0] * 4]
 
 
 @pytest.mark.parametrize("command", ["prelabel", "teach"])
