@@ -51,4 +51,4 @@ def test_a_bundle_loads_whatever_its_labels_hold():
 def test_a_damaged_backup_is_refused_by_name(host, before, after):
     text = (Path(__file__).parents[2] / "formats/backup-v1/backup.json").read_text()
     Path("backup.json").write_text(text.replace(before, after))
-    assert "Error: backup.json: " in host("restore", "backup.json", "--port", "sim", status=2).stderr
+    assert "Error: backup.json is damaged" in host("restore", "backup.json", "--port", "sim", status=2).stderr
