@@ -12,8 +12,10 @@ from k210_host.bundle.seen import photo_entries
 from k210_host.bundle.store import load_bundle, update_manifest, write_bundle
 from k210_host.inference.loading import bundle_model
 from k210_tools.data.read import read_dataset
+from k210_tools.gate.board import board_outputs
 from k210_tools.gate.gate import record
 from k210_tools.gate.photos import choose_photos
+from k210_tools.gate.scenes import run_staged
 from k210_tools.gate.stages import Floors, board_stage, simulator_stage
 from k210_tools.gate.trial import Trial
 from support.float_models import COLOUR_STRENGTHS, colour_classifier_onnx, colour_detector_onnx, twin_bundle
@@ -269,3 +271,17 @@ def test_a_new_app_or_an_edited_limit_voids_a_pass(make):
     assert why_research_only(load_bundle(bundle.folder)) is None
     edited = replace(released.manifest.gate, limits={"tolerance": 0.1})
     assert "void" in why_research_only(update_manifest(released, gate=edited))
+
+
+@pytest.mark.parametrize(("scenes_source", "status"), [("hardware", 0), ("virtual", 2)])
+def test_a_pass_is_a_release_only_if_every_stage_was_on_hardware(
+    host, make, tmp_path, monkeypatch, scenes_source, status
+):
+    """No real board is at hand, so the virtual one's answers are relabelled."""
+    monkeypatch.setattr("k210_tools.gate.gate.board_outputs", lambda *given: ("hardware", board_outputs(*given)[1]))
+    monkeypatch.setattr(
+        "k210_tools.gate.gate.run_staged", lambda *given: replace(run_staged(*given), source=scenes_source)
+    )
+    host("flash", alone := twin_bundle(host, tmp_path / "alone", colour_classifier(), None), "--port", "sim:board")
+    assert "bit for bit" in gate(host, alone)["stages"][1]["text"]
+    host("flash", alone, "--release", "--port", "sim:board", status=status)
