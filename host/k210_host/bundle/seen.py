@@ -1,7 +1,7 @@
 """The record of the photos that trained, calibrated or tuned a model, which therefore cannot test it.
 
-An entry is one line of known_images.txt: the SHA-256 of a photo's file, a space, and its look in base64. Bundles of
-the first release have the hash alone.
+An entry is the SHA-256 of a photo's file, a space, and its look in base64. In known_images.txt the look has an indented
+line of its own. Bundles of the first release have the hash alone.
 """
 
 import base64

@@ -41,7 +41,8 @@ class Bundle(NamedTuple):
         """One for each photo that trained, calibrated or tuned this model; seen.py reads them."""
         if KNOWN_IMAGES_NAME not in self.manifest.sha256:
             return frozenset()
-        return frozenset(read_text(self.folder / KNOWN_IMAGES_NAME, MAX_ANNOTATION_BYTES).splitlines())
+        text = read_text(self.folder / KNOWN_IMAGES_NAME, MAX_ANNOTATION_BYTES)
+        return frozenset(text.replace("\r", "").replace("\n ", " ").splitlines())
 
     def known_images(self) -> frozenset[str]:
         return frozenset(entry.partition(" ")[0] for entry in self.seen_entries())
@@ -93,7 +94,8 @@ def write_bundle(
     if earlier and _hashes(members).items() & earlier.manifest.sha256.items():
         entries |= earlier.seen_entries()
     if entries:
-        members[KNOWN_IMAGES_NAME] = "".join(f"{entry}\n" for entry in sorted(entries)).encode()
+        # Each hash has a line to itself, as in format 1, so that a search for it still works.
+        members[KNOWN_IMAGES_NAME] = "".join(f"{entry}\n" for entry in sorted(entries)).replace(" ", "\n ").encode()
     manifest = _validated(_fields(replace(manifest, sha256=_hashes(members))))
     encoded = _edited(folder, earlier.manifest, manifest) if earlier else msgspec.toml.encode(_fields(manifest))
     for name, member_hash in manifest.sha256.items():

@@ -69,3 +69,12 @@ def test_the_record_follows_a_model_into_every_bundle_made_from_it():
     assert inherited_entries(bundle.kmodel_path, None, Path("a.png")) == inherited_entries(bundle.folder) == entries
     assert load_bundle(make_bundle(Path("b"), address=0x500000)).seen_entries() == entries
     assert not load_bundle(make_bundle(Path("b"), padded(colour_classifier(), 50_000))).seen_entries()
+
+
+def test_each_seen_photos_hash_is_a_line_of_its_own_whatever_git_does_to_line_ends():
+    bundle, entries = load_bundle(make_bundle(Path("b"))), {*photo_entries([photo("a.png")]), "ab" * 32}
+    write_bundle(bundle.folder, bundle.manifest, colour_classifier(), None, entries, force=True)
+    file = Path("b/known_images.txt")
+    assert {sha256_of(Path("a.png")), "ab" * 32} < set(file.read_text().splitlines())
+    file.write_bytes(file.read_bytes().replace(b"\n", b"\r\n"))
+    assert load_bundle(Path("b")).seen_entries() == entries
