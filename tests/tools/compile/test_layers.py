@@ -160,6 +160,18 @@ def test_small_channels_survive_beside_large_ones_under_one_table():
     assert snr_db(*both_outputs(model, compiled(model))) > 30 > 20 > snr_db(*both_outputs(model, ungraded))
 
 
+def test_a_batch_norm_after_relu_has_room_for_a_channel_that_calibration_never_woke():
+    g = Graph()
+    x = g.node("Relu", g.node("Conv", "x", np.eye(3).reshape(3, 3, 1, 1), [0.0, 0.0, -0.7]))
+    x = g.node("Add", g.node("Mul", x, np.reshape([3.0, 3.0, 20.0], (3, 1, 1))), np.full((3, 1, 1), -0.1))
+    model = g.model(g.node("Conv", x, np.ones((1, 3, 3, 3)), pads=[1] * 4), g.conv(x, 3, 1))
+    calibration = [(picture * 0.69).astype(np.uint8) for picture in pictures_for(model, 24)]
+    simulator = Simulator(quantise(read_network(model, *UNIT).order, calibration))
+    dark, woken = np.zeros((2, 3, 32, 32), np.uint8)
+    woken[2, 9, 9] = 0.8 * 255
+    assert (simulator.run(woken)[0] - simulator.run(dark)[0]).max() == pytest.approx(2, abs=0.2)
+
+
 @pytest.mark.parametrize("padding", [{"pads": [1] * 4}, {"auto_pad": "SAME_UPPER"}])
 def test_the_border_is_exact_on_a_whole_camera_frame(padding):
     g = Graph()

@@ -72,6 +72,11 @@ def fit_conv(
     # The channels of a layer share its table, and only a curve that is straight on each side of 0 suits any scale.
     needs = needs._replace(one_scale=needs.one_scale or bool(conv.activation.table), headroom=conv.headroom)
     low, high = sum_range(spread, needs, least_room)
+    if isinstance(conv, ops.Scale) and not needs.one_scale:
+        # A batch norm most enlarges the channels that are seldom awake, so each gets as much room as the largest.
+        ends = weights.ravel() * (np.array([[0], [255]]) - source.zero) + conv.bias
+        reach = ends.clip(low.min(), high.max())
+        low, high = np.minimum(low, reach.min(0)), np.maximum(high, reach.max(0))
     target = choose_encoding(low, high, conv.activation, needs.zero)
     if conv.activation.table:
         table = fitted_table(conv.activation, target, float(low.min()), float(high.max()), sums)

@@ -59,21 +59,19 @@ class Needs(NamedTuple):
     """The border value of the maps that it is read together with."""
     headroom: float = 1.0
     pixels: int = 1
-    bounds: tuple[Floats, Floats] = (np.array(-np.inf), np.array(np.inf))
-    """What no picture can take its sums past."""
 
 
 def sum_range(spread: Spread, needs: Needs, least_room: Floats) -> tuple[Floats, Floats]:
     least_room = least_room + 1e-3 * np.abs(spread.mean) + 1e-30
-    low = -_upper_end(-spread.lowest, -spread.mean, spread.deviation, -needs.bounds[0], needs)
-    high = _upper_end(spread.highest, spread.mean, spread.deviation, needs.bounds[1], needs)
+    low = -_upper_end(-spread.lowest, -spread.mean, spread.deviation, needs)
+    high = _upper_end(spread.highest, spread.mean, spread.deviation, needs)
     low, high = np.minimum(low, -least_room), np.maximum(high, least_room)
     if needs.one_scale:
         return np.full_like(low, low.min()), np.full_like(high, high.max())
     return low, high
 
 
-def _upper_end(peaks: Floats, mean: Floats, deviation: Floats, bound: Floats, needs: Needs) -> Floats:
+def _upper_end(peaks: Floats, mean: Floats, deviation: Floats, needs: Needs) -> Floats:
     """Clipping costs far more than a coarser step, so ranges are wider than what was seen; more so with few pictures.
 
     One scale for all channels already spans the extremes of all of them, and needs less to spare.
@@ -86,7 +84,7 @@ def _upper_end(peaks: Floats, mean: Floats, deviation: Floats, bound: Floats, ne
         end = np.minimum(end, highest[-1] + 2 * (np.mean(highest, 0) - next_highest) + deviation / 2)
     # A channel that the pictures never woke still gets room, in proportion to how much its sums vary.
     room = deviation * (6 if needs.pixels == 1 and not needs.one_scale else 2)
-    return np.minimum(np.maximum(end, room), bound)
+    return np.maximum(end, room)
 
 
 def choose_encoding(low: Floats, high: Floats, activation: Activation, zero: int | None) -> Encoding:

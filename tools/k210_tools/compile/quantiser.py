@@ -23,7 +23,6 @@ from k210_host.kmodel.simulator import Simulator
 from k210_tools.compile import ops
 from k210_tools.compile.activations import LINEAR, RELU, Floats
 from k210_tools.compile.assembly import Assembly, assemble, dense_table
-from k210_tools.compile.bounds import result_bounds, sum_bounds
 from k210_tools.compile.conv_fitting import fit_conv, fit_copy, observe
 from k210_tools.compile.encoding import Encoding, Needs, Spread, choose_encoding, float_encoding, sum_range
 from k210_tools.compile.ops import Conv, Op
@@ -64,7 +63,6 @@ def _fill(order: list[Op], assembly: Assembly, pictures: Sequence[Bytes], pool: 
     signals: dict[Op, Signal] = {
         first: Signal(list(pool.map(first.run, pictures)), list(pictures), Encoding(first.gain, first.zero))
     }
-    bounds = result_bounds(order)
     borders: dict[Op, int] = {first: first.border}
     filled = list(assembly.model.layers)
     for op in order[1:-1]:
@@ -73,7 +71,7 @@ def _fill(order: list[Op], assembly: Assembly, pictures: Sequence[Bytes], pool: 
         zero = next((borders[other] for other in order if other in borders and other in partners.get(op, ())), None)
         needs, blank = Needs(_needs_one_scale(op, readers), zero), filled[index]
         if isinstance(op, Conv) and isinstance(blank, Convolution):
-            needs = needs._replace(bounds=sum_bounds(op, bounds) or needs.bounds, pixels=op.shape[1] * op.shape[2])
+            needs = needs._replace(pixels=op.shape[1] * op.shape[2])
             filled[index], signals[op] = _on_kpu(op, blank, parts, needs, pool)
         elif isinstance(op, ops.Join | ops.Interleave | ops.Part):
             signals[op] = _moved(op, parts)

@@ -8,14 +8,17 @@ high, so their mean, which the next 1x1 layer takes, has half the step. The boar
 import numpy as np
 
 from k210_tools.compile import ops
-from k210_tools.compile.bounds import Bounds, result_bounds
+from k210_tools.compile.activations import Floats
 from k210_tools.compile.ops import Conv, Op
+
+Bounds = tuple[Floats, Floats]
+"""The lowest and highest value that each channel can take, on any picture."""
 
 _CONSTANT_WITHIN = 1e-6
 
 
 def make_twins(order: list[Op]) -> None:
-    readers, bounds = ops.readers(order), result_bounds(order)
+    readers, bounds = ops.readers(order), _all_bounds(order)
     for first in order:
         chain = [first]
         while len(readers[chain[-1]]) == 1 and isinstance(following := readers[chain[-1]][0], Conv):
@@ -44,3 +47,21 @@ def _reuse(chain: list[Conv], mixer: Conv, bounds: dict[Op, Bounds]) -> None:
             op.weights[twin], op.bias[twin] = op.weights[original], op.bias[original]
             op.nudges |= {int(original): -0.25, int(twin): 0.25}
     mixer.weights = columns[:, :, None, None]
+
+
+def _all_bounds(order: list[Op]) -> dict[Op, Bounds]:
+    picture = order[0]
+    assert isinstance(picture, ops.Picture)
+    ends = (np.array([[0], [255]]) - picture.zero) * picture.gain
+    bounds: dict[Op, Bounds] = {picture: (ends.min(0), ends.max(0))}
+    for op in order:
+        if isinstance(op, Conv) and op.activation.rises and all(source in bounds for source in op.sources):
+            low, high = map(np.concatenate, zip(*(bounds[source] for source in op.sources), strict=True))
+            if op.kernel > 1:
+                low, high = np.minimum(low, 0), np.maximum(high, 0)
+            mix = np.multiply if op.depthwise else np.matmul
+            taps = (1, 2, 3) if op.depthwise else (2, 3)
+            centre = mix(op.weights.sum(taps), (high + low) / 2) + op.bias
+            radius = mix(np.abs(op.weights).sum(taps), (high - low) / 2)
+            bounds[op] = op.activation.apply(centre - radius), op.activation.apply(centre + radius)
+    return bounds
