@@ -153,4 +153,4 @@ def match_curve(curve: Floats) -> Match | None:
     if np.allclose(_sigmoid(GRID), curve, rtol=0, atol=1e-6):
         return Match(SIGMOID)
     activation = _tabulated(curve[-len(TABLE_GRID) :])
-    return Match(activation) if np.allclose(activation.apply(GRID), curve, *[_TABLE_TOLERANCE] * 2) else None
+    return Match(activation) if np.allclose(activation.apply(GRID), curve, _TABLE_TOLERANCE, _TABLE_TOLERANCE) else None

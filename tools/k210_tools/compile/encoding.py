@@ -18,7 +18,7 @@ STEP = (1 << FRACTION_BITS + SLOPE_BITS) / _ODD_ONE
 Every slope is an odd 15-bit number, so no value lands on a rounding tie. Ties are all that the vendor's two rounding
 rules differ on, and nobody knows which rule the chip follows; our models give the same bytes under both.
 """
-_MANY_PIXELS, _MANY_PICTURES = 2500, 16
+_MANY_PIXELS, _SOME_PICTURES, _MANY_PICTURES = 2500, 16, 128
 
 
 class Encoding(NamedTuple):
@@ -76,12 +76,10 @@ def _upper_end(peaks: Floats, mean: Floats, deviation: Floats, needs: Needs) -> 
 
     One scale for all channels already spans the extremes of all of them, and needs less to spare.
     """
-    margin = needs.headroom * (1 + (1 if needs.one_scale else 3.5) / math.sqrt(len(peaks)))
+    # On a large map every picture comes near the extremes, so a few pictures show them as well as many.
+    pictures = max(len(peaks), _MANY_PICTURES if needs.pixels >= _MANY_PIXELS and len(peaks) >= _SOME_PICTURES else 1)
+    margin = needs.headroom * (1 + (1 if needs.one_scale else 3.5) / math.sqrt(pictures))
     end = np.maximum(margin * peaks.max(0), mean + deviation * (3 if needs.one_scale else 6))
-    if needs.pixels >= _MANY_PIXELS and len(peaks) >= _MANY_PICTURES and not needs.one_scale:
-        # Here every picture comes near the extreme, and the spread of the highest peaks shows what is still to come.
-        next_highest, *highest = np.sort(peaks, 0)[-(len(peaks) // 4) - 1 :]
-        end = np.minimum(end, highest[-1] + 2 * (np.mean(highest, 0) - next_highest) + deviation / 2)
     # A channel that the pictures never woke still gets room, in proportion to how much its sums vary.
     room = deviation * (6 if needs.pixels == 1 and not needs.one_scale else 2)
     return np.maximum(end, room)

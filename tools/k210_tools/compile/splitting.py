@@ -51,7 +51,7 @@ def pieces_for_wide_sums(order: list[Op]) -> dict[Op, int]:
     """A depthwise kernel over 3x3 runs in parts, which a 1x1 layer adds up. That layer's weights, nearly all zeros,
     grow with the square of its channels, so the layer before the kernel is split.
     """
-    wanted = {}
+    wanted: dict[Op, int] = {}
     for op in order:
         if isinstance(op, Conv) and op.shape[0] > 2 * _CHANNELS_OF_A_WIDE_SUM and _is_plain_sum(op):
             first, *others = set(map(ops.root, op.sources))
