@@ -38,9 +38,9 @@ def large_kernels(g):
 
 def down_to_one_pixel(g):
     x = g.unit("x", 3, 8, stride=3)
-    for _ in range(4):
-        x = g.unit(x, 8, 8, stride=2)
-    return g.conv(x, 8, 4)
+    for inputs in (8, 16, 16, 16):
+        x = g.unit(x, inputs, 16, stride=2)
+    return g.conv(x, 16, 16)
 
 
 def dilated_and_grouped(g):

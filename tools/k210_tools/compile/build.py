@@ -70,12 +70,16 @@ def compile_bundle(
     compiler: Compiler = "k210-host",
     count: int = DEFAULT_COUNT,
     check_range: bool = True,
+    check_likeness: bool = True,
     known_images: Iterable[str] = (),
     origin: Mapping[str, str] | None = None,
     force: bool = False,
     **described: Any,
 ) -> Compiled:
-    """`count` of `samples`, whose class ids follow `labels`, calibrate it. `described` goes to describe_model."""
+    """`count` of `samples`, whose class ids follow `labels`, calibrate it. `described` goes to describe_model.
+
+    Without `check_likeness` even a model that does not follow its float network is saved, for the caller to measure.
+    """
     refuse_existing_bundle(folder, force)
     model = load_onnx(source) if isinstance(source, Path) else onnx.load_from_string(source)
     described["decoder"] = described.get("decoder") or Tail(model).likely_decoder(bool(described.get("anchors")))
@@ -91,7 +95,7 @@ def compile_bundle(
 
     calibration = _calibration(samples, partial(model_input, manifest=manifest), count, network)
     accuracy = checked_accuracy(OnnxSession(network.model), calibration, manifest) if check_range else None
-    kmodel, report = _compiled(network, input_range, calibration, compiler)
+    kmodel, report = _compiled(network, input_range, calibration, compiler, check_likeness)
     report |= {"task": manifest.task, "calibration": coverage(calibration, len(labels)) | {"fp32_accuracy": accuracy}}
     seen = [
         *known_images,
@@ -176,7 +180,7 @@ def _calibration(
 
 
 def _compiled(
-    network: Network, input_range: InputRange, calibration: Calibration, compiler: Compiler
+    network: Network, input_range: InputRange, calibration: Calibration, compiler: Compiler, strict: bool = True
 ) -> tuple[bytes, dict[str, Any]]:
     order = graded_order(network, input_range, calibration.pictures) if compiler == "k210-host" else network.order
     kmodel = _COMPILERS[compiler](order, calibration.pictures)
@@ -192,12 +196,14 @@ def _compiled(
         "builds": [build.name for build in fitting_builds(summary)],
         "fit": fit_text(summary),
         "cut_after": network.cut.last_nodes if network.cut else [],
-        **_checked_likeness(kmodel, network, calibration.pictures[:_CHECK_PICTURES], input_range),
+        **_checked_likeness(kmodel, network, calibration.pictures[:_CHECK_PICTURES], input_range, strict),
         "notes": calibration.notes + network.notes,
     }
 
 
-def _checked_likeness(kmodel: bytes, network: Network, pictures: list[Bytes], given: InputRange) -> dict[str, Any]:
+def _checked_likeness(
+    kmodel: bytes, network: Network, pictures: list[Bytes], given: InputRange, strict: bool
+) -> dict[str, Any]:
     """The finished file against onnxruntime on the file that was given."""
     session = OnnxSession(network.model)
     found, expected = (
@@ -205,7 +211,7 @@ def _checked_likeness(kmodel: bytes, network: Network, pictures: list[Bytes], gi
         for run in (Simulator(kmodel).run, lambda picture: session.run(normalise(picture, *given)))
     )
     likeness_db = snr_db(np.concatenate(expected), np.concatenate(found))
-    if not likeness_db >= _USELESS_BELOW_DB:
+    if strict and not likeness_db >= _USELESS_BELOW_DB:
         cause = f"its output SNR is {likeness_db} dB" if any(map(np.any, found)) else "its outputs are all zero"
         raise InputError(f"the compiled model does not follow the float network ({cause}), so it was not saved")
     outputs = zip(network.output_shapes, expected, found, strict=True)
