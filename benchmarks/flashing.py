@@ -10,7 +10,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from unittest.mock import patch
 
+import numpy as np
 from click.testing import CliRunner
+from PIL import Image
 
 from benchmarks.harness import Row
 from k210_host.base.kfpkg import Entry, write_kfpkg
@@ -21,6 +23,7 @@ from k210_host.link.session import attach
 from k210_host.link.transfer import forward, open_model
 from k210_host.operations.installed import board_scripts
 from k210_host.virtual.protocol_sim import Serial
+from k210_host.vision import rgb565
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from support.peers import mpremote_on, run_kflash
@@ -62,7 +65,8 @@ def measure(reference: Path, scratch: Path) -> Iterator[Row]:
     yield Row(f"`capture` of {PICTURES} pictures", ours, "s", peer, "mpremote")
     yield Row(f"The board's part of `gate`, {PICTURES} photos", *_gate_s(port, reference), "mpremote")
     words = ["--bundle", BUNDLE_FOLDER, "-o", "learnt", "--port", port, "--camera", reference / "data/grocery/dev/kiwi"]
-    yield Row("`learn` of a food, with its photos and its flash", host_s("learn", "kiwi", *words), "s")
+    ours = host_s("learn", "kiwi", "-n", PICTURES, "--interval", 0, *words)
+    yield Row(f"`learn` of a food from {PICTURES} pictures, with its flash", ours, "s")
 
     voc = reference / "models/public/voc20"
     Path("labels.txt").write_text("\n".join(f"class {number}" for number in range(20)), "utf-8")
@@ -111,19 +115,14 @@ def _mpremote_s(port: str, *scripts: str) -> float:
         return float(board.serial.now_s)
 
 
-def gate_pictures(reference: Path) -> list[bytes]:
-    import numpy as np
-    from PIL import Image
-
-    from k210_host.vision import rgb565
-
+def _gate_pictures(reference: Path) -> list[bytes]:
     photos = random.Random(0).sample(sorted((reference / "data/grocery/dev").glob("*/*.jpg")), PICTURES)
     pixels = (np.asarray(Image.open(photo).convert("RGB").resize((SIDE_PX, SIDE_PX))) for photo in photos)
     return [rgb565.pack(picture.transpose(2, 0, 1)) for picture in pixels]
 
 
 def _gate_s(port: str, reference: Path) -> tuple[float, str, float]:
-    pictures = gate_pictures(reference)
+    pictures = _gate_pictures(reference)
     with attach(port) as board:
         open_model(board)
         for picture in pictures:

@@ -213,7 +213,8 @@ def _run_scripts(paths: list, ended: list) -> str:
 def recognise(request: dict, scripts: "list | None") -> None:
     """The recogniser is started by `scripts`, as at power-up, or else directly."""
     app = flashed_app()
-    usual_run, ended = app.run, []
+    usual_run = app.run
+    ended = []  # type: list
 
     def run(on_stock_in: "Any" = None, *others: "Any", **named: "Any") -> None:
         print("\n=started")
