@@ -285,3 +285,14 @@ def test_a_pass_is_a_release_only_if_every_stage_was_on_hardware(
     host("flash", alone := twin_bundle(host, tmp_path / "alone", colour_classifier(), None), "--port", "sim:board")
     assert "bit for bit" in gate(host, alone)["stages"][1]["text"]
     host("flash", alone, "--release", "--port", "sim:board", status=status)
+
+
+def test_a_slip_is_named_only_if_it_brings_the_model_to_the_floor(host, make):
+    bundle = make()
+    for colour, rest in [("red", "blue"), ("green", "red"), ("blue", "green")]:
+        for index in range(4):
+            patches = [(colour if index else rest, (0, 0, 64, 64)), ("red", (64, 0, 192, 40))]
+            photo(f"d/{colour}/{index}.png", size=(192, 64), patches=patches)
+    (slip,) = gate(host, bundle, "--min-accuracy", 0.75, status=1)["slips"]
+    assert ("top left" in slip["text"], slip["share"]) == (True, 0.75)
+    assert gate(host, bundle, "--min-accuracy", 0.8, status=1)["slips"] == []
