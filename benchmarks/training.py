@@ -21,8 +21,9 @@ CLASS_SETS = (
     ("avocado", "carrots", "lemon", "onion", "pear", "potato"),
     ("cucumber", "lime", "mango", "melon", "mushroom", "peach"),
 )
-NEW_FOODS = ("avocado", "carrots", "lemon", "mushroom", "pear", "potato")
-NEW_TO_THE_DEMO = ("avocado", "kiwi", "mushroom", "onion")
+NEW_FOODS = ("avocado", "carrots", "lemon", "mushroom", "pear", "potato", "cucumber", "mango", "onion", "pineapple")
+NEW_TO_THE_DEMO = ("avocado", "kiwi", "mushroom", "onion", "lime", "peach")
+LABEL_OF_FOLDER = {"carrots": "carrot"}
 WEIGHTS = "models/imagenet_mobilenet_v1/mobilenet_v1_0.75_192_quant.npz"
 PHOTOS_TO_TRAIN, PHOTOS_TO_LEARN = 40, 20
 
@@ -34,7 +35,13 @@ def copied(sources: Sequence[Path], folder: Path, most: int = 10_000) -> None:
 
 
 def grocery(reference: Path, split: str, name: str) -> list[Path]:
-    return sorted((reference / "data/grocery" / split / name).glob("*.jpg"))
+    folder = next((folder for folder, label in LABEL_OF_FOLDER.items() if label == name), name)
+    return sorted((reference / "data/grocery" / split / folder).glob("*.jpg"))
+
+
+def label_of(photo: Path, names: Collection[str]) -> str:
+    folder = photo.parent.name
+    return folder if folder in names else LABEL_OF_FOLDER.get(folder, folder)
 
 
 def lone_fruit(reference: Path, folder: Path) -> Path:
@@ -50,7 +57,8 @@ def decisions(folder: Path, photos: Sequence[Path]) -> list[tuple[str, str, bool
     network, names = model.networks["int8"], model.manifest.names
     scores = map_on_cores(lambda photo: network.probabilities(network.run(model.pixels(open_rgb(photo)))), photos)
     made = (decide(one, model.manifest) for one in scores)
-    return [(photo.parent.name, names[one.class_id], one.accepted) for photo, one in zip(photos, made, strict=True)]
+    pairs = zip(photos, made, strict=True)
+    return [(label_of(photo, names), names[one.class_id], one.accepted) for photo, one in pairs]
 
 
 def percent(case: str, outcomes: Iterable[bool]) -> Row:
@@ -98,8 +106,8 @@ def six_classes(reference: Path, scratch: Path, names: Sequence[str]) -> Iterato
 
 def learning(reference: Path, scratch: Path, bundle: Path, foods: Sequence[str]) -> Iterator[Row]:
     """One food at a time, from 20 photos."""
-    names = [{"carrot": "carrots"}.get(name, name) for name in load_bundle(bundle).manifest.names]
-    old = [photo for name in names if name not in ("carrots", *foods) for photo in grocery(reference, "dev", name)]
+    names = load_bundle(bundle).manifest.names
+    old = [photo for name in names for photo in grocery(reference, "dev", name)]
     yield right(f"{bundle.name} before learning", decisions(bundle, old), names)
     for food in foods:
         photos, learnt = scratch / f"only {food}", scratch / f"{bundle.name} and {food}"
@@ -110,10 +118,30 @@ def learning(reference: Path, scratch: Path, bundle: Path, foods: Sequence[str])
         yield right(f"{learnt.name}, the old foods", decisions(learnt, old), names)
 
 
+def demo(reference: Path, scratch: Path) -> Iterator[Row]:
+    """The figures of its model card, and those of lone fruit before and after it learns 20 photos of each."""
+    names, data = load_bundle(BUNDLE_FOLDER).manifest.names, reference / "data"
+    found = decisions(BUNDLE_FOLDER, find_images(data / "grocery/dev"))
+    yield right("demo", found, names)
+    yield percent("demo: other produce accepted", (taken for label, _, taken in found if label not in names))
+    for folder in ("grocery/unknown/dev", "empty_scenes/dev"):
+        yield percent(
+            f"demo: {folder} accepted", (one[2] for one in decisions(BUNDLE_FOLDER, find_images(data / folder)))
+        )
+    for folder in sorted(lone_fruit(reference, scratch / "lone").iterdir()):
+        photos, taught, learnt = find_images(folder), scratch / f"lone {folder.name}", scratch / f"demo {folder.name}"
+        copied(photos, taught / folder.name, PHOTOS_TO_LEARN)
+        run_host("learn", "--photos", taught, "-o", learnt)
+        rest = [photo for photo in photos if not (taught / folder.name / photo.name).exists()]
+        for state, bundle in (("before", BUNDLE_FOLDER), ("after", learnt)):
+            yield right(f"demo, lone {folder.name} {state} learning", decisions(bundle, rest), names)
+
+
 def measure(reference: Path, scratch: Path) -> Iterator[Row]:
     for names in CLASS_SETS:
         yield from six_classes(reference, scratch, names)
     yield from learning(reference, scratch, scratch / CLASS_SETS[0][0], NEW_FOODS)
     yield from learning(reference, scratch, BUNDLE_FOLDER, NEW_TO_THE_DEMO)
+    yield from demo(reference, scratch)
     yield from trained(reference, reference / "data/grocery", scratch / "all 34")
     yield from trained(reference, reference / "data/fruit_voc", scratch / "detector")

@@ -18,8 +18,9 @@ MOST_NEW_PROTOTYPES = 3
 MOST_PROTOTYPES_OF_A_CLASS = 12
 STAND_INS = 2000
 STAND_IN_NEARNESS = 0.85
-STAND_IN_WEIGHT, STAY_WEIGHT = 25.0, 0.01
+STAND_IN_WEIGHT, STAY_WEIGHT = 60.0, 0.01
 RIVAL_IN_THE_WAY = 0.25
+MARGIN = 0.25
 STEPS, RATE = 60, 0.2
 
 
@@ -66,6 +67,8 @@ def _set_apart(head: Head, count: int, embeddings: Floats) -> Head:
     start = head.prototypes[-count:]
     prototypes = start.copy()
     rest = [np.logaddexp.reduce(x @ weights[:-count].T + offsets[:-count], axis=1) for x in (embeddings, others)]
+    # Twenty photos show less variety than a food has, so they must beat the fixed rival with room to spare.
+    rest[0] = np.logaddexp(rest[0], SHARPNESS * (UNKNOWN_LIKENESS + MARGIN))
     for _ in range(STEPS):
         own, foreign = (
             softmax(np.column_stack([SHARPNESS * x @ prototypes.T, logit]))[:, :-1]
