@@ -127,6 +127,22 @@ def test_a_second_call_adds_to_the_first_and_any_spelling_refreshes(host, photos
     assert (head_of(Path("learned/model.kmodel").read_bytes()).owners == 1).sum() == 1
 
 
+def test_the_table_that_all_the_photos_share_is_not_learnt_as_the_food(host):
+    def table(seed=None):
+        scene = Image.new("RGB", (224, 224), (40, 150, 150))
+        for place in range(0, 224, 16):
+            ImageDraw.Draw(scene).line((place, 0, 224 - place, 224), "white", 3)
+        if seed is not None:
+            scene.paste(
+                berries(seed).crop((65, 65, 160, 160)), np.random.default_rng(seed).integers(45, 85, 2).tolist()
+            )
+        return scene
+
+    saved("on table/blueberry", map(table, range(8)))
+    host("learn", "--photos", "on table")
+    assert answers("learned", [table(), table(100), table(101)]) == [None, "blueberry", "blueberry"]
+
+
 def test_bad_input_is_refused_and_nothing_is_written(host, photos, learnt):
     saved("few/kiwi", [berries(0)])
     saved("loose", [berries(0)])

@@ -1,5 +1,7 @@
 """Adding a food to a head from its embeddings alone. The old foods' photos are gone, so their prototypes stand in."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from k210_host.base.arrays import Floats, softmax
@@ -21,11 +23,17 @@ STAND_IN_NEARNESS = 0.85
 STAND_IN_WEIGHT, STAY_WEIGHT = 60.0, 0.01
 RIVAL_IN_THE_WAY = 0.25
 MARGIN = 0.25
+SCENE_LIKENESS, SCENE_WEIGHT = 0.42, 0.3
 STEPS, RATE = 60, 0.2
 
 
-def with_class(head: Head, class_id: int, views: Floats, is_background: bool = False) -> Head:
-    """`views` are embeddings, [photos, views, size]. What the class knew before stays, as far as there is room."""
+def with_class(
+    head: Head, class_id: int, views: Floats, is_background: bool = False, without: Sequence[Floats] = ()
+) -> Head:
+    """`views` are embeddings, [photos, views, size]. What the class knew before stays, as far as there is room.
+
+    `without` are embeddings of the photos' scene without the food.
+    """
     groups = groups_of(views.mean(1), MOST_NEW_PROTOTYPES)
     looks = np.stack([views[groups == group].mean((0, 1)) for group in range(groups.max() + 1)])
     new = prototypes_for(looks, views)
@@ -35,7 +43,7 @@ def with_class(head: Head, class_id: int, views: Floats, is_background: bool = F
     # A rival that these photos are like was a guess at other food, and this food is now known.
     claims = (views[:, 0] @ head.prototypes.T + head.offsets > UNKNOWN_LIKENESS).mean(0)
     head = head.keeping((head.owners != NO_OWNER) | (claims < RIVAL_IN_THE_WAY))
-    return _set_apart(head.adding(class_id, new), len(new), views.reshape(-1, views.shape[-1]))
+    return _set_apart(head.adding(class_id, new), len(new), views.reshape(-1, views.shape[-1]), without)
 
 
 def _with_room(head: Head, class_id: int, new: Floats) -> Head:
@@ -56,7 +64,7 @@ def _stand_ins(head: Head, rng: np.random.Generator) -> Floats:
     return unit(nearness * directions + np.sqrt(1 - nearness**2) * aside)
 
 
-def _set_apart(head: Head, count: int, embeddings: Floats) -> Head:
+def _set_apart(head: Head, count: int, embeddings: Floats, without: Sequence[Floats]) -> Head:
     """Turn the last `count` prototypes away from the other classes, by gradient descent on the cross-entropy."""
     is_own = head.owners == head.owners[-1]
     others_known = ~is_own & (head.owners != NO_OWNER)
@@ -76,5 +84,7 @@ def _set_apart(head: Head, count: int, embeddings: Floats) -> Head:
         )
         pull = own * (1 / own.sum(1, keepdims=True).clip(1e-30) - 1)
         push = STAND_IN_WEIGHT * foreign.T @ others / len(others)
+        for scene in without:
+            push += SCENE_WEIGHT / len(without) * np.outer(prototypes @ scene > SCENE_LIKENESS, scene)
         prototypes += RATE * (pull.T @ embeddings / len(embeddings) - push - STAY_WEIGHT * (prototypes - start))
     return Head(np.concatenate([head.prototypes[:-count], prototypes]), head.owners, head.classes, head.offsets)

@@ -26,7 +26,9 @@ from k210_host.inference.prototype_files import embedding_model, head_of, kmodel
 from k210_host.inference.prototypes import Head
 from k210_host.kmodel.simulator import Simulator
 from k210_host.vision.augment import spread, views_of
+from k210_host.vision.backdrop import backdrops
 from k210_host.vision.images import files_under, is_photo, open_rgb
+from k210_host.vision.preprocess import Pixels
 
 FEWEST_PHOTOS, MOST_PHOTOS = 3, 60
 FIRST_MODEL_KEY = "learnt_from"
@@ -101,7 +103,7 @@ def learn(
     for class_id, paths in zip(class_ids, photos.values(), strict=True):
         by_class.setdefault(class_id, []).extend(paths)
     kmodel = bundle.kmodel_path.read_bytes()
-    simulator, notes, used, views = Simulator(embedding_model(kmodel)), [], [], {}
+    simulator, notes, used, views, scenes = Simulator(embedding_model(kmodel)), [], [], {}, {}
     for class_id, paths in by_class.items():
         readable, errors = _embedded(simulator, manifest, paths)
         notes += [f"left out: {error}" for error in errors]
@@ -112,14 +114,17 @@ def learn(
                 f"give about 20, and at least {FEWEST_PHOTOS}"
             )
         used += readable
-        views[class_id] = np.stack(list(readable.values()))
+        pictures, views[class_id] = map(np.stack, zip(*readable.values(), strict=True))
+        # Photos from one place share their backdrop, which would otherwise be learnt as the food.
+        guesses = [] if manifest.background_id in by_class else backdrops(pictures)
+        scenes[class_id] = [simulator.run(guess.transpose(2, 0, 1))[0] for guess in guesses]
     if forget:
         head = head.keeping(~np.isin(head.owners, list(views)))
     # The background comes first, so that the foods are set apart from it.
     for class_id in sorted(views, key=lambda class_id: class_id != manifest.background_id):
-        head = with_class(head, class_id, views[class_id], class_id == manifest.background_id)
+        head = with_class(head, class_id, views[class_id], class_id == manifest.background_id, scenes[class_id])
     kept = before.keeping(~np.isin(before.owners, list(views))) if forget else before
-    foods = [_account(manifest, class_id, one, before, kept, head) for class_id, one in views.items()]
+    foods = [_account(manifest, class_id, one, scenes[class_id], before, kept, head) for class_id, one in views.items()]
 
     learnt, onnx = kmodel_with(kmodel, head), None
     if bundle.onnx_path and find_spec("onnx"):
@@ -153,22 +158,24 @@ def _with_labels(manifest: Manifest, names: Sequence[str]) -> tuple[Manifest, li
 
 def _embedded(
     simulator: Simulator, manifest: Manifest, paths: Sequence[Path]
-) -> tuple[dict[Path, Floats], list[InputError]]:
-    """The embeddings of each photo's views, and why the other photos have none."""
+) -> tuple[dict[Path, tuple[Pixels, Floats]], list[InputError]]:
+    """Each photo as the model sees it, with the embeddings of its views; and why the other photos have none."""
     size, chosen = (manifest.input.width, manifest.input.height), spread(len(paths), MOST_PHOTOS).tolist()
 
-    def embed(at: int) -> Floats:
+    def embed(at: int) -> tuple[Pixels, Floats]:
         photo = open_rgb(paths[at], at_least_px=2 * max(size))
         photo = photo.reduce(max(1, min(photo.size) // (2 * max(size))))
         views = views_of(photo, size, np.random.default_rng(at))
-        return np.stack([simulator.run(view.transpose(2, 0, 1))[0] for view in views])
+        return views[0], np.stack([simulator.run(view.transpose(2, 0, 1))[0] for view in views])
 
     results = {paths[at]: result for at, result in zip(chosen, try_on_cores(embed, chosen), strict=True)}
     errors = [result for result in results.values() if isinstance(result, InputError)]
     return {path: result for path, result in results.items() if not isinstance(result, InputError)}, errors
 
 
-def _account(manifest: Manifest, class_id: int, views: Floats, before: Head, kept: Head, after: Head) -> LearntFood:
+def _account(
+    manifest: Manifest, class_id: int, views: Floats, scenes: Sequence[Floats], before: Head, kept: Head, after: Head
+) -> LearntFood:
     is_background = class_id == manifest.background_id
 
     def answers(head: Head, embeddings: Floats) -> list[int]:
@@ -181,7 +188,7 @@ def _account(manifest: Manifest, class_id: int, views: Floats, before: Head, kep
     # Neighbouring photos are the most alike, so a fold is a run of them.
     folds, right = np.arange(len(views)) * _FOLDS // len(views), 0
     for fold in np.unique(folds):
-        head = with_class(without, class_id, views[folds != fold], is_background)
+        head = with_class(without, class_id, views[folds != fold], is_background, scenes)
         right += answers(head, views[folds == fold, 0]).count(class_id)
     said = Counter(answers(before, views[:, 0]))
     (usual, count), *_ = said.most_common()

@@ -68,9 +68,10 @@ def test_a_run_stopped_at_any_step_ends_as_if_it_had_not_been(steps):
     assert_same_run(finish(resumed), finish(Engine(Brightness(), Team(CPU))))
 
 
-def test_a_version_1_checkpoint_resumes():
+@pytest.mark.parametrize("run", ["run-v1", "run-v2"])
+def test_a_checkpoint_of_each_format_resumes(run):
     engine = Engine(Brightness(), Team(CPU))
-    engine.restore(read_checkpoint(Path(__file__).parents[2] / "formats" / "run-v1" / "checkpoint.pt"))
+    engine.restore(read_checkpoint(Path(__file__).parents[2] / "formats" / run / "checkpoint.pt"))
     assert (engine.step, len(list(engine.run()))) == (10, 10)
     assert engine.history[-1]["loss"] < engine.history[0]["loss"]
 

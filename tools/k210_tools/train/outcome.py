@@ -4,6 +4,7 @@ import copy
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 from msgspec.structs import replace
 from torch import nn
@@ -75,9 +76,16 @@ def _deliver_bundle(task: Task, model: bytes, record: Record, folder: Path, sour
     # A run that was killed while it evaluated has left its own bundle.
     if not force and (folder / MANIFEST_NAME).exists():
         force = load_bundle(folder).manifest.origin.get("run") == origin["run"]
+    # The evaluation below compares FP32 with INT8. A barely trained network may fail that, and is kept all the same.
+    unchecked: dict[str, Any] = {"check_range": False, "check_likeness": False}
     with TemporaryDirectory() as scratch:
-        settings = {"mean": (task.mean,), "std": (task.std,), "origin": origin, **task.bundle_settings()}
-        draft, report = compile_bundle(model, data.train, Path(scratch), task.labels, check_range=False, **settings)
+        settings: dict[str, Any] = {
+            "mean": (task.mean,),
+            "std": (task.std,),
+            "origin": origin,
+            **task.bundle_settings(),
+        }
+        draft, report = compile_bundle(model, data.train, Path(scratch), task.labels, **unchecked, **settings)
         manifest = replace(draft.manifest, thresholds=task.tune(draft))
         kmodel = with_room_to_learn(draft.kmodel_path.read_bytes())
     learnt = [*photo_entries(s.image for s in data.train), *inherited_entries(weights_path(record.facts["weights"]))]
