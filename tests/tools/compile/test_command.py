@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from PIL import Image
 
 from k210_host.base.files import sha256_of
+from k210_host.bundle.seen import seen_among
 from k210_host.bundle.store import load_bundle, write_bundle
 from k210_host.inference import onnx_file
 from k210_host.inference.onnx_file import OnnxSession, load_onnx
@@ -58,6 +59,15 @@ def test_the_same_inputs_give_the_same_bundle_and_only_force_replaces_one(compil
     assert "--force" in compile_(*SIGNED, status=2).stderr
     compile_(*SIGNED, "--force", photos="其他 photos")
     assert {path.name: path.read_bytes() for path in Path("out").iterdir()} == before
+
+
+def test_a_recompiled_bundle_still_knows_the_first_ones_photos_even_saved_again(host, compile_):
+    Image.fromarray(pictures(1, 64)[0].transpose(1, 2, 0)).save("photos/red/blotches.png")
+    compile_(*SIGNED)
+    Image.open("photos/red/blotches.png").save("resaved.jpg", quality=95)
+    given = "--labels", "labels.txt", "--calibration", photo("other/1.png").parent, *SIGNED
+    host("compile", "out/model.onnx", *given, "-o", "again")
+    assert seen_among(load_bundle(Path("again")).seen_entries(), [Path("resaved.jpg")]) == [Path("resaved.jpg")]
 
 
 def test_a_wrong_range_stops_the_build_and_names_the_right_one(compile_):
