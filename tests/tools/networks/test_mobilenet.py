@@ -154,3 +154,8 @@ def test_weights_of_something_else_are_refused(theirs, replacement, message):
 def test_a_missing_file_is_not_taken_for_a_hub_name():
     with pytest.raises(InputError, match="there are no weights at"):
         load_pretrained("runs/best.pt")
+
+
+def test_demo_means_the_shipped_model_even_beside_a_folder_of_that_name(tmp_path):
+    (tmp_path / "demo").mkdir()
+    assert load_pretrained("demo").width == 0.25

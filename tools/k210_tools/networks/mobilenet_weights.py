@@ -38,7 +38,7 @@ class Pretrained:
 
 
 def weights_path(source: str) -> Path:
-    return BUNDLE_FOLDER if source == DEMO and not Path(DEMO).exists() else Path(source)
+    return BUNDLE_FOLDER if source == DEMO and not Path(DEMO, MANIFEST_NAME).exists() else Path(source)
 
 
 def load_pretrained(source: str) -> Pretrained:
