@@ -10,6 +10,7 @@ import torch
 from transformers import Dinov2Config, Dinov2Model
 
 from k210_host.commands.main import COMMANDS
+from k210_host.demo.scenes import write_scenes
 from support.float_models import colour_classifier_onnx, twin_bundle, yolo_export_onnx
 from support.logs import Log
 from support.models import colour_classifier, colour_detector
@@ -37,6 +38,7 @@ def readers_files(tmp_path_factory):
             photo(root / "fresh-photos" / food / f"new{number}.png", colour)
         photo(root / "rooms" / f"{number}.png")
         photo(root / "other-food" / f"{number}.png")
+        photo(root / "other-scenes" / f"{number}.png")
         photo(root / "fresh-rooms" / f"{number}.png")
         photo(root / "empty_scenes" / f"{number}.png")
     for number in range(30):
@@ -83,6 +85,12 @@ def as_tested(words, page):
         small = () if "yolo11n" in words else SMALL
         effort = ("--epochs", 20, "--lr", 0.01) if page == "walkthrough.md" else ("--epochs", 1)
         return [*words, *small, "--batch-size", 8, *effort]
+    if page == "README.md" and command in ("learn", "accept"):
+        return [
+            *words,
+            "--camera",
+            write_scenes(Path(command), "banana", 30, "train" if command == "learn" else "demo"),
+        ]
     if command == "teach":
         return [*words, "--model", "tiny-teacher"]
     if command == "gate":
@@ -91,7 +99,8 @@ def as_tested(words, page):
         return [*words, "--frames", 3]
     if on_board and command in ("accept", "watch", "capture", "crosscheck"):
         scene = next((word for word in words if word in (*FOODS, "empty", "unknown")), "banana")
-        camera = "boxes" if command == "crosscheck" else "rooms" if scene not in FOODS else f"fresh-photos/{scene}"
+        cameras = {"empty": "rooms", "unknown": "other-scenes"}
+        camera = "boxes" if command == "crosscheck" else cameras.get(scene, f"fresh-photos/{scene}")
         return [*words, "--camera", camera, *(("--frames", 4) if command in ("watch", "capture") else ())]
     return words
 

@@ -8,9 +8,20 @@ import base64
 from collections.abc import Iterable
 from pathlib import Path
 
+from msgspec import Struct
+
 from k210_host.base.files import sha256_of
-from k210_host.bundle.store import MANIFEST_NAME, load_bundle
+from k210_host.base.versioned import read_versioned
+from k210_host.bundle.store import KMODEL_NAME, MANIFEST_NAME, load_bundle
 from k210_host.vision.looks import alike, looks_of
+
+COMPILE_REPORT_NAME, COMPILE_REPORT_FORMAT = "compile.json", 1
+
+
+class _Report(Struct):
+    """A kmodel that was compiled without labels has no bundle, so its report keeps the record."""
+
+    known_images: frozenset[str]
 
 
 def photo_entries(photos: Iterable[Path]) -> list[str]:
@@ -20,10 +31,14 @@ def photo_entries(photos: Iterable[Path]) -> list[str]:
 
 
 def inherited_entries(*sources: Path | None) -> set[str]:
-    """What a model made from these has seen. A source counts if it is a bundle, or a file in one."""
-    folders = {path if path.is_dir() else path.resolve().parent for path in sources if path and path.exists()}
-    bundles = (load_bundle(folder, members=False) for folder in folders if (folder / MANIFEST_NAME).is_file())
-    return {entry for bundle in bundles for entry in bundle.seen_entries()}
+    """What a model made from these has seen. A source counts if it is a folder that we wrote, or a file in one."""
+    entries: set[str] = set()
+    for folder in {path if path.is_dir() else path.resolve().parent for path in sources if path and path.exists()}:
+        if (folder / MANIFEST_NAME).is_file():
+            entries |= load_bundle(folder, members=False).seen_entries()
+        elif (folder / COMPILE_REPORT_NAME).is_file() and (folder / KMODEL_NAME).is_file():
+            entries |= read_versioned(folder / COMPILE_REPORT_NAME, _Report, COMPILE_REPORT_FORMAT).known_images
+    return entries
 
 
 def seen_among(entries: Iterable[str], photos: Iterable[Path]) -> list[Path]:

@@ -8,12 +8,14 @@ import onnx
 import pytest
 from PIL import Image
 
+from k210_host.bundle.seen import seen_among
 from k210_host.bundle.store import load_bundle
 from k210_host.inference.onnx_file import OnnxSession, load_onnx
 from k210_host.kmodel.simulator import Simulator
 from k210_host.kmodel.summary import summarise
 from k210_tools.compile.layer_errors import snr_db
 from support.compiling import both_outputs, compiled, pictures_for
+from support.float_models import colour_classifier_onnx
 from support.graphs import Graph, pictures
 from support.photos import class_folders, photo
 from support.real_kpu import real_kpu
@@ -184,3 +186,13 @@ def test_a_hidden_dense_layer_gives_the_float_outputs_on_the_real_maixpy(shared,
     (picture,) = pictures_for(model, 1, seed=1)
     with real_kpu(tmp_path / "board") as kpu:
         assert snr_db(OnnxSession(model).run(unit(picture))[0][0], kpu.run(compiled(model), picture)[0]) > 35
+
+
+def test_a_bare_kmodel_hands_its_calibration_photos_on_to_its_bundle(host):
+    colour_classifier_onnx(Path("m.onnx"))
+    photos = sorted(class_folders("photos").rglob("*.png"))
+    host("compile", "m.onnx", "--calibration", "photos", "-o", "bare")
+    Path("labels.txt").write_text("red,green,blue")
+    host("bundle", "bare/model.kmodel", "--labels", "labels.txt", "-o", "wrapped")
+    seen = seen_among(load_bundle(Path("wrapped")).seen_entries(), photos)
+    assert len(seen) == json.loads(Path("bare/compile.json").read_text())["calibration"]["images"] > 0

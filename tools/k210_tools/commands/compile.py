@@ -7,6 +7,7 @@ import click
 from click.core import ParameterSource
 
 from k210_host.base.errors import InputError
+from k210_host.bundle.seen import COMPILE_REPORT_NAME
 from k210_host.bundle.store import KMODEL_NAME
 from k210_host.commands.bundle import bundle_summary, manifest_options
 from k210_host.commands.options import EXISTING, PATH, force_option
@@ -14,7 +15,7 @@ from k210_host.commands.output import finish, json_option
 from k210_host.inference.source_files import is_source_model
 from k210_host.vision.preprocess import InputRange
 from k210_tools.commands.data_options import remap_option
-from k210_tools.compile.build import REPORT_NAME, Compiler, compile_bundle, compile_kmodel
+from k210_tools.compile.build import Compiler, compile_bundle, compile_kmodel
 from k210_tools.compile.calibration import DEFAULT_COUNT, MAX_COUNT, read_calibration_set
 
 _KMODEL_OPTIONS = ("mean", "std", "compiler", "count", "crop_ratio", "force")
@@ -50,7 +51,7 @@ def command(model: Path, calibration: Path, remap: list[tuple[str, Path]], outpu
         report = compile_kmodel(model, dataset.samples, output, raw_maps=is_detector, **chosen)
         result = {"kmodel": output / KMODEL_NAME}
         last_line = (
-            f"Wrote {output / KMODEL_NAME} and {REPORT_NAME}. To make a bundle that can be flashed, give --labels."
+            f"Wrote {output / KMODEL_NAME} and {COMPILE_REPORT_NAME}. For a bundle that can be flashed, give --labels."
         )
     report["notes"] = [*dataset.notes, *report["notes"]]
     lines = [

@@ -15,7 +15,7 @@ from k210_host.base.errors import InputError
 from k210_host.base.files import refuse_overwrite, write_atomically
 from k210_host.bundle.describe import describe_model
 from k210_host.bundle.manifest import Label
-from k210_host.bundle.seen import inherited_entries, photo_entries
+from k210_host.bundle.seen import COMPILE_REPORT_FORMAT, COMPILE_REPORT_NAME, inherited_entries, photo_entries
 from k210_host.bundle.store import KMODEL_NAME, MANIFEST_NAME, Bundle, refuse_existing_bundle, write_bundle
 from k210_host.inference.model import model_input
 from k210_host.inference.onnx_file import OnnxSession, load_onnx, picture_shape, stated_normalisation
@@ -38,7 +38,6 @@ from k210_tools.compile.tails import Tail
 from k210_tools.data.dataset import Sample
 
 Compiler = Literal["k210-host", "nncase"]
-REPORT_NAME = "compile.json"
 
 _COMPILERS: dict[Compiler, Callable[[list[Op], Sequence[Bytes]], bytes]] = {
     "k210-host": quantise,
@@ -122,7 +121,7 @@ def compile_kmodel(
     """For a network that is no recogniser: writes the kmodel and the report, and returns the report."""
     if folder.is_file() or (folder / MANIFEST_NAME).exists():
         raise InputError(f"{folder} is a file or holds a bundle; choose another folder, or give --labels for a bundle")
-    for name in (KMODEL_NAME, REPORT_NAME):
+    for name in (KMODEL_NAME, COMPILE_REPORT_NAME):
         refuse_overwrite(folder / name, force)
     network, input_range = _prepared(load_onnx(source), mean, std, compiler, raw_maps)
     channels, height, width = network.order[0].shape
@@ -131,8 +130,10 @@ def compile_kmodel(
     calibration = _calibration(samples, as_input, count, network)
     kmodel, report = _compiled(network, input_range, calibration, compiler)
     report |= {"task": None, "calibration": coverage(calibration, 0) | {"fp32_accuracy": None}}
+    seen = inherited_entries(source).union(photo_entries(sample.image for sample in calibration.samples))
+    stored = {"format": COMPILE_REPORT_FORMAT, **report, "known_images": sorted(seen)}
+    write_atomically(folder / COMPILE_REPORT_NAME, json.dumps(stored, indent=2).encode())
     write_atomically(folder / KMODEL_NAME, kmodel)
-    write_atomically(folder / REPORT_NAME, json.dumps(report, indent=2).encode())
     return report
 
 
