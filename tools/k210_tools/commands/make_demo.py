@@ -118,7 +118,8 @@ def _keep_first_classes(run: Path, count: int, folder: Path, seen_earlier: set[s
         origin={key: value for key, value in manifest.origin.items() if key not in ("data", "weights")},
     )
     kmodel = with_room_to_learn(kmodel_with(kmodel, head))
-    seen = bundle.seen_entries() | (seen_earlier - bundle.known_images())
+    # Hashes alone, since a thumbnail is a small copy of somebody's photo.
+    seen = bundle.known_images() | {entry.partition(" ")[0] for entry in seen_earlier}
     write_bundle(folder, manifest, kmodel, onnx_with(bundle.onnx_path, head), seen, force=True)
 
 

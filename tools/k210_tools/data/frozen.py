@@ -18,6 +18,8 @@ from k210_tools.data.layout import Remap
 FORMAT_VERSION = 1
 INDEX_NAME = "dataset.json"
 LABELS_NAME = "labels.json"
+HELD_OUT_NAME = "board_acceptance.jsonl"
+"""`host train` also writes it into a bundle's folder, for the gate."""
 FILE_NAMES = (LABELS_NAME, *(f"{split}.jsonl" for split in SPLITS))
 
 

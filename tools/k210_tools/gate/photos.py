@@ -14,6 +14,7 @@ from k210_host.vision.images import open_rgb
 from k210_host.vision.looks import alike, looks_of
 from k210_host.vision.preprocess import Pixels
 from k210_tools.data.dataset import Dataset, Sample, some_of
+from k210_tools.data.frozen import HELD_OUT_NAME
 from k210_tools.data.layout import Remap
 from k210_tools.data.read import read_dataset, read_negatives
 from k210_tools.data.sampling import in_turn
@@ -22,8 +23,6 @@ from k210_tools.evaluate.running import as_board_pixels
 from k210_tools.evaluate.shares import is_known
 
 LEAST_PHOTOS = 5
-HELD_OUT_NAME = "board_acceptance.jsonl"
-"""In a bundle's folder: the photos that `host train` kept back for the gate."""
 _HOW_TO_GET_SOME = "give photos that the model has never seen with --data"
 
 

@@ -14,7 +14,7 @@ from k210_host.base.errors import InputError
 from k210_host.base.files import refuse_overwrite, replacing
 from k210_host.base.versioned import write_json
 from k210_host.bundle.store import KMODEL_NAME, KNOWN_IMAGES_NAME, ONNX_NAME, refuse_existing_bundle
-from k210_tools.data.frozen import is_frozen
+from k210_tools.data.frozen import HELD_OUT_NAME, is_frozen
 from k210_tools.evaluate.evaluate import REPORT_NAMES
 from k210_tools.networks.mobilenet import ALL_UNITS, UNITS
 from k210_tools.train.curves import CURVES_NAMES, write_curves_csv
@@ -25,7 +25,6 @@ DEPTH_OF_FORMAT = {1: ALL_UNITS, 2: UNITS}
 FORMAT_VERSION = max(DEPTH_OF_FORMAT)
 CHECKPOINT_NAME = "checkpoint.pt"
 LOCK_NAME = ".train.lock"
-HELD_OUT_NAME = "board_acceptance.jsonl"
 WRITTEN_NAMES = (KMODEL_NAME, ONNX_NAME, KNOWN_IMAGES_NAME, RECORD_NAME, *CURVES_NAMES, *REPORT_NAMES)
 
 Checkpoint = dict[str, Any]

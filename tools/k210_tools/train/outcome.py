@@ -19,13 +19,12 @@ from k210_host.kmodel.summary import summarise
 from k210_host.vision.preprocess import preprocess
 from k210_tools.compile.build import check_fits, compile_bundle
 from k210_tools.data.dataset import Dataset
-from k210_tools.data.frozen import is_frozen
+from k210_tools.data.frozen import HELD_OUT_NAME, is_frozen
 from k210_tools.data.jsonl import encode_jsonl
 from k210_tools.evaluate.evaluate import evaluate
 from k210_tools.evaluate.report import write_report
 from k210_tools.networks.mobilenet_weights import weights_path
 from k210_tools.train.export import checked_difference, export_onnx
-from k210_tools.train.folder import HELD_OUT_NAME
 from k210_tools.train.record import Record
 from k210_tools.train.task import Task
 
