@@ -83,7 +83,7 @@ class Request(Struct):
     scene: Annotated[str, Meta(min_length=1)]
     frames: Annotated[int, Meta(ge=1, le=MAX_FRAMES)]
     pictures: str = ""
-    """The folder beside the log that holds this run's pictures."""
+    """The tag that ends the name of the folder, beside the log, with this run's pictures."""
 
 
 class Start(Struct, kw_only=True):
