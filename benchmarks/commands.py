@@ -68,7 +68,7 @@ def _detector(reference: Path) -> Iterator[Row]:
 
 
 def _training(reference: Path) -> Iterator[Row]:
-    """Three classes, for the fixed costs. docs/benchmarks.md has the full runs."""
+    """Three classes, for the fixed costs. The training topic has the full runs."""
     for name in ("banana", "garlic", "leek"):
         shutil.copytree(reference / "data/grocery/train" / name, Path("few", name), copy_function=shutil.copyfile)
     weights = reference / "models/imagenet_mobilenet_v1/mobilenet_v1_0.25_128_quant.npz"

@@ -298,9 +298,10 @@ def _result(boards: list[Watched], ledger: Ledger | None) -> WatchResult:
     if ledger is None:
         return WatchResult(boards)
     boards[0].ledger_added = (boards[0].ledger_added or 0) + ledger.moved_in
-    note = f"{ledger.path}: {sum(board.ledger_added or 0 for board in boards)} new events."
+    added = sum(board.ledger_added or 0 for board in boards)
+    note = f"{ledger.path}: {added} new event{'s' * (added != 1)}."
     if lost := sum(board.events_lost for board in boards):
-        note += f" {lost} more were lost, on the link or from a full queue on the board."
+        note += f" {lost} more {'was' if lost == 1 else 'were'} lost, on the link or from a full queue on the board."
     if ledger.pending_path.exists():
         note += f" Others wait in {ledger.pending_path} until the next run, because {ledger.obstacle}."
     return WatchResult(boards, totals(ledger.entries()), note)

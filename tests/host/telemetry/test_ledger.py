@@ -54,7 +54,7 @@ def test_the_first_releases_log_flags_an_item_in_view_across_a_reboot(enter):
 def test_an_event_lost_on_the_link_is_reported(enter):
     log = two_items()
     log.lines = [line.replace('"r1-1"', '"r1-?"') for line in log.lines]
-    assert "1 more were lost" in enter(log)
+    assert "1 more was lost" in enter(log)
 
 
 @pytest.mark.parametrize("label", ["=1+1", "+1", "-1", "@SUM(A1)", " =1", "\t=1", "\r=1", "a;=1", 'a",=1', "a\n=1"])
