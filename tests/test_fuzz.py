@@ -11,6 +11,7 @@ import shutil
 import zipfile
 from pathlib import Path
 
+import onnx
 import pytest
 
 from support.float_models import colour_classifier_onnx
@@ -129,3 +130,16 @@ def test_a_damaged_file_gives_no_traceback(host, users_files, name):
             raise
         assert result.exit_code in (0, 1, 2, 3)
         assert result.output.strip()
+
+
+def test_an_absurd_input_size_is_refused_by_name(host, users_files):
+    manifest = Path(shutil.copytree(FORMATS / "bundle-v1", "bundle"), "bundle.toml")
+    manifest.write_bytes(manifest.read_bytes().replace(b"height = 64", b"height = 100000"))
+    assert "input.height" in host("infer", "bundle", users_files / "photo.jpg", status=2).stderr
+
+
+def test_a_layer_with_no_output_is_refused(host, users_files):
+    model = onnx.load(users_files / "model.onnx")
+    model.graph.node.add(op_type="Relu")
+    onnx.save(model, "model.onnx")
+    assert "has no output" in host("inspect", "model.onnx", status=2).stderr

@@ -4,6 +4,7 @@ MIB = 1 << 20
 
 MAX_LINE_BYTES = 256 * 1024
 MAX_IMAGE_PIXELS = 120_000_000
+MAX_INPUT_SIDE_PX = 4096
 MAX_CLASSES = 1024
 MAX_LABEL_CHARS = 200
 # The firmware needs the text, a copy of it and the labels at once; on a 512 KiB heap, 44 KB can be too much.

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, field
 
-from k210_host.base.limits import MAX_CLASSES, MAX_LABEL_CHARS
+from k210_host.base.limits import MAX_CLASSES, MAX_INPUT_SIDE_PX, MAX_LABEL_CHARS
 from k210_host.bundle.counting import Confirmation, Controller, Counting
 from k210_host.bundle.detection import Detection
 from k210_host.bundle.gate_pass import GatePass
@@ -15,6 +15,7 @@ FORMAT_VERSION = 2
 DEFAULT_ADDRESS = 0x400000
 
 Task = Literal["classifier", "detector"]
+Side = Annotated[int, Meta(ge=1, le=MAX_INPUT_SIDE_PX)]
 LabelText = Annotated[str, Meta(min_length=1, max_length=MAX_LABEL_CHARS)]
 
 
@@ -26,8 +27,8 @@ class Label(Table, frozen=True, omit_defaults=True):
 class InputContract(Table, frozen=True):
     """The kmodel takes raw planar RGB bytes; model.onnx takes (pixel / 255 - mean) / std."""
 
-    width: Count
-    height: Count
+    width: Side
+    height: Side
     channels: Literal[1, 3] = 3
     mean: tuple[float, ...] = (0.0,)
     std: tuple[float, ...] = (1.0,)

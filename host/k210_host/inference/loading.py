@@ -13,7 +13,7 @@ from PIL import Image
 from k210_host.base.arrays import Floats
 from k210_host.base.errors import InputError
 from k210_host.base.files import read_bytes
-from k210_host.base.limits import MAX_KMODEL_BYTES
+from k210_host.base.limits import MAX_INPUT_SIDE_PX, MAX_KMODEL_BYTES
 from k210_host.bundle.consistency import check_manifest
 from k210_host.bundle.describe import describe_model
 from k210_host.bundle.detection import BOX_VALUES, Decoder, Detection, Shape, describe_detector, with_anchors
@@ -33,7 +33,7 @@ if TYPE_CHECKING:
     from k210_host.inference.onnx_network import OnnxNetwork
 
 YOLO_THRESHOLD, YOLO_NMS, YOLO_SIZE, YOLO_STRIDE = 0.25, 0.7, 640, 32
-USUAL_SIZE, LARGEST_SIZE = 224, 4096
+USUAL_SIZE = 224
 
 
 @dataclass(frozen=True)
@@ -228,8 +228,10 @@ def _yolo_export(
 
 def _input_size(onnx: "OnnxNetwork") -> tuple[int, int]:
     """Height and width. Where the graph leaves them free, those that it was exported with."""
-    if max(onnx.height, onnx.width) > LARGEST_SIZE:
-        raise InputError(f"{onnx.path} takes {onnx.width}x{onnx.height}, over the limit of {LARGEST_SIZE:,} a side")
+    if max(onnx.height, onnx.width) > MAX_INPUT_SIDE_PX:
+        raise InputError(
+            f"{onnx.path} takes {onnx.width}x{onnx.height}, over the limit of {MAX_INPUT_SIDE_PX:,} a side"
+        )
     stated = onnx.metadata("imgsz")
     height, width = map(_whole, stated if isinstance(stated, list | tuple) and len(stated) == 2 else [stated] * 2)
     usual = YOLO_SIZE if onnx.metadata("task") == "detect" else USUAL_SIZE
@@ -237,7 +239,7 @@ def _input_size(onnx: "OnnxNetwork") -> tuple[int, int]:
 
 
 def _whole(value: Any) -> int | None:
-    return value if isinstance(value, int) and 0 < value <= LARGEST_SIZE else None
+    return value if isinstance(value, int) and 0 < value <= MAX_INPUT_SIDE_PX else None
 
 
 def _labels_in(onnx: "OnnxNetwork") -> tuple[Label, ...] | None:

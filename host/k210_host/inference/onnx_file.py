@@ -84,6 +84,8 @@ def _from_onnx(data: bytes, path: Path) -> onnx.ModelProto:
     # Protobuf gives bytes for text that is not UTF-8.
     if not all(isinstance(name, str) for node in model.graph.node for name in (node.name, *node.output)):
         raise InputError(f"{path} is damaged: a name in it is not text; export it again")
+    if not all(node.output for node in model.graph.node):
+        raise InputError(f"{path} is damaged: a layer in it has no output; export it again")
     with _refusing(f"{path} keeps its weights in another file, which must lie beside it"):
         _refuse_large_weights(model, path)
         load_external_data_for_model(model, str(path.parent))

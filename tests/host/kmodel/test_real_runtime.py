@@ -68,7 +68,7 @@ def test_every_reference_file(tmp_path, shared, version, build, at_least, record
             kmodel = path.read_bytes()
             if identify(kmodel) == version and ((summary := summarise(kmodel)).takes_image or version == 4):
                 errors[path] = max(error(kpu, kmodel, x) for x in inputs_for(summary, shared))
-    record_property("files and worst error", (len(errors), max(errors.values())))
+    record_property("files and worst error", f"{len(errors)}, {max(errors.values()):.1e}")
     assert len(errors) >= at_least
     assert {path: found for path, found in errors.items() if not found <= TOLERANCES[version]} == {}
 
