@@ -89,6 +89,9 @@ def _from_onnx(data: bytes, path: Path) -> onnx.ModelProto:
     with _refusing(f"{path} keeps its weights in another file, which must lie beside it"):
         _refuse_large_weights(model, path)
         load_external_data_for_model(model, str(path.parent))
+    with _refusing(f"{path} has damaged weights"):
+        for tensor in model.graph.initializer:
+            numpy_helper.to_array(tensor)
     batch = graph_inputs(model)[0].type.tensor_type.shape.dim[:1]
     if batch and batch[0].dim_value > 1:
         with _refusing(f"{path} has a fixed batch that cannot be cut to one"):
