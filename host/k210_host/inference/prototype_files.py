@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import numpy as np
-from msgspec.structs import astuple
+from msgspec.structs import asdict
 
 from k210_host.base.arrays import Floats
 from k210_host.base.flash_map import BLOCK_BYTES
@@ -61,7 +61,7 @@ def kmodel_with(kmodel: bytes, head: Head, head_at: int | None = None) -> bytes:
     first, last = (weights.tobytes() + biases.tobytes() for weights, biases in head.dense_layers())
     layers = (
         *body,
-        _PaddedNormalise(*astuple(normalise), head_at or _head_start(kmodel)),
+        _PaddedNormalise(**asdict(normalise), end=head_at or _head_start(kmodel)),
         FullyConnected(embedding.start, likeness_at, head.prototypes.shape[1], units, 0, first),
         Softmax(likeness_at, shares_at, units),
         FullyConnected(shares_at, scores_at, units, head.classes, 0, last),

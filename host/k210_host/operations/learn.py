@@ -103,7 +103,8 @@ def learn(
     for class_id, paths in zip(class_ids, photos.values(), strict=True):
         by_class.setdefault(class_id, []).extend(paths)
     kmodel = bundle.kmodel_path.read_bytes()
-    simulator, notes, used, views, scenes = Simulator(embedding_model(kmodel)), [], [], {}, {}
+    simulator, notes, views, scenes = Simulator(embedding_model(kmodel)), [], {}, {}
+    used: list[Path] = []
     for class_id, paths in by_class.items():
         readable, errors = _embedded(simulator, manifest, paths)
         notes += [f"left out: {error}" for error in errors]

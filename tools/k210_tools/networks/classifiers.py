@@ -34,7 +34,8 @@ class PrototypeClassifier(nn.Module):
     def __init__(self, backbone: MobileNet, centre: np.ndarray, projection: np.ndarray, head: Head) -> None:
         super().__init__()
         self.backbone = backbone
-        self.projection = _holding(nn.Conv2d(*projection.shape, 1), projection.T, -centre @ projection)
+        features, embedding = projection.shape
+        self.projection = _holding(nn.Conv2d(features, embedding, 1), projection.T, -centre @ projection)
         self.likeness, self.sums = (
             _holding(nn.Linear(*weights.T.shape), weights, biases) for weights, biases in head.dense_layers()
         )

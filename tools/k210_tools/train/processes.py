@@ -86,5 +86,5 @@ def keep_freed_memory() -> None:
 
 def quickest_cpu_type() -> torch.dtype:
     """bfloat16 where the processor has instructions for it."""
-    features = getattr(torch.cpu, "get_capabilities", dict)()  # Older PyTorch cannot say.
+    features: dict[str, object] = getattr(torch.cpu, "get_capabilities", dict)()  # Older PyTorch cannot say.
     return torch.bfloat16 if any(features.get(name) for name in ("avx512_bf16", "amx_bf16")) else torch.float32
