@@ -131,8 +131,10 @@ class App:
         except Fault as fault:
             # The host learns more from a fault of the model, so that comes first.
             camera_fault = fault
-        # First, or a later fault would reach the host as a model that was never checked.
-        self._check_model()
+        self._feed()
+        # Early, or the host would take a fault from here on for a model that differs.
+        self._digest = digest(utils.flash_read, settings["address"], settings["model_bytes"])
+        self._feed()
         self._import("k210_frames")
         k210_screen = self._import("k210_screen")
         _blaming("firmware", k210_screen.open_lcd, settings["board"])
@@ -155,17 +157,11 @@ class App:
         needed = self.settings["model_bytes"] + working_bytes + 2 * k210_camera.BUFFER_BYTES + self._spare_bytes()
         return utils.heap_free() >= needed + (0 if self.screen else _LCD_BYTES)
 
-    def _check_model(self) -> None:
+    def _load_model(self) -> None:
         """Refuse a model that the labels were not made for."""
         settings = self.settings
-        self._feed()
-        self._digest = digest(utils.flash_read, settings["address"], settings["model_bytes"])
         if self._digest != settings["model_digest"]:
             raise Fault("model", "the flash at 0x%x does not hold the model of these settings" % settings["address"])
-        self._feed()
-
-    def _load_model(self) -> None:
-        settings = self.settings
         self._feed()
         self.model = _blaming("model", k210_model.Model, settings, self._uses_run_yolo2)
         if self._is_detector and not self._uses_run_yolo2:
