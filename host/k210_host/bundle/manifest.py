@@ -76,6 +76,10 @@ class Manifest(Table, frozen=True, kw_only=True):
         return [label.en for label in self.labels]
 
     @property
+    def outputs_read(self) -> list[int]:
+        return self.detection.outputs if self.detection else [0]
+
+    @property
     def background_id(self) -> int:
         """-1 without a background class, as the firmware's rule expects."""
         return -1 if self.background is None else self.names.index(self.background)

@@ -82,7 +82,7 @@ def _matching_onnx(path: Path, manifest: Manifest) -> bytes:
     model, contract = load_onnx(path), manifest.input
     onnx_input = picture_shape(model)
     outputs = OnnxSession(model).run(np.zeros(onnx_input, np.float32))
-    used = manifest.detection.outputs if manifest.detection else [0]
+    used = manifest.outputs_read
     onnx_sizes = onnx_input, sum(output.size for index, output in enumerate(outputs) if index in used)
     kmodel_sizes = (contract.channels, contract.height, contract.width), math.prod(manifest.output.shape)
     if onnx_sizes != kmodel_sizes:

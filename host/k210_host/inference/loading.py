@@ -108,7 +108,7 @@ def bundle_model(bundle: Bundle, precisions: Sequence[Precision] = ("fp32", "int
 
 
 def integer_network(simulator: Simulator, manifest: Manifest) -> Network:
-    read = manifest.detection.outputs if manifest.detection else [0]
+    read = manifest.outputs_read
 
     def run(pixels: Pixels) -> Floats:
         outputs = simulator.run(pixels)

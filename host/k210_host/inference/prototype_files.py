@@ -5,7 +5,6 @@ from pathlib import Path
 import numpy as np
 from msgspec.structs import asdict
 
-from k210_host.base.arrays import Floats
 from k210_host.base.flash_map import BLOCK_BYTES
 from k210_host.inference.prototypes import NO_OWNER, SHARPNESS, Head
 from k210_host.kmodel.container import Model, read_header, read_model, write_model
@@ -23,17 +22,12 @@ def head_of(kmodel: bytes) -> Head | None:
     layers = read_model(kmodel).layers[-len(_HEAD_LAYERS) :] if identify(kmodel) == 3 else ()
     match layers:
         case L2Normalise(), FullyConnected() as first, Softmax(), FullyConnected() as last:
-            (likeness, offsets), (sums, _) = _weights_and_biases(first), _weights_and_biases(last)
+            (likeness, offsets), (sums, _) = first.weights_and_biases(), last.weights_and_biases()
             owners = np.where(sums.any(0), sums.argmax(0), NO_OWNER)
             head = Head(likeness[1:] / SHARPNESS, owners[1:], last.outputs, offsets[1:] / SHARPNESS)
             rebuilt = np.concatenate([part.ravel() for layer in head.dense_layers() for part in layer])
             return head if np.allclose(np.frombuffer(first.table + last.table, "<f4"), rebuilt, atol=1e-5) else None
     return None
-
-
-def _weights_and_biases(layer: FullyConnected) -> tuple[Floats, Floats]:
-    values = np.frombuffer(layer.table, "<f4")
-    return values[: -layer.outputs].reshape(layer.outputs, -1), values[-layer.outputs :]
 
 
 def embedding_model(kmodel: bytes) -> bytes:

@@ -45,9 +45,9 @@ def compute(layer: layers.Layer, inputs: list[Values], is_output: bool = False) 
         case layers.GlobalAveragePool():
             return sum_in_order(x.reshape(layer.channels, -1)) * (_ONE / np.float32(layer.channel_size))
         case layers.FullyConnected():
-            table, sums = np.frombuffer(layer.table, "<f4"), np.empty(layer.outputs, np.float32)
-            dense_sums(table[: -layer.outputs].reshape(layer.outputs, -1), np.array(x, np.float32), sums)
-            return sums + table[-layer.outputs :]
+            (weights, biases), sums = layer.weights_and_biases(), np.empty(layer.outputs, np.float32)
+            dense_sums(weights, np.array(x, np.float32), sums)
+            return sums + biases
         case layers.Softmax():
             # The runtime's search for the largest value starts at 0, so inputs that are all below -89 give NaN.
             powers = exp(x - x.max(initial=0))

@@ -3,9 +3,11 @@
 import struct
 from typing import ClassVar, NamedTuple, Self
 
+import numpy as np
 from msgspec import Struct
 from msgspec.structs import astuple
 
+from k210_host.base.arrays import Floats
 from k210_host.kmodel.cursor import Cursor
 from k210_host.kmodel.layout import MIN_SIDE, FeatureMap
 
@@ -233,6 +235,10 @@ class FullyConnected(Counted, frozen=True):
     @property
     def table_bytes(self) -> int:
         return 4 * self.outputs * (self.count + 1)
+
+    def weights_and_biases(self) -> tuple[Floats, Floats]:
+        values = np.frombuffer(self.table, "<f4")
+        return values[: -self.outputs].reshape(self.outputs, -1), values[-self.outputs :]
 
     @property
     def rounds(self) -> int:

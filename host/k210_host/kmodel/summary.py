@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Iterable, Sequence
 
-import numpy as np
 from msgspec import Struct
 
 from k210_host.base.errors import InputError
@@ -100,8 +99,7 @@ def _adds_up_shares(every: Sequence[layers.Layer], last: layers.Layer) -> bool:
     before = every[every.index(last) - 1]
     if not (isinstance(last, layers.FullyConnected) and isinstance(before, layers.Softmax)):
         return False
-    table = np.frombuffer(last.table, "<f4")
-    weights, biases = table[: -last.outputs].reshape(last.outputs, -1), table[-last.outputs :]
+    weights, biases = last.weights_and_biases()
     return bool(before.writes == last.reads and not biases.any() and weights.min() >= 0 and weights.sum(0).max() <= 1)
 
 

@@ -8,7 +8,8 @@ from k210_host.bundle.store import Bundle
 from k210_host.judging.verdict import Verdict
 from k210_host.operations.pictures import pictures_of
 from k210_host.operations.replay import replay
-from k210_host.views.report import GENERATOR, report_html
+from k210_host.views.pages import GENERATOR
+from k210_host.views.report import report_html
 from k210_host.views.series import Series
 
 

@@ -1,16 +1,12 @@
 """One self-contained HTML page for a ledger."""
 
 from collections import Counter
-from importlib import resources
 from pathlib import Path
 from typing import Any
 
-import jinja2
-
 from k210_host.base.files import refuse_other_kind, write_atomically
 from k210_host.views.ledger import read_ledger, totals, totals_table
-from k210_host.views.plain_lines import one_line
-from k210_host.views.report import GENERATOR
+from k210_host.views.pages import GENERATOR, page_template
 
 MAX_ROWS = 500
 
@@ -20,10 +16,7 @@ def write_ledger_report(ledger: Path, output: Path) -> tuple[dict[str, Any], str
     refuse_other_kind(output, GENERATOR.encode(), "a k210-host report")
     entries = read_ledger(ledger)
     by_label, ways = totals(entries), Counter(entry.direction for entry in entries)
-    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
-    environment.filters["text"] = one_line
-    template = environment.from_string(resources.files(__package__).joinpath("ledger.html.j2").read_text("utf-8"))
-    page = template.render(
+    page = page_template(__package__, "ledger.html.j2").render(
         generator=GENERATOR,
         name=ledger.name,
         ways=ways,

@@ -50,7 +50,7 @@ def checked_accuracy(session: OnnxSession, calibration: Calibration, manifest: M
     pictures, truths = zip(*labelled, strict=True)
 
     def answers_with(input_range: InputRange) -> list[int | None]:
-        read = manifest.detection.outputs if manifest.detection else [0]
+        read = manifest.outputs_read
         return [_top_class(output, manifest) for output in float_outputs(session, pictures, input_range, read)]
 
     def share_right(answers: list[int | None]) -> float:

@@ -1,14 +1,11 @@
 """An evaluation as one HTML page that needs no other file."""
 
-from importlib import resources
 from typing import Any
 
-import jinja2
 import numpy as np
 from numpy.typing import NDArray
 
-from k210_host.views.plain_lines import one_line
-from k210_host.views.report import thumbnail_url
+from k210_host.views.pages import page_template, thumbnail_url
 from k210_tools.evaluate.shares import MISSED
 from k210_tools.evaluate.text import comparison_rows, operating_rows, shown, title_of, warnings_of
 
@@ -16,10 +13,8 @@ _MOST_CLASSES_SHOWN = 120
 
 
 def evaluation_page(result: dict[str, Any]) -> str:
-    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
-    environment.filters |= {"text": one_line, "thumbnail": thumbnail_url, "title_of": title_of}
-    environment.globals |= {"shown": shown, "operating_rows": operating_rows, "comparison_rows": comparison_rows}
-    template = environment.from_string(resources.files(__package__).joinpath("page.html.j2").read_text("utf-8"))
+    template = page_template(__package__, "page.html.j2", thumbnail=thumbnail_url, title_of=title_of)
+    template.globals.update(shown=shown, operating_rows=operating_rows, comparison_rows=comparison_rows)
     names, counts = confusion_matrix(result)
     return template.render(result=result, warnings=warnings_of(result), names=names, counts=counts.tolist())
 
