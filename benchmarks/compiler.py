@@ -12,13 +12,13 @@ from benchmarks.harness import Row, run_host
 from k210_host.base.cores import map_on_cores
 from k210_host.bundle.store import load_bundle
 from k210_host.inference.model import model_input
-from k210_host.inference.onnx_file import OnnxSession, load_onnx
 from k210_host.kmodel.simulator import Simulator
+from k210_host.readers.onnx_file import OnnxSession, load_onnx
 from k210_host.vision.preprocess import InputRange
 from k210_tools.compile.calibration import pick_calibration, read_calibration_set
-from k210_tools.compile.input_range import float_outputs
-from k210_tools.compile.layer_errors import snr_db
-from k210_tools.compile.network import read_network
+from k210_tools.compile.check.input_range import float_outputs
+from k210_tools.compile.check.layer_errors import snr_db
+from k210_tools.compile.check.network import read_network
 from k210_tools.compile.nncase.route import compile_in
 from k210_tools.data.read import read_dataset
 

@@ -8,8 +8,9 @@ import numpy as np
 
 from benchmarks.harness import Row
 from k210_host.bundle.settings import firmware_source
-from k210_host.kmodel.container import Model, write_model
-from k210_host.kmodel.layers import Dequantize, Span
+from k210_host.kmodel.layer import Span
+from k210_host.kmodel.v3.container import Model, write_model
+from k210_host.kmodel.v3.layers import Dequantize
 from k210_host.vision.detect import HeadMap, detect_in_heads
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))

@@ -21,7 +21,7 @@ from k210_host.demo import BUNDLE_FOLDER
 from k210_host.demo.scenes import write_scenes
 from k210_host.link.session import attach
 from k210_host.link.transfer import forward, open_model
-from k210_host.operations.installed import board_scripts
+from k210_host.operations.flashing.installed import board_scripts
 from k210_host.virtual.protocol_sim import Serial
 from k210_host.vision import rgb565
 

@@ -10,13 +10,13 @@ from threadpoolctl import threadpool_limits
 from benchmarks.compiler import PEER, SIGNED
 from benchmarks.harness import Row, best_time_s
 from k210_host.base.cores import core_count, map_on_cores
-from k210_host.inference.onnx_file import load_onnx
 from k210_host.kmodel.simulator import Simulator
+from k210_host.readers.onnx_file import load_onnx
 from k210_host.vision.images import find_images
 from k210_host.vision.preprocess import preprocess
-from k210_tools.compile.network import read_network
+from k210_tools.compile.check.network import read_network
 from k210_tools.compile.nncase.route import compile_in
-from k210_tools.compile.quantiser import quantise
+from k210_tools.compile.quantise.quantiser import quantise
 
 
 def measure(reference: Path, scratch: Path) -> Iterator[Row]:

@@ -10,10 +10,10 @@ import pytest
 from PIL import Image
 
 from k210_firmware.k210_telemetry import sealed
+from k210_host.stock.ledger import read_ledger
+from k210_host.stock.waiting import Deliveries
 from k210_host.telemetry.parser import parse
 from k210_host.telemetry.records import QueueStatus, StockIn
-from k210_host.telemetry.waiting import Deliveries
-from k210_host.views.ledger import read_ledger
 from k210_host.virtual import protocol_sim
 from support.bundles import ANCHORS, make_bundle
 from support.logs import SETTINGS, wire

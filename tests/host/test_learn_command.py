@@ -21,7 +21,7 @@ from k210_host.demo import BUNDLE_FOLDER
 from k210_host.demo.scenes import EMPTY, draw_scene
 from k210_host.inference.decision import decide
 from k210_host.inference.loading import bundle_model
-from k210_host.inference.prototype_files import head_of
+from k210_host.learning.prototype_files import head_of
 from support.virtual import real_board
 
 DEMO = load_bundle(BUNDLE_FOLDER)

@@ -2,15 +2,15 @@
 
 import numpy as np
 
-from k210_host.inference.onnx_file import OnnxSession, picture_shape
 from k210_host.kmodel.checker import check_structure
-from k210_host.kmodel.container import read_model
 from k210_host.kmodel.simulator import Simulator
+from k210_host.kmodel.v3.container import read_model
+from k210_host.readers.onnx_file import OnnxSession, picture_shape
 from k210_host.vision.preprocess import InputRange
-from k210_tools.compile.input_range import float_outputs
-from k210_tools.compile.layer_errors import snr_db
-from k210_tools.compile.network import graded_order, read_network
-from k210_tools.compile.quantiser import quantise
+from k210_tools.compile.check.input_range import float_outputs
+from k210_tools.compile.check.layer_errors import snr_db
+from k210_tools.compile.check.network import graded_order, read_network
+from k210_tools.compile.quantise.quantiser import quantise
 from support.graphs import pictures
 
 UNIT = InputRange((0.0,), (1.0,))

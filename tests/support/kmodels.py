@@ -5,13 +5,13 @@ import struct
 import numpy as np
 from msgspec.structs import replace
 
-from k210_host.kmodel import layers
-from k210_host.kmodel.container import Model, write_model
 from k210_host.kmodel.convolution import Convolution
-from k210_host.kmodel.layers import Span
+from k210_host.kmodel.layer import Span
 from k210_host.kmodel.layout import FeatureMap, Pool, round_up
 from k210_host.kmodel.registers import WORDS, pack_registers
 from k210_host.kmodel.tables import Segment, pack_activation, pack_batch_norm, unpack_activation, unpack_batch_norm
+from k210_host.kmodel.v3 import layers
+from k210_host.kmodel.v3.container import Model, write_model
 from support.models import colour_strengths, pointwise
 
 

@@ -4,10 +4,10 @@ import struct
 
 import numpy as np
 
-from k210_host.kmodel import layers
 from k210_host.kmodel.checker import MAX_CPU_LAYERS_IN_A_ROW
-from k210_host.kmodel.container import Model, write_model
 from k210_host.kmodel.layout import FeatureMap
+from k210_host.kmodel.v3 import layers
+from k210_host.kmodel.v3.container import Model, write_model
 from k210_host.vision import rgb565
 from support.kmodels import random_convolution, v4_file, v4_range
 from support.models import pointwise

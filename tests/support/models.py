@@ -2,11 +2,12 @@
 
 import numpy as np
 
-from k210_host.kmodel.container import Model, write_model
 from k210_host.kmodel.convolution import Convolution
-from k210_host.kmodel.layers import Dequantize, FullyConnected, GlobalAveragePool, Softmax, Span
+from k210_host.kmodel.layer import Span
 from k210_host.kmodel.layout import FeatureMap, Pool, round_up
 from k210_host.kmodel.tables import Segment, pack_activation, pack_batch_norm
+from k210_host.kmodel.v3.container import Model, write_model
+from k210_host.kmodel.v3.layers import Dequantize, FullyConnected, GlobalAveragePool, Softmax
 
 RAMP = pack_activation([Segment(0, y_mul=1)])
 SECOND_LINE = 16384

@@ -10,6 +10,10 @@ def printable(text: str) -> str:
     return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
+def one_line(text: str) -> str:
+    return printable(text).replace("\n", r"\n").replace("\t", r"\t")
+
+
 def is_virtual(name: str) -> bool:
     return name.partition("?")[0].partition(":")[0] == "sim"
 

@@ -30,8 +30,6 @@ SETTINGS_NAME = "k210_settings.json"
 # The camera's largest buffer that the firmware can pad within, and the KPU's own limit.
 _TALLEST_INPUT_PX = 256
 
-REPL_ONLY_FILES = frozenset({"__init__.py", "k210_burner.py", "k210_channel.py", "k210_probe.py", "k210_remote.py"})
-
 
 class Orientation(Struct, frozen=True):
     name: str = "dock"
@@ -208,6 +206,7 @@ def mismatch(reported: BoardSettings, bundle: "Bundle") -> str | None:
 
 
 def firmware_source(name: str) -> str:
+    """`name` is a path inside firmware/, such as `repl/k210_probe.py`."""
     # Read as text, so that a Windows checkout's line ends do not change what is flashed.
     return resources.files("k210_firmware").joinpath(name).read_text(encoding="utf-8")
 
@@ -215,4 +214,4 @@ def firmware_source(name: str) -> str:
 def firmware_files() -> dict[str, bytes]:
     """The scripts that go into /flash, by name."""
     names = sorted(entry.name for entry in resources.files("k210_firmware").iterdir() if entry.name.endswith(".py"))
-    return {name: firmware_source(name).encode() for name in names if name not in REPL_ONLY_FILES}
+    return {name: firmware_source(name).encode() for name in names if name != "__init__.py"}

@@ -77,7 +77,7 @@ def _matching_onnx(path: Path, manifest: Manifest) -> bytes:
     """As one file, for a copy that left its external weights behind would compute nothing."""
     import numpy as np
 
-    from k210_host.inference.onnx_file import OnnxSession, load_onnx, picture_shape
+    from k210_host.readers.onnx_file import OnnxSession, load_onnx, picture_shape
 
     model, contract = load_onnx(path), manifest.input
     onnx_input = picture_shape(model)

@@ -13,9 +13,9 @@ from k210_host.commands.options import EXISTING_FILE, PATH, ports_option
 from k210_host.commands.output import finish, json_option, note
 from k210_host.commands.progress import FLASH_KEYS_ON_FAULT, BoardProgress, ask_to_replace, changes_text, progress_bars
 from k210_host.link.boards import profiles
-from k210_host.operations.export import Exported, export
 from k210_host.operations.flash import Flashed, carry_out
-from k210_host.operations.flash_plan import FlashPlan, plan_flash
+from k210_host.operations.flashing.export import Exported, export
+from k210_host.operations.flashing.plan import FlashPlan, plan_flash
 
 _RESEARCH_ONLY = "Research only: a release takes a pass of `host gate` on hardware, then `host flash --release`."
 

@@ -13,6 +13,7 @@ from k210_host.base.arrays import Floats
 from k210_host.base.cores import try_on_cores
 from k210_host.base.errors import InputError
 from k210_host.base.files import refuse_overwrite, replacing
+from k210_host.base.tables import columns
 from k210_host.commands.model_options import model_options
 from k210_host.commands.options import EXISTING, PATH, force_option
 from k210_host.commands.output import finish, json_option
@@ -21,7 +22,6 @@ from k210_host.inference.drawing import draw_boxes
 from k210_host.inference.loading import Given, as_on_board, load_model, load_raw
 from k210_host.inference.model import Model
 from k210_host.kmodel.layout import shape_text
-from k210_host.views.tables import columns
 from k210_host.vision.boxes import Detections
 from k210_host.vision.images import find_images, open_rgb
 

@@ -9,17 +9,17 @@ import click
 from k210_host.base.errors import InputError
 from k210_host.base.files import read_bytes
 from k210_host.base.limits import MAX_KMODEL_BYTES
+from k210_host.base.tables import columns
 from k210_host.bundle.describe import check_fit
 from k210_host.bundle.settings import camera_window
 from k210_host.bundle.store import MANIFEST_NAME, load_bundle
 from k210_host.commands.bundle import bundle_summary
 from k210_host.commands.options import EXISTING
 from k210_host.commands.output import finish, json_option
-from k210_host.inference.source_files import is_source_model
 from k210_host.kmodel.layout import LINE_BYTES, RAM_LINES, shape_text
 from k210_host.kmodel.listing import list_kmodel
 from k210_host.kmodel.summary import summarise
-from k210_host.views.tables import columns
+from k210_host.readers.source_files import is_source_model
 
 _TITLES = {
     "node": "ONNX node",

@@ -10,6 +10,7 @@ import msgspec
 from k210_host.base.errors import BoardError, InputError
 from k210_host.base.intervals import share_text
 from k210_host.base.label_names import means_background
+from k210_host.base.tables import columns
 from k210_host.bundle.store import MANIFEST_NAME, Bundle, bundle_at_hand, load_bundle
 from k210_host.commands.options import PATH, camera_option, port_option
 from k210_host.commands.output import finish, json_option, note
@@ -24,7 +25,6 @@ from k210_host.operations.learn import (
     learn,
     photos_by_food,
 )
-from k210_host.views.tables import columns
 
 EMPTY_SCENE, EMPTY_SCENE_FRAMES = "background", 4
 POOR_SHARE = 0.6
@@ -109,7 +109,7 @@ def _learnt_from(bundle: Bundle, folder: Path) -> Bundle | None:
 def _checked_port(name: str | None, bundle: Bundle, is_chosen: bool) -> str:
     """A bundle that nobody named must not take the place of the user's own model."""
     from k210_host.link.discovery import choose_port
-    from k210_host.operations.flash_plan import plan_flash
+    from k210_host.operations.flashing.plan import plan_flash
     from k210_host.operations.learn_on_board import holds_another_model
 
     plan, port = plan_flash(bundle), choose_port(name)

@@ -12,11 +12,12 @@ from threading import Thread
 
 import click
 
+from k210_host.base.text import one_line
 from k210_host.commands.keys import listening
 from k210_host.commands.output import wants_json
 from k210_host.telemetry.records import Record
 from k210_host.views.live_state import LiveState, Show
-from k210_host.views.plain_lines import one_line, plain_line
+from k210_host.views.plain_lines import plain_line
 
 REDRAWS_PER_S = 10
 

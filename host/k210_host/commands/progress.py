@@ -12,7 +12,7 @@ from k210_host.base.errors import InputError
 from k210_host.base.text import printable
 
 if TYPE_CHECKING:
-    from k210_host.operations.installer import Changes
+    from k210_host.operations.flashing.installer import Changes
 
 FLASH_KEYS_ON_FAULT = {"blocks_written": 0, "verified": False, "modelled_s": None}
 

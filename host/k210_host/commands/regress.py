@@ -6,6 +6,7 @@ from typing import Any, NoReturn
 import click
 
 from k210_host.base.errors import InputError
+from k210_host.base.tables import table
 from k210_host.commands.options import EXISTING, EXISTING_FILE, junit_option
 from k210_host.commands.output import finish, json_option
 from k210_host.commands.scene_options import named_bundle
@@ -13,7 +14,6 @@ from k210_host.judging.compare import Comparison
 from k210_host.judging.verdict import FAILED, NOT_JUDGED, PASSED
 from k210_host.operations.regress import BASELINE_NAME, Update, check_folder, compare_logs, update_baseline
 from k210_host.views.junit import Case, write_junit
-from k210_host.views.tables import table
 
 _STATUS_WORDS = {PASSED: "OK", FAILED: "REGRESSED", NOT_JUDGED: "NOT COMPARED"}
 

@@ -8,7 +8,7 @@ from k210_host.commands.options import EXISTING, port_option
 from k210_host.commands.output import finish, json_option
 from k210_host.commands.progress import FLASH_KEYS_ON_FAULT, BoardProgress, changes_text, progress_bars
 from k210_host.link.discovery import choose_port
-from k210_host.operations.restore import restore
+from k210_host.operations.flashing.restore import restore
 
 
 @click.command("restore")

@@ -8,6 +8,7 @@ import click
 
 from k210_host.base.errors import InputError
 from k210_host.base.intervals import share_text, wilson
+from k210_host.base.tables import table
 from k210_host.bundle.store import bundle_at_hand
 from k210_host.commands.options import EXISTING, junit_option
 from k210_host.commands.output import finish, json_option
@@ -15,7 +16,6 @@ from k210_host.judging.tuning import Aims, Point, Trial, Tuning
 from k210_host.judging.verdict import FAILED, NOT_JUDGED, PASSED
 from k210_host.operations.tune import logs_and_scenes, tune_from_logs, write_choice
 from k210_host.views.junit import Case, write_junit
-from k210_host.views.tables import table
 
 _STATUS_WORDS = {PASSED: "CHOSEN", FAILED: "NONE", NOT_JUDGED: "CANNOT ANSWER"}
 

@@ -8,6 +8,8 @@ import click
 from msgspec.structs import asdict
 
 from k210_host.base.errors import InputError
+from k210_host.base.tables import columns
+from k210_host.base.text import one_line
 from k210_host.bundle.store import bundle_at_hand
 from k210_host.commands import scene_options
 from k210_host.commands.boards import choose_ports
@@ -15,9 +17,7 @@ from k210_host.commands.live_view import live_view, on_terminal
 from k210_host.commands.options import EXISTING_FILE, camera_option, force_option, ports_option
 from k210_host.commands.output import finish, json_option
 from k210_host.operations.watch import Watched, WatchResult, watch, watch_log
-from k210_host.views.ledger import Total, totals_table
-from k210_host.views.plain_lines import one_line
-from k210_host.views.tables import columns
+from k210_host.stock.ledger import Total, totals_table
 
 _COUNTS = ("frames", "lost_frames", "damaged_lines", "resets_mid_run", "stock_ins")
 

@@ -1,1 +1,1 @@
-"""Running a bundle, a kmodel or an ONNX file on the PC."""
+"""Running a model on the PC."""

@@ -22,15 +22,15 @@ from k210_host.bundle.manifest import InputContract, Label, Manifest, OutputCont
 from k210_host.bundle.settings import camera_window
 from k210_host.bundle.store import MANIFEST_NAME, Bundle, load_bundle
 from k210_host.inference.model import BoardModel, Model, Network, Precision, YoloExport
-from k210_host.inference.source_files import is_source_model
 from k210_host.kmodel.layout import shape_text
 from k210_host.kmodel.simulator import Simulator
 from k210_host.kmodel.summary import summarise
+from k210_host.readers.source_files import is_source_model
 from k210_host.vision.dfl import SIDES
 from k210_host.vision.preprocess import Pixels, normalise, preprocess
 
 if TYPE_CHECKING:
-    from k210_host.inference.onnx_network import OnnxNetwork
+    from k210_host.readers.onnx_network import OnnxNetwork
 
 YOLO_THRESHOLD, YOLO_NMS, YOLO_SIZE, YOLO_STRIDE = 0.25, 0.7, 640, 32
 USUAL_SIZE = 224
@@ -146,7 +146,7 @@ def _joined(outputs: list[Floats]) -> Floats:
 
 
 def _open_onnx(path: Path) -> "OnnxNetwork":
-    from k210_host.inference.onnx_network import OnnxNetwork
+    from k210_host.readers.onnx_network import OnnxNetwork
 
     return OnnxNetwork(path)
 

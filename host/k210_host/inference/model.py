@@ -15,7 +15,7 @@ from k210_host.bundle.detection import Detection
 from k210_host.bundle.manifest import Manifest
 from k210_host.bundle.settings import FRAME_HEIGHT, FRAME_WIDTH, camera_window
 from k210_host.bundle.store import Bundle
-from k210_host.kmodel.cpu import nearest_resize
+from k210_host.kmodel.floats import nearest_resize
 from k210_host.vision import rgb565
 from k210_host.vision.boxes import Detections
 from k210_host.vision.detect import HeadMap, detect_in_heads

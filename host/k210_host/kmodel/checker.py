@@ -5,13 +5,14 @@ from collections.abc import Iterator
 import numpy as np
 
 from k210_host.base.errors import InputError
-from k210_host.kmodel import layers, layout
-from k210_host.kmodel.container import Body, Model, read_header, read_model
+from k210_host.kmodel import layout
 from k210_host.kmodel.convolution import ALIGNMENTS, RECORD, Convolution
-from k210_host.kmodel.layers import Layer, Span
+from k210_host.kmodel.layer import Layer, Span
 from k210_host.kmodel.layout import FeatureMap, Pool, Shape, round_up, shape_text
 from k210_host.kmodel.registers import ARITHMETIC_FIELDS, channels_per_load, structural_registers
-from k210_host.kmodel.v4 import Graph, read_graph
+from k210_host.kmodel.v3 import layers
+from k210_host.kmodel.v3.container import Body, Model, read_header, read_model
+from k210_host.kmodel.v4.graph import Graph, read_graph
 from k210_host.kmodel.versions import identify
 
 MAX_CPU_LAYERS_IN_A_ROW = 28

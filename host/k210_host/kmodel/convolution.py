@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from k210_host.base.errors import InputError
 from k210_host.kmodel.cursor import Cursor
-from k210_host.kmodel.layers import Layer, Span
+from k210_host.kmodel.layer import Layer, Span
 from k210_host.kmodel.layout import LINE_BYTES, FeatureMap, Pool, round_up, shape_text
 from k210_host.kmodel.registers import WORDS, Registers, pack_registers, structural_registers, unpack_registers
 from k210_host.kmodel.tables import ACTIVATION

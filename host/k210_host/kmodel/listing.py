@@ -5,14 +5,14 @@ from typing import Any
 from msgspec.structs import asdict
 
 from k210_host.kmodel.checker import check_structure
-from k210_host.kmodel.container import read_header, read_model
 from k210_host.kmodel.convolution import Convolution
-from k210_host.kmodel.layers import Layer
+from k210_host.kmodel.layer import Layer
 from k210_host.kmodel.layout import LINE_BYTES, shape_text
 from k210_host.kmodel.memory import BUILDS, fit_text, fitting_builds, has_second_buffer, needed_bytes
 from k210_host.kmodel.summary import summarise
 from k210_host.kmodel.timing import forward_seconds, frames_per_second, work_by_layer
-from k210_host.kmodel.v4 import read_graph
+from k210_host.kmodel.v3.container import read_header, read_model
+from k210_host.kmodel.v4.graph import read_graph
 
 
 def list_kmodel(data: bytes) -> dict[str, Any]:

@@ -11,15 +11,16 @@ from k210_host.base.arrays import as_numbers
 from k210_host.base.errors import InputError
 from k210_host.base.files import read_bytes
 from k210_host.base.limits import MAX_KMODEL_BYTES
-from k210_host.kmodel import v4_cpu
-from k210_host.kmodel.container import Model, read_model
 from k210_host.kmodel.convolution import Convolution
-from k210_host.kmodel.cpu import Values, compute
+from k210_host.kmodel.floats import Values
 from k210_host.kmodel.kpu import KpuConvolution, Rounding
-from k210_host.kmodel.layers import Span
+from k210_host.kmodel.layer import Span
 from k210_host.kmodel.layout import LINE_BYTES, RAM_LINES, Bytes, FeatureMap, shape_text
-from k210_host.kmodel.v4 import Graph, read_graph
-from k210_host.kmodel.v4_operations import MAIN, Tensor
+from k210_host.kmodel.v3.container import Model, read_model
+from k210_host.kmodel.v3.cpu import compute
+from k210_host.kmodel.v4 import cpu as v4_cpu
+from k210_host.kmodel.v4.graph import Graph, read_graph
+from k210_host.kmodel.v4.operations import MAIN, Tensor
 from k210_host.kmodel.versions import identify
 
 

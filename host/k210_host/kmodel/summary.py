@@ -7,12 +7,13 @@ from msgspec import Struct
 
 from k210_host.base.errors import InputError
 from k210_host.base.limits import MAX_KMODEL_BYTES
-from k210_host.kmodel import layers, v4
-from k210_host.kmodel.container import read_header, read_model
 from k210_host.kmodel.convolution import Convolution
-from k210_host.kmodel.layers import Span
+from k210_host.kmodel.layer import Span
 from k210_host.kmodel.layout import Shape
-from k210_host.kmodel.v4_operations import MAIN, Operation, Tensor
+from k210_host.kmodel.v3 import layers
+from k210_host.kmodel.v3.container import read_header, read_model
+from k210_host.kmodel.v4 import graph as v4
+from k210_host.kmodel.v4.operations import MAIN, Operation, Tensor
 from k210_host.kmodel.versions import MAX_LAYERS, MAX_OUTPUTS, identify
 
 __all__ = ["Summary", "identify", "stored_length", "summarise"]

@@ -3,11 +3,11 @@
 import math
 from typing import NamedTuple
 
-from k210_host.kmodel.container import read_model
 from k210_host.kmodel.convolution import Convolution
-from k210_host.kmodel.layers import Layer
-from k210_host.kmodel.v4 import read_graph
-from k210_host.kmodel.v4_operations import Operation
+from k210_host.kmodel.layer import Layer
+from k210_host.kmodel.v3.container import read_model
+from k210_host.kmodel.v4.graph import read_graph
+from k210_host.kmodel.v4.operations import Operation
 from k210_host.kmodel.versions import identify
 
 KPU_HZ = 400_000_000

@@ -1,4 +1,4 @@
-"""Checked calls to the functions of firmware/k210_remote.py, at the highest baud rate that works."""
+"""Checked calls to the functions of firmware/repl/k210_remote.py, at the highest baud rate that works."""
 
 import json
 import re
@@ -146,15 +146,15 @@ class Session:
                 highest_baud, at_prompt = baud_below(self.port.baud), False
 
     def _open_channel(self, highest_baud: int) -> None:
-        code = "".join(statements("k210_channel.py")).encode()
+        code = "".join(statements("repl/k210_channel.py")).encode()
         # Nothing on the board checks a request yet, so this one checks itself.
         request = f"c={code!r}\nimport ubinascii as b\nb.crc32(c)=={zlib.crc32(code)} and exec(c+b'reply(0)')\ndel b,c"
-        self._persist("k210_channel.py", request, _CALL_TIMEOUT_S, str.encode)
+        self._persist("repl/k210_channel.py", request, _CALL_TIMEOUT_S, str.encode)
         for baud in BAUD_LADDER[:-1]:
             if baud <= highest_baud and self._try_baud(baud):
                 break
-        for piece in _code_pieces("k210_digest.py", "k210_remote.py"):
-            self._persist("k210_remote.py", f"{piece}reply(None)", _CALL_TIMEOUT_S)
+        for piece in _code_pieces("k210_digest.py", "repl/k210_remote.py"):
+            self._persist("repl/k210_remote.py", f"{piece}reply(None)", _CALL_TIMEOUT_S)
 
     def _try_baud(self, baud: int) -> bool:
         port = self.port
@@ -224,7 +224,7 @@ def attach(port_name: str, camera: str | None = None, resume: bool = False) -> I
 
 def collect_events(port: Port) -> bool:
     """From the raw prompt. They wait on this PC for the next ledger. Returns whether a recogniser has been running."""
-    from k210_host.telemetry.waiting import collect
+    from k210_host.stock.waiting import collect
 
     try:
         return collect(partial(_run_and_recover, port)) is not None

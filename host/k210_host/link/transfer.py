@@ -51,7 +51,7 @@ def can_burn(board: Session) -> bool:
     if not path or board.port.baud == BOOT_BAUD or board.is_stand_in:
         return False
     with suppress(RemoteError):
-        load_code(board, "k210_burner.py")
+        load_code(board, "repl/k210_burner.py")
         return bool(board.call("find_writer", path))
     return False
 
@@ -103,7 +103,7 @@ def load_code(board: Session, file_name: str) -> None:
 
 def open_model(board: Session) -> str:
     """Load the flashed model for `forward`, and return the board's settings as JSON."""
-    load_code(board, "k210_probe.py")
+    load_code(board, "repl/k210_probe.py")
     return str(board.call("open_model", timeout_s=20))
 
 

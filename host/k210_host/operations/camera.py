@@ -39,7 +39,7 @@ class Camera:
         self.window_px = window_px or (settings.camera_window if settings else DEFAULT_WINDOW_PX)
         orientation = msgspec.to_builtins(settings.board if settings else board.port.profile.orientation)
         load_code(board, "k210_camera.py")
-        load_code(board, "k210_probe.py")
+        load_code(board, "repl/k210_probe.py")
         view = {"input": (*self.window_px, 3), "camera_window": self.window_px, "board": orientation}
         self._call("open_camera", {**view, "centred": bool(settings and settings.centred)})
         self.probe_text = _one_line(board.printed)

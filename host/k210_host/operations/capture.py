@@ -14,7 +14,7 @@ from k210_host.base.files import replacing
 from k210_host.link.discovery import choose_port
 from k210_host.link.session import Source, attach
 from k210_host.operations.camera import Camera, Shot
-from k210_host.operations.installed import flashed_settings
+from k210_host.operations.flashing.installed import flashed_settings
 from k210_host.vision import rgb565
 
 # What any of Windows, macOS and Linux refuses or hides.

@@ -20,7 +20,7 @@ from k210_host.link.discovery import choose_port, list_serial_ports
 from k210_host.link.session import HIGHEST_REPL_BAUD, Session, attach
 from k210_host.link.transfer import file_facts, flash_digests, read_file, read_flash
 from k210_host.operations.camera import Camera, CameraFault
-from k210_host.operations.installed import (
+from k210_host.operations.flashing.installed import (
     APP_PATH,
     COVER_SCRIPTS,
     SETTINGS_PATH,
@@ -29,7 +29,7 @@ from k210_host.operations.installed import (
     stale_modules,
     start_scripts,
 )
-from k210_host.operations.journal import model_at
+from k210_host.operations.flashing.journal import model_at
 from k210_host.operations.run import start_run
 from k210_host.telemetry.parser import parse
 from k210_host.telemetry.records import Crash, Fault, Frame, Message

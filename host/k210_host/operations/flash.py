@@ -19,19 +19,11 @@ from k210_host.link.port import LinkError
 from k210_host.link.repl import NoMaixPy
 from k210_host.link.session import Session
 from k210_host.link.transfer import flash_digests, read_file, read_flash
-from k210_host.operations.backup import BACKUPS_FOLDER, Backup, Saved, backups_by_port
-from k210_host.operations.flash_plan import (
-    FlashPlan,
-    orientation_for,
-    plan_flash,
-    refuse_overlap_with_maixpy,
-    refuse_small_heap,
-    refuse_unfit_image,
-    refuse_v4,
-)
-from k210_host.operations.installed import COVER_SCRIPTS, START_SCRIPTS, collect_saved_events, flashed_settings
-from k210_host.operations.installer import Changes, Difference, Files, Installer, Progress, installer_on
-from k210_host.operations.journal import (
+from k210_host.operations.flashing.backup import BACKUPS_FOLDER, Backup, Saved, backups_by_port
+from k210_host.operations.flashing.images import USUAL_GC_HEAP_BYTES
+from k210_host.operations.flashing.installed import COVER_SCRIPTS, START_SCRIPTS, collect_saved_events, flashed_settings
+from k210_host.operations.flashing.installer import Changes, Difference, Files, Installer, Progress, installer_on
+from k210_host.operations.flashing.journal import (
     Journal,
     claim_remainders,
     files_still_ours,
@@ -40,7 +32,15 @@ from k210_host.operations.journal import (
     read_journal,
     write_journal,
 )
-from k210_host.operations.maixpy_image import USUAL_GC_HEAP_BYTES
+from k210_host.operations.flashing.plan import (
+    FlashPlan,
+    orientation_for,
+    plan_flash,
+    refuse_overlap_with_maixpy,
+    refuse_small_heap,
+    refuse_unfit_image,
+    refuse_v4,
+)
 from k210_host.operations.run import follow, start_run
 from k210_host.telemetry.parser import parse
 from k210_host.telemetry.records import Crash, Fault, Frame, Start

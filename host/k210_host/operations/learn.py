@@ -21,10 +21,10 @@ from k210_host.bundle.manifest import Label, Manifest
 from k210_host.bundle.seen import photo_entries
 from k210_host.bundle.store import KMODEL_NAME, Bundle, refuse_existing_bundle
 from k210_host.inference.decision import decide
-from k210_host.inference.learning import with_class
-from k210_host.inference.prototype_files import embedding_model, head_of, kmodel_with, onnx_with
-from k210_host.inference.prototypes import Head
 from k210_host.kmodel.simulator import Simulator
+from k210_host.learning.adding import with_class
+from k210_host.learning.prototype_files import embedding_model, head_of, kmodel_with, onnx_with
+from k210_host.learning.prototypes import Head
 from k210_host.vision.augment import spread, views_of
 from k210_host.vision.backdrop import backdrops
 from k210_host.vision.images import files_under, is_photo, open_rgb

@@ -9,8 +9,8 @@ from k210_host.bundle.store import Bundle
 from k210_host.link.session import attach
 from k210_host.operations.capture import capture
 from k210_host.operations.flash import would_displace
-from k210_host.operations.flash_plan import FlashPlan
-from k210_host.operations.installed import flashed_settings
+from k210_host.operations.flashing.installed import flashed_settings
+from k210_host.operations.flashing.plan import FlashPlan
 
 
 def holds_another_model(port: str, plan: FlashPlan) -> bool:

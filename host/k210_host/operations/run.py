@@ -9,7 +9,7 @@ from k210_host.base.errors import BoardError
 from k210_host.link import repl
 from k210_host.link.port import BOOT_BAUD, LinkError, Port, Unplugged
 from k210_host.link.session import CALL_TRIES, Session, attach, call_text, checked, collect_events, damaged_link
-from k210_host.operations.installed import collect_saved_events, start_scripts
+from k210_host.operations.flashing.installed import collect_saved_events, start_scripts
 from k210_host.telemetry.health import VIRTUAL_MARK
 
 # Start-up hashes the model, loads it, probes the camera and lets its exposure settle.

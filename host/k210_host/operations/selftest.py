@@ -30,7 +30,7 @@ from k210_host.link.trace import trace_to
 from k210_host.link.transfer import forward, open_model
 from k210_host.operations.doctor import doctor
 from k210_host.operations.flash import Flashed, carry_out, would_displace
-from k210_host.operations.flash_plan import plan_flash
+from k210_host.operations.flashing.plan import plan_flash
 from k210_host.operations.run import board_run
 from k210_host.operations.selftest_model import write_probe
 from k210_host.telemetry.parser import parse

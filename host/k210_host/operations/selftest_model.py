@@ -8,11 +8,12 @@ from numpy.typing import ArrayLike
 from k210_host.bundle.describe import describe_model
 from k210_host.bundle.manifest import Label
 from k210_host.bundle.store import Bundle, write_bundle
-from k210_host.kmodel.container import Model, write_model
 from k210_host.kmodel.convolution import Convolution
-from k210_host.kmodel.layers import Dequantize, Span
+from k210_host.kmodel.layer import Span
 from k210_host.kmodel.layout import FeatureMap, Pool
 from k210_host.kmodel.tables import Segment, pack_activation, pack_batch_norm
+from k210_host.kmodel.v3.container import Model, write_model
+from k210_host.kmodel.v3.layers import Dequantize
 
 _SIDE_PX = 64
 _ANCHORS = 5

@@ -16,13 +16,13 @@ from k210_host.base.text import file_safe, is_virtual
 from k210_host.bundle.store import Bundle
 from k210_host.judging.remedies import remedy_for
 from k210_host.judging.verdict import reason_for
-from k210_host.operations.bookkeeping import Bookkeeper
 from k210_host.operations.recording import Recorder, dated_log_path
+from k210_host.stock.bookkeeping import Bookkeeper
+from k210_host.stock.ledger import Ledger, Total, totals
+from k210_host.stock.waiting import command_line
 from k210_host.telemetry.health import start_fault
 from k210_host.telemetry.parser import read_log
 from k210_host.telemetry.records import Fault, Frame, Lost, Message, QueueStatus, Record, Source, Start, StockIn
-from k210_host.telemetry.waiting import command_line
-from k210_host.views.ledger import Ledger, Total, totals
 from k210_host.views.live_state import LiveState, Show
 
 if TYPE_CHECKING:

@@ -8,12 +8,13 @@ from rich.console import Console, ConsoleOptions, RenderResult
 from rich.text import Text
 
 from k210_firmware import k210_rule, k210_stock
+from k210_host.base.text import one_line
 from k210_host.judging.scene import Outcome, hits_needed
 from k210_host.telemetry.health import percentile
 from k210_host.telemetry.records import UNDECIDED, Box, Frame
 from k210_host.views.live_state import LiveState, Mark
 from k210_host.views.picture import BOX_COLOURS, SIDE_PX, picture
-from k210_host.views.plain_lines import AT_START, STATE_WORDS, one_line
+from k210_host.views.plain_lines import AT_START, STATE_WORDS
 
 _MAX_WIDTH = 120
 _HEADING_CELLS = 10

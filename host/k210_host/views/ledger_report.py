@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from k210_host.base.files import refuse_other_kind, write_atomically
-from k210_host.views.ledger import read_ledger, totals, totals_table
+from k210_host.stock.ledger import read_ledger, totals, totals_table
 from k210_host.views.pages import GENERATOR, page_template
 
 MAX_ROWS = 500

@@ -11,7 +11,7 @@ from k210_host.telemetry.records import Frame, Lost, Preview, QueueStatus, Recor
 from k210_host.views.plain_lines import board_message
 
 if TYPE_CHECKING:
-    from k210_host.views.ledger import Total
+    from k210_host.stock.ledger import Total
 
 _KEPT_FRAMES = 300
 _KEPT_LINES = 8
@@ -63,7 +63,7 @@ class LiveState:
         return (len(arrivals_s) - 1) / max(arrivals_s[-1] - arrivals_s[0], 1e-3)
 
     def totals(self) -> "list[Total]":
-        from k210_host.views.ledger import totals_of
+        from k210_host.stock.ledger import totals_of
 
         settings = self.tally.start and self.tally.start.settings
         chinese = dict(zip(settings.labels, settings.zh, strict=False)) if settings else {}

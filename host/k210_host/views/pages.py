@@ -9,7 +9,7 @@ from pathlib import Path
 import jinja2
 
 from k210_host.base.errors import InputError
-from k210_host.views.plain_lines import one_line
+from k210_host.base.text import one_line
 
 GENERATOR = 'name="generator" content="k210-host"'
 _THUMBNAIL_PX = 256

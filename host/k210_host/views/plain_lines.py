@@ -1,7 +1,7 @@
 """One line of plain text for each record, for pipes and files."""
 
 from k210_firmware import k210_rule, k210_stock
-from k210_host.base.text import printable
+from k210_host.base.text import one_line
 from k210_host.telemetry.records import (
     UNDECIDED,
     Boot,
@@ -22,10 +22,6 @@ from k210_host.telemetry.records import (
 STATE_WORDS = {k210_stock.IDLE: "idle", k210_stock.CONFIRMING: "confirming", k210_stock.HOLDING: "holding"}
 AT_START = "in view at start-up"
 _MESSAGE_CHARS = 300
-
-
-def one_line(text: str) -> str:
-    return printable(text).replace("\n", r"\n").replace("\t", r"\t")
 
 
 def board_message(record: Record) -> str | None:

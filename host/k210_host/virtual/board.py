@@ -16,9 +16,9 @@ from k210_host.virtual.flash import Flash, is_machine_code, stand_in_build
 from k210_host.virtual.folder import CARD_FILE, FLASH_FILE, changed_files, lock, prepare, unique_id
 from k210_host.virtual.header import Header
 from k210_host.virtual.isp import Loader
-from k210_host.virtual.maixpy import IDE_MODE_FILE, MaixPy
 from k210_host.virtual.options import STAND_IN_FAULTS, Options
 from k210_host.virtual.stage import Parts, Stage
+from k210_host.virtual.standin.maixpy import IDE_MODE_FILE, MaixPy
 from k210_host.virtual.volumes import Volumes
 from k210_host.virtual.wire import Wire, packets, wire_time_s
 from k210_host.virtual.wiring import Lines, Pins, pin_changes

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING
 from k210_host.virtual.camera import Scene
 from k210_host.virtual.flash import Flash
 from k210_host.virtual.header import Header
-from k210_host.virtual.lcd import Panel
 from k210_host.virtual.options import Options
+from k210_host.virtual.standin.lcd import Panel
 from k210_host.virtual.volumes import Volumes
 from k210_host.virtual.wire import Wire
 

@@ -8,8 +8,8 @@ from k210_host.bundle.manifest import Thresholds
 from k210_host.bundle.release import gate_pass, why_research_only
 from k210_host.bundle.settings import board_settings, camera_window, mismatch
 from k210_host.bundle.store import load_bundle, update_manifest
-from k210_host.kmodel.container import read_model, write_model
-from k210_host.kmodel.layers import Logistic
+from k210_host.kmodel.v3.container import read_model, write_model
+from k210_host.kmodel.v3.layers import Logistic
 from support.bundles import ANCHORS, make_bundle
 from support.models import colour_classifier, colour_detector
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from k210_host.views.ledger import read_ledger
+from k210_host.stock.ledger import read_ledger
 from support.bundles import picture
 from support.virtual import flashed_copy
 

@@ -3,17 +3,17 @@ import pytest
 
 from k210_host.base.flash_map import BLOCK_BYTES
 from k210_host.demo import BUNDLE_FOLDER
-from k210_host.inference.learning import MOST_PROTOTYPES_OF_A_CLASS, with_class
-from k210_host.inference.prototype_files import (
+from k210_host.kmodel.checker import check_structure
+from k210_host.kmodel.simulator import Simulator
+from k210_host.learning.adding import MOST_PROTOTYPES_OF_A_CLASS, with_class
+from k210_host.learning.prototype_files import (
     ROOM_TO_LEARN_BYTES,
     embedding_model,
     head_of,
     kmodel_with,
     with_room_to_learn,
 )
-from k210_host.inference.prototypes import NO_OWNER, empty_head, groups_of, unit
-from k210_host.kmodel.checker import check_structure
-from k210_host.kmodel.simulator import Simulator
+from k210_host.learning.prototypes import NO_OWNER, empty_head, groups_of, unit
 
 AXES = np.eye(96, dtype=np.float32)
 KMODEL = (BUNDLE_FOLDER / "model.kmodel").read_bytes()

@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 
-from k210_host.kmodel import layers
 from k210_host.kmodel.checker import check_structure, limit_faults
-from k210_host.kmodel.container import Model, read_header, read_model, write_model
 from k210_host.kmodel.layout import FeatureMap, Pool
 from k210_host.kmodel.simulator import Simulator
+from k210_host.kmodel.v3 import layers
+from k210_host.kmodel.v3.container import Model, read_header, read_model, write_model
 from support.kmodels import after_picture, tiny_v4
 from support.layer_cases import v4_cases
 from support.models import colour_detector, pointwise

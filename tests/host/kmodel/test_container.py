@@ -12,11 +12,11 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from k210_host.base.errors import InputError
-from k210_host.kmodel import layers
-from k210_host.kmodel.container import read_model, write_model
 from k210_host.kmodel.listing import list_kmodel
 from k210_host.kmodel.simulator import Simulator
 from k210_host.kmodel.summary import identify, stored_length, summarise
+from k210_host.kmodel.v3 import layers
+from k210_host.kmodel.v3.container import read_model, write_model
 from support.kmodels import after_picture, alone, random_convolution, tiny_v4
 from support.layer_cases import v4_cases
 from support.models import colour_classifier, colour_detector

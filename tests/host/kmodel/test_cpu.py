@@ -3,11 +3,11 @@ import struct
 import numpy as np
 import pytest
 
-from k210_host.kmodel import layers
 from k210_host.kmodel.checker import check_structure
-from k210_host.kmodel.container import read_model, write_model
 from k210_host.kmodel.layout import FeatureMap
 from k210_host.kmodel.simulator import Simulator
+from k210_host.kmodel.v3 import layers
+from k210_host.kmodel.v3.container import read_model, write_model
 from support.kmodels import after_picture
 from support.models import pointwise
 

@@ -8,10 +8,10 @@ import pytest
 from msgspec.structs import replace
 
 from k210_host.kmodel.checker import check_structure
-from k210_host.kmodel.container import read_model, write_model
 from k210_host.kmodel.memory import BUILDS, CAMERA_BYTES, LCD_BYTES, STANDARD, needed_bytes
 from k210_host.kmodel.simulator import Simulator
 from k210_host.kmodel.summary import summarise
+from k210_host.kmodel.v3.container import read_model, write_model
 from k210_host.kmodel.versions import identify
 from k210_host.vision.images import find_images
 from k210_host.vision.preprocess import normalise, preprocess

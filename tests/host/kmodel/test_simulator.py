@@ -10,11 +10,11 @@ from msgspec.structs import replace
 
 from k210_host import Simulator, decode_yolo2
 from k210_host.base.errors import InputError
-from k210_host.kmodel.container import read_model, write_model
 from k210_host.kmodel.convolution import Convolution
-from k210_host.kmodel.layers import Quantize
 from k210_host.kmodel.layout import FeatureMap
 from k210_host.kmodel.tables import Segment, pack_activation, pack_batch_norm
+from k210_host.kmodel.v3.container import read_model, write_model
+from k210_host.kmodel.v3.layers import Quantize
 from k210_host.vision.preprocess import preprocess
 from support.kmodels import alone, plain_convolution, random_convolution, tiny_v4
 from support.models import RAMP, colour_classifier

@@ -7,7 +7,7 @@ import pytest
 
 from k210_host.base.flash_map import FILE_SYSTEM_START
 from k210_host.base.kfpkg import read_kfpkg
-from k210_host.operations.installed import board_scripts
+from k210_host.operations.flashing.installed import board_scripts
 from support.bundles import make_bundle, picture
 from support.peers import run_kflash
 from support.virtual import MODEL_ADDRESS, Terminal, drain, maixpy_image, open_port

@@ -13,9 +13,9 @@ from k210_host.kmodel.summary import summarise
 from k210_host.link.port import Port
 from k210_host.link.session import Session, attach
 from k210_host.operations.run import start_run
+from k210_host.stock.waiting import collected
 from k210_host.telemetry.parser import parse
 from k210_host.telemetry.records import Start
-from k210_host.telemetry.waiting import collected
 from support.bundles import ANCHORS, make_bundle, padded, picture
 from support.models import colour_classifier
 from support.virtual import BUILDS, MODEL_ADDRESS, Terminal, drain, maixpy_image, open_port, real_board

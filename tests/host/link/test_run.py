@@ -9,9 +9,9 @@ from PIL import Image
 from k210_host.link.port import Port
 from k210_host.link.session import Session
 from k210_host.operations.run import board_run, start_run
+from k210_host.stock.waiting import collected
 from k210_host.telemetry.parser import parse
 from k210_host.telemetry.records import Fault, Frame, Message, Preview, Start, StockIn
-from k210_host.telemetry.waiting import collected
 from support.bundles import ANCHORS, make_bundle, picture
 from support.models import colour_classifier, colour_detector
 from support.virtual import MODEL_ADDRESS, Terminal, drain, open_port, prepare

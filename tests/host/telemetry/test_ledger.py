@@ -9,9 +9,9 @@ from pathlib import Path
 import pytest
 
 from k210_host.base.files import data_folder
-from k210_host.operations.bookkeeping import Bookkeeper
+from k210_host.stock.bookkeeping import Bookkeeper
+from k210_host.stock.ledger import Ledger, is_ledger, read_ledger
 from k210_host.telemetry.parser import parse
-from k210_host.views.ledger import Ledger, is_ledger, read_ledger
 from support.bundles import make_bundle
 from support.logs import BOOT, SAMPLES, Log
 
@@ -87,7 +87,7 @@ def test_nothing_is_lost_while_excel_holds_the_file_even_across_a_kill(enter, mo
 
 
 def test_waiting_events_go_in_as_soon_as_the_spreadsheet_closes(monkeypatch):
-    monkeypatch.setattr("k210_host.operations.bookkeeping.RETRY_S", -1)
+    monkeypatch.setattr("k210_host.stock.bookkeeping.RETRY_S", -1)
     books, marker = Bookkeeper(Ledger(LEDGER), None), Path(".~lock.stock.csv#")
     marker.touch()
     feed(books, two_items())

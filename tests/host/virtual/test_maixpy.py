@@ -7,7 +7,7 @@ import pytest
 from serial import SerialException
 
 from k210_host.base.errors import InputError
-from k210_host.virtual import child
+from k210_host.virtual.standin import process as child
 from support.virtual import RAW_PROMPT, Terminal, drain, open_port, prepare, set_lines
 
 BOARD = Path("board")

@@ -10,7 +10,7 @@ from PIL import Image
 from serial import SerialException
 
 from k210_host import Simulator
-from k210_host.virtual.region_layer import RegionLayer
+from k210_host.virtual.standin.region_layer import RegionLayer
 from k210_host.vision.preprocess import preprocess
 from support.models import colour_classifier, colour_detector
 from support.photos import photo

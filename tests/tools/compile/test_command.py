@@ -11,13 +11,13 @@ from PIL import Image
 from k210_host.base.files import sha256_of
 from k210_host.bundle.seen import seen_among
 from k210_host.bundle.store import load_bundle, write_bundle
-from k210_host.inference import onnx_file
-from k210_host.inference.onnx_file import OnnxSession, load_onnx
-from k210_host.kmodel.container import read_model, write_model
 from k210_host.kmodel.simulator import Simulator
+from k210_host.kmodel.v3.container import read_model, write_model
+from k210_host.readers import onnx_file
+from k210_host.readers.onnx_file import OnnxSession, load_onnx
 from k210_host.vision.preprocess import normalise, preprocess
-from k210_tools.compile import build
-from k210_tools.compile.layer_errors import layer_errors
+from k210_tools.compile import compiler as build
+from k210_tools.compile.check.layer_errors import layer_errors
 from support.graphs import Graph, colour_network, pictures
 from support.photos import class_folders, photo, voc_photo
 

@@ -9,9 +9,9 @@ from PIL import Image
 
 from k210_host.bundle.store import load_bundle
 from k210_host.inference.loading import load_model
-from k210_host.inference.onnx_file import OnnxSession
+from k210_host.readers.onnx_file import OnnxSession
 from k210_host.vision.dfl import decode_maps
-from k210_tools.compile.layer_errors import snr_db
+from k210_tools.compile.check.layer_errors import snr_db
 from support.graphs import Graph, pictures
 from support.virtual import real_board
 

@@ -5,13 +5,13 @@ from functools import cache
 import numpy as np
 import pytest
 
-from k210_host.kmodel.container import read_model, write_model
 from k210_host.kmodel.simulator import Simulator
 from k210_host.kmodel.tables import unpack_activation
+from k210_host.kmodel.v3.container import read_model, write_model
 from k210_host.vision.preprocess import IMAGENET
-from k210_tools.compile.layer_errors import snr_db
-from k210_tools.compile.network import read_network
-from k210_tools.compile.quantiser import quantise
+from k210_tools.compile.check.layer_errors import snr_db
+from k210_tools.compile.check.network import read_network
+from k210_tools.compile.quantise.quantiser import quantise
 from support.compiling import UNIT, assert_follows, both_outputs, compiled, pictures_for
 from support.graphs import Graph
 from support.random_graphs import RandomGraph

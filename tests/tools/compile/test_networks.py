@@ -5,13 +5,13 @@ import warnings
 import numpy as np
 import pytest
 
-from k210_host.inference.onnx_file import load_onnx
-from k210_host.kmodel.container import read_header, read_model
 from k210_host.kmodel.simulator import Simulator
+from k210_host.kmodel.v3.container import read_header, read_model
+from k210_host.readers.onnx_file import load_onnx
 from k210_host.vision.preprocess import IMAGENET, InputRange
-from k210_tools.compile import quantiser
-from k210_tools.compile.layer_errors import snr_db
-from k210_tools.compile.network import read_network
+from k210_tools.compile.check.layer_errors import snr_db
+from k210_tools.compile.check.network import read_network
+from k210_tools.compile.quantise import quantiser
 from support.compiling import UNIT, assert_follows, both_outputs, compiled
 from support.graphs import Graph, pictures
 

@@ -7,9 +7,9 @@ import onnx
 import pytest
 
 from k210_host.base.errors import InputError
-from k210_tools.compile import fusion
-from k210_tools.compile.build import check_fits
-from k210_tools.compile.network import read_network
+from k210_tools.compile.arrange import fusion
+from k210_tools.compile.check.network import read_network
+from k210_tools.compile.compiler import check_fits
 from support.compiling import UNIT, assert_follows
 from support.graphs import Graph
 

@@ -10,10 +10,10 @@ from PIL import Image
 
 from k210_host.bundle.seen import seen_among
 from k210_host.bundle.store import load_bundle
-from k210_host.inference.onnx_file import OnnxSession, load_onnx
 from k210_host.kmodel.simulator import Simulator
 from k210_host.kmodel.summary import summarise
-from k210_tools.compile.layer_errors import snr_db
+from k210_host.readers.onnx_file import OnnxSession, load_onnx
+from k210_tools.compile.check.layer_errors import snr_db
 from support.compiling import both_outputs, compiled, pictures_for
 from support.float_models import colour_classifier_onnx
 from support.graphs import Graph, pictures

@@ -10,12 +10,12 @@ import torch
 from k210_host.base.errors import InputError
 from k210_host.bundle.manifest import Label
 from k210_host.bundle.store import load_bundle
-from k210_host.kmodel.container import write_model
 from k210_host.kmodel.memory import STANDARD, fitting_builds
 from k210_host.kmodel.summary import summarise
+from k210_host.kmodel.v3.container import write_model
 from k210_host.vision.dfl import decode_maps
-from k210_tools.compile.assembly import assemble
-from k210_tools.compile.network import read_network
+from k210_tools.compile.check.network import read_network
+from k210_tools.compile.lay_out.assembly import assemble
 from k210_tools.data.dataset import LabelledBox, Sample
 from k210_tools.networks.yolo import Yolo
 from k210_tools.train.export import export_onnx

@@ -3,9 +3,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from k210_host.inference.prototypes import NO_OWNER
+from k210_host.learning.prototypes import NO_OWNER
+from k210_host.learning.rejection import Features, fit
 from k210_tools.train.features import linear_start
-from k210_tools.train.rejection import Features, fit
 from k210_tools.train.working_point import HeldOutScores, choose_threshold, working_point
 
 CHANNELS = 128

@@ -12,11 +12,11 @@ from k210_host.bundle.store import KMODEL_NAME
 from k210_host.commands.bundle import bundle_summary, manifest_options
 from k210_host.commands.options import EXISTING, PATH, force_option
 from k210_host.commands.output import finish, json_option
-from k210_host.inference.source_files import is_source_model
+from k210_host.readers.source_files import is_source_model
 from k210_host.vision.preprocess import InputRange
 from k210_tools.commands.data_options import remap_option
-from k210_tools.compile.build import Compiler, compile_bundle, compile_kmodel
 from k210_tools.compile.calibration import DEFAULT_COUNT, MAX_COUNT, read_calibration_set
+from k210_tools.compile.compiler import Compiler, compile_bundle, compile_kmodel
 
 _KMODEL_OPTIONS = ("mean", "std", "compiler", "count", "crop_ratio", "force")
 

@@ -6,10 +6,10 @@ from typing import Any
 
 import click
 
+from k210_host.base.tables import columns
 from k210_host.bundle.labels import read_labels
 from k210_host.commands.options import EXISTING, EXISTING_FILE, PATH, force_option
 from k210_host.commands.output import finish, json_option
-from k210_host.views.tables import columns
 from k210_tools.commands.data_options import negatives_option, remap_option
 from k210_tools.data.dataset import SPLITS, Dataset
 from k210_tools.data.frozen import INDEX_NAME, freeze, refuse_existing_data

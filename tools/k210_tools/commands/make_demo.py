@@ -17,10 +17,10 @@ from k210_host.commands.options import EXISTING, PATH
 from k210_host.commands.output import note
 from k210_host.demo.produce import KINDS
 from k210_host.demo.scenes import EMPTY, STREAMS, draw_scene, write_scenes
-from k210_host.inference.learning import with_class
-from k210_host.inference.prototype_files import embedding_model, head_of, kmodel_with, onnx_with, with_room_to_learn
-from k210_host.inference.prototypes import Head
 from k210_host.kmodel.simulator import Simulator
+from k210_host.learning.adding import with_class
+from k210_host.learning.prototype_files import embedding_model, head_of, kmodel_with, onnx_with, with_room_to_learn
+from k210_host.learning.prototypes import Head
 from k210_host.vision.images import find_images, open_rgb
 from k210_tools.data.dataset import Dataset
 from k210_tools.data.prepare import prepare

@@ -5,9 +5,9 @@ from pathlib import Path
 import click
 import msgspec
 
+from k210_host.base.tables import columns
 from k210_host.commands.options import EXISTING
 from k210_host.commands.output import finish, json_option
-from k210_host.views.tables import columns
 from k210_tools.train.record import Record, differences, find_runs
 
 HEADER = ["run", "network", "loss", "state", "epochs", "minutes", "metric", "FP32", "INT8", "threshold", ""]

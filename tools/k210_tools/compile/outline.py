@@ -5,11 +5,11 @@ from pathlib import Path
 from typing import Any
 
 from k210_host.base.errors import InputError
-from k210_host.inference.onnx_file import load_onnx, stated_normalisation
-from k210_host.kmodel.container import write_model
 from k210_host.kmodel.listing import list_kmodel
-from k210_tools.compile.assembly import assemble
-from k210_tools.compile.network import read_network
+from k210_host.kmodel.v3.container import write_model
+from k210_host.readers.onnx_file import load_onnx, stated_normalisation
+from k210_tools.compile.check.network import read_network
+from k210_tools.compile.lay_out.assembly import assemble
 
 
 def list_onnx(path: Path) -> dict[str, Any]:

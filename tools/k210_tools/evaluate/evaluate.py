@@ -12,7 +12,7 @@ from k210_host.bundle.store import Bundle
 from k210_host.inference.loading import bundle_model
 from k210_host.inference.model import Model
 from k210_host.vision.images import open_rgb
-from k210_tools.compile.layer_errors import PICTURES_USED, LayerError, layer_errors
+from k210_tools.compile.check.layer_errors import PICTURES_USED, LayerError, layer_errors
 from k210_tools.data.dataset import Dataset, Sample, some_of
 from k210_tools.data.relabel import relabel
 from k210_tools.evaluate.classifier import classifier_figures

@@ -4,7 +4,7 @@ from typing import Any
 
 from k210_host.base.intervals import share_text
 from k210_host.base.label_names import name_key
-from k210_host.views.tables import columns
+from k210_host.base.tables import columns
 
 NOTES_SHOWN = 20
 WORST_LISTED = 10

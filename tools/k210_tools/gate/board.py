@@ -14,7 +14,7 @@ from k210_host.bundle.settings import mismatch
 from k210_host.bundle.store import Bundle
 from k210_host.link.session import Session, attach
 from k210_host.link.transfer import flash_digests, forward, open_model
-from k210_host.operations.installed import flashed_settings, stale_modules
+from k210_host.operations.flashing.installed import flashed_settings, stale_modules
 from k210_host.vision import rgb565
 from k210_tools.evaluate.running import Progress
 from k210_tools.gate.photos import Photo

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from k210_host.inference.prototypes import Head
+from k210_host.learning.prototypes import Head
 from k210_tools.networks.mobilenet import UNITS, MobileNet
 
 

@@ -15,7 +15,7 @@ from k210_host.base.errors import InputError
 from k210_host.base.files import read_text
 from k210_host.bundle.store import MANIFEST_NAME, load_bundle
 from k210_host.demo import BUNDLE_FOLDER
-from k210_host.inference.onnx_file import load_onnx
+from k210_host.readers.onnx_file import load_onnx
 from k210_tools.networks.mobilenet import MEAN, STD, STEM_CHANNELS, UNITS, Folded, MobileNet, fold
 from k210_tools.networks.state import read_state
 

@@ -15,7 +15,8 @@ from k210_host.base.errors import InputError
 from k210_host.base.label_names import means_background
 from k210_host.bundle.manifest import Thresholds
 from k210_host.bundle.store import Bundle
-from k210_host.inference.prototypes import Head, unit
+from k210_host.learning.prototypes import Head, unit
+from k210_host.learning.rejection import EMBEDDING_SIZE, fit
 from k210_host.vision.augment import LONE_ITEM_LEAST_AREA, on_plain_surface, random_view, with_camera_effects
 from k210_host.vision.preprocess import preprocess
 from k210_tools.data.dataset import Sample
@@ -26,7 +27,6 @@ from k210_tools.train.backbone import BackboneStart
 from k210_tools.train.features import features_of, folded, linear_start, plain_features
 from k210_tools.train.pictures import PhotoCache
 from k210_tools.train.recipe import Recipe
-from k210_tools.train.rejection import EMBEDDING_SIZE, fit
 from k210_tools.train.task import BACKGROUND, Batch, Schedule, Task, TrainingData
 from k210_tools.train.views import random_negative_view
 from k210_tools.train.working_point import working_point

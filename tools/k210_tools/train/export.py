@@ -10,7 +10,7 @@ import torch
 from torch import nn
 
 from k210_host.base.errors import HostError
-from k210_host.inference.onnx_file import OnnxSession
+from k210_host.readers.onnx_file import OnnxSession
 from k210_tools.train.task import Task
 
 OPSET = 17

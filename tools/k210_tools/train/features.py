@@ -8,11 +8,11 @@ import torch
 from PIL import Image
 
 from k210_host.base.arrays import Floats
+from k210_host.learning.rejection import Features
 from k210_host.vision.augment import random_view, spread, views_of, with_camera_effects
 from k210_host.vision.preprocess import preprocess
 from k210_tools.networks.mobilenet import Folded, MobileNet
 from k210_tools.train.processes import quickest_cpu_type
-from k210_tools.train.rejection import Features
 from k210_tools.train.views import look_alikes
 
 if TYPE_CHECKING:

@@ -14,10 +14,10 @@ from k210_host.base.files import write_atomically
 from k210_host.bundle.derived import write_derived
 from k210_host.bundle.seen import inherited_entries, photo_entries, seen_among
 from k210_host.bundle.store import KMODEL_NAME, MANIFEST_NAME, ONNX_NAME, load_bundle, write_bundle
-from k210_host.inference.prototype_files import with_room_to_learn
 from k210_host.kmodel.summary import summarise
+from k210_host.learning.prototype_files import with_room_to_learn
 from k210_host.vision.preprocess import preprocess
-from k210_tools.compile.build import check_fits, compile_bundle
+from k210_tools.compile.compiler import check_fits, compile_bundle
 from k210_tools.data.dataset import Dataset
 from k210_tools.data.frozen import HELD_OUT_NAME, is_frozen
 from k210_tools.data.jsonl import encode_jsonl

@@ -6,8 +6,8 @@ import numpy as np
 from msgspec import Struct
 
 from k210_host.base.arrays import Floats
-from k210_host.inference.prototypes import NO_OWNER
-from k210_tools.train.rejection import Features, Fitted, fit
+from k210_host.learning.prototypes import NO_OWNER
+from k210_host.learning.rejection import Features, Fitted, fit
 
 FOLDS = 6
 LEAST_CLASSES_TO_HOLD_OUT = 3

@@ -6,13 +6,13 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from k210_host.kmodel import layers
-from k210_host.kmodel.container import Model
 from k210_host.kmodel.convolution import Convolution
 from k210_host.kmodel.cursor import Cursor
 from k210_host.kmodel.registers import ARITHMETIC_FIELDS, unpack_registers
+from k210_host.kmodel.v3 import layers
+from k210_host.kmodel.v3.container import Model
 from k210_host.kmodel.versions import require_version
-from k210_tools.compile.assembly import Assembly, dense_table
+from k210_tools.compile.lay_out.assembly import Assembly, dense_table
 from k210_tools.compile.nncase.environment import NncaseError
 from k210_tools.compile.ops import Dense
 

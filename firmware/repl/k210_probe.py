@@ -1,0 +1,50 @@
+"""What the host calls to work the camera or the model by itself. It is sent to the REPL after k210_remote.py."""
+
+import gc
+import json
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from k210_camera import Camera, is_dark
+    from k210_firmware.repl.k210_remote import flashed_app, held
+
+
+def open_camera(settings: dict) -> None:
+    """The host sends k210_camera.py first, since the board may never have been flashed."""
+    try:
+        with open("/flash/config.json") as file:
+            has_usual_pins = "sensor" not in json.loads(file.read())
+    except (OSError, ValueError, TypeError):
+        has_usual_pins = True
+    held["camera"] = Camera(settings, False, has_usual_pins)
+
+
+def take_picture() -> bool:
+    """Hold the camera's RGB565 pixels, and return whether they are black."""
+    held["bytes"] = held["camera"].snapshot().to_bytes()
+    return is_dark(held["bytes"])
+
+
+def open_model() -> str:
+    """Load the model, and hold the pixels of a picture for the host to fill. Returns the settings' JSON."""
+    running = flashed_app().started()
+    held["model"] = running.model
+    # The camera's own buffers cost no heap.
+    held["picture"] = running.camera.model_input(running.camera.snapshot())
+    return running.settings_json
+
+
+def hold_picture() -> int:
+    held["bytes"] = held["picture"].to_bytes()
+    return len(held["bytes"])
+
+
+def forward_picture() -> int:
+    """Run the model on the picture as the host filled it, and hold the output's bytes."""
+    held["bytes"] = b""
+    gc.collect()
+    held["picture"].pix_to_ai()
+    held["model"].forward(held["picture"])
+    outputs = [bytes(output) for output in held["model"].outputs()]
+    held["bytes"] = outputs[0] if len(outputs) == 1 else b"".join(outputs)
+    return len(held["bytes"])

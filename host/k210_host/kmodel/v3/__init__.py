@@ -1,0 +1,1 @@
+"""Kmodel V3, which every MaixPy build loads and our compiler writes."""

@@ -1,0 +1,1 @@
+"""Kmodel V4, which nncase 0.2 writes."""

@@ -1,0 +1,1 @@
+"""Lessons, and the head that is fitted from them."""

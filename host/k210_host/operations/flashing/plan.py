@@ -1,0 +1,116 @@
+"""What a flash would put on a board, and every reason to refuse it before anything is written."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from msgspec.structs import replace
+
+from k210_host.base.errors import InputError
+from k210_host.base.flash_map import Region, check_layout, check_model_range
+from k210_host.base.limits import MAX_BOARD_SETTINGS_BYTES
+from k210_host.bundle.describe import check_fit
+from k210_host.bundle.release import why_research_only
+from k210_host.bundle.settings import BoardSettings, Orientation, board_files, board_settings
+from k210_host.bundle.store import Bundle
+from k210_host.kmodel.checker import check_structure
+from k210_host.kmodel.memory import KIB, fit_text, needed_bytes
+from k210_host.kmodel.summary import Summary, summarise
+from k210_host.link.boards import Profile, fitted, profiles
+from k210_host.operations.flashing.images import USUAL_GC_HEAP_BYTES, abilities, read_firmware
+from k210_host.operations.flashing.installed import board_scripts
+
+
+@dataclass(frozen=True)
+class FlashPlan:
+    """Everything that can be checked without a board has been."""
+
+    bundle: Bundle
+    settings: BoardSettings
+    model: Region
+    summary: Summary
+    maixpy: Region | None
+    extras: Sequence[Region]
+    """What a kfpkg holds besides MaixPy."""
+    keep_main: bool
+    by_stub: bool = False
+    """Write through the flash stub, even where MaixPy's own driver would do."""
+
+    @property
+    def regions(self) -> list[Region]:
+        return [self.model, *self.extras]
+
+    def settings_for(self, orientation: Orientation) -> BoardSettings:
+        return fitted(self.settings, orientation)
+
+    def files(
+        self, settings: BoardSettings, profile: Profile, volumes: Sequence[str] = ("/flash",)
+    ) -> dict[str, bytes]:
+        """The start-up scripts come last, so that a board never starts half of the rest."""
+        modules = dict(board_scripts())
+        main = modules.pop("main.py")
+        everything = modules | board_files(self.bundle, settings)
+        files = {f"/flash/{name}": data for name, data in everything.items() if data}
+        names = () if self.keep_main else dict.fromkeys([profile.start_script, "main.py"])
+        return files | {f"{volume}/{name}": main for volume in volumes for name in names}
+
+
+def plan_flash(
+    bundle: Bundle, firmware: Path | None = None, release: bool = False, keep_main: bool = False
+) -> FlashPlan:
+    if release and (reason := why_research_only(bundle)):
+        raise InputError(f"{bundle.folder} cannot be released: {reason}")
+    kmodel = bundle.kmodel_path.read_bytes()
+    summary = summarise(kmodel)
+    check_fit(bundle.manifest, summary)
+    if problems := check_structure(kmodel):
+        raise InputError(f"{bundle.kmodel_path} would not run on the chip:\n  " + "\n  ".join(problems[:20]))
+    model = Region(bundle.manifest.address, kmodel, "the model")
+    package = read_firmware(firmware) if firmware else []
+    check_layout([*package, model])
+    settings = replace(board_settings(bundle), research_only=not release)
+    if (size := len(settings.to_json())) > MAX_BOARD_SETTINGS_BYTES:
+        raise InputError(
+            f"the labels of {bundle.folder} make {size:,} bytes of settings, and the board's memory has room for "
+            f"{MAX_BOARD_SETTINGS_BYTES:,}; shorten them, or leave out the Chinese names, at 6 bytes a character"
+        )
+    maixpy = next((region for region in package if region.address == 0), None)
+    return FlashPlan(bundle, settings, model, summary, maixpy, [one for one in package if one.address], keep_main)
+
+
+def orientation_for(usual: Orientation, turned: Mapping[str, Any]) -> Orientation:
+    given = {key: value for key, value in turned.items() if value is not None}
+    return replace(profiles()[given["name"]].orientation if "name" in given else usual, **given)
+
+
+def refuse_unfit_image(
+    plan: FlashPlan, image: Region, profile: Profile, gc_heap_bytes: int = USUAL_GC_HEAP_BYTES
+) -> None:
+    heap_bytes, takes_v4 = abilities(image)
+    if plan.summary.version == 4 and not takes_v4:
+        refuse_v4(image.name)
+    refuse_small_heap(plan, profile, image.name, heap_bytes + USUAL_GC_HEAP_BYTES - gc_heap_bytes)
+
+
+def refuse_overlap_with_maixpy(plan: FlashPlan, firmware_end: int) -> None:
+    check_model_range(*plan.model.span, firmware_end)
+    for region in plan.extras:
+        if region.address < firmware_end:
+            raise InputError(f"{region} would overwrite MaixPy, which takes the flash up to {firmware_end:#x}")
+
+
+def refuse_v4(maixpy_name: str) -> None:
+    raise InputError(
+        f"this is a kmodel V4, and {maixpy_name} loads only V3 (load error:2002, ERR_KMODEL_VERSION). "
+        "Flash a build with V4 support using --firmware, or compile the ONNX file to V3 with `host compile`"
+    )
+
+
+def refuse_small_heap(plan: FlashPlan, profile: Profile, maixpy_name: str, free_bytes: int) -> None:
+    if (short := needed_bytes(plan.summary, profile.lcd_bytes) - free_bytes) > 0:
+        raise InputError(
+            f"the model does not fit the memory: {maixpy_name} has {free_bytes // KIB:,} KB free, which is "
+            f"{-(-short // KIB):,} KB short (load error:2006, ERR_NO_MEM). Use a smaller model, or a roomier MaixPy "
+            f"such as a minimum build, which --firmware installs: {fit_text(plan.summary, profile.lcd_bytes)}"
+        )

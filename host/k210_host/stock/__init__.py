@@ -1,0 +1,1 @@
+"""What is in stock: the store of events, and its CSV mirror."""

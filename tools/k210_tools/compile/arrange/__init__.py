@@ -1,0 +1,1 @@
+"""Merges and splits layers, and chooses between the KPU and the CPU."""

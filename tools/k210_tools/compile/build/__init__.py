@@ -1,0 +1,1 @@
+"""Builds any kernel, stride, padding and size from what the KPU has."""

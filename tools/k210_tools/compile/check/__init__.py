@@ -1,0 +1,1 @@
+"""Compares the work with the source network."""

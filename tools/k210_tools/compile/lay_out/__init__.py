@@ -1,0 +1,1 @@
+"""Gives each map its place in memory."""

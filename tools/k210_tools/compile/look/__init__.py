@@ -1,0 +1,1 @@
+"""Refuses what can never fit, and finds where the learned layers end."""

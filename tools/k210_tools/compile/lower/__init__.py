@@ -1,0 +1,1 @@
+"""Turns ONNX nodes into the compiler's ops."""

@@ -1,0 +1,1 @@
+"""Runs the source network once, for its shapes and constants."""

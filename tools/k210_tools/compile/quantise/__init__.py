@@ -1,0 +1,1 @@
+"""Chooses the ranges, tables and weights."""

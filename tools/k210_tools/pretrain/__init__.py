@@ -1,0 +1,1 @@
+"""Trains the shipped finder and namer from random weights. docs/internals/demo.md describes the recipe."""
