@@ -18,10 +18,19 @@ MODEL_ADDRESS = 0x400000
 RAW_PROMPT = b"raw REPL; CTRL-B to exit\r\n>"
 INTO_ISP = {"dan": [(0, 0), (0, 1), (1, 0)], "kd233": [(0, 0), (1, 0), (0, 1)], "goD": [(1, 1), (1, 0), (1, 0)]}
 BUILDS = {
-    "standard": "maixpy_v*[0-9].bin",
-    "minimum": "maixpy_v*_minimum_with_ide_support.bin",
-    "v4": "maixpy_v*_openmv_kmodel_v4_with_ide_support.bin",
-    "lvgl": "maixpy_v*_with_lvgl.bin",
+    "standard": "maixpy_v0.6.2_*[0-9].bin",
+    "minimum": "maixpy_v0.6.2_*_minimum_with_ide_support.bin",
+    "v4": "maixpy_v0.6.2_*_openmv_kmodel_v4_with_ide_support.bin",
+    "lvgl": "maixpy_v0.6.2_*_with_lvgl.bin",
+}
+IMAGES = BUILDS | {
+    "0.6.3": "maixpy_v0.6.3_*[0-9].bin",
+    "0.6.0": "maixpy_v0.6.0_*[0-9].bin",
+    "0.5.0": "maixpy_v0.5.0_*.bin",
+    "canmv": "canmv_lite_v1.0.7.bin",
+    "yahboom": "canmv-dev-kit-V2.0.5.bin",
+    "m5stickv": "maixpy_v0.6.0_*_m5stickv.bin",
+    "amigo": "maixpy_v0.6.0_*_amigo_defaults.bin",
 }
 
 
@@ -131,10 +140,10 @@ def flashed_copy(template, folder="board"):
 
 
 def maixpy_image(build="standard"):
-    """One of Sipeed's images, from the folder that K210_MAIXPY names."""
-    found = sorted(Path(os.environ.get("K210_MAIXPY", "K210_MAIXPY is not set")).glob(BUILDS[build]))
+    """A vendor's image, from the folder that K210_MAIXPY names."""
+    found = sorted(Path(os.environ.get("K210_MAIXPY", "K210_MAIXPY is not set")).glob(IMAGES[build]))
     if not found:
-        pytest.skip(f"no {BUILDS[build]} in the folder that K210_MAIXPY names")
+        pytest.skip(f"no {IMAGES[build]} in the folder that K210_MAIXPY names")
     return found[-1]
 
 
