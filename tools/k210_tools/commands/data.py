@@ -65,6 +65,7 @@ def command(
         "labels": dataset.names,
         "splits": {split: _summary(dataset.split(split)) for split in SPLITS},
         "notes": dataset.notes,
+        "collages": dataset.collages,
         "folder": output,
         "sha256": freeze(dataset, output, force).sha256 if output else None,
     }
@@ -94,6 +95,12 @@ def _remarks(dataset: Dataset, output: Path | None) -> list[str]:
     lines = list(dataset.notes[:NOTES_SHOWN] if output else dataset.notes)
     if output and len(dataset.notes) > NOTES_SHOWN:
         lines.append(f"... and {len(dataset.notes) - NOTES_SHOWN:,} more, all listed in {output / INDEX_NAME}")
+    if collages := dataset.collages:
+        advice = "A camera never sees one: cut each into its photos, or remove it"
+        lines.append(f"{len(collages):,} of {len(dataset.samples):,} photos look like collages. {advice}:")
+        lines += [f"  {photo}" for photo in collages[:NOTES_SHOWN]]
+        if len(collages) > NOTES_SHOWN:
+            lines.append(f"  ... and {len(collages) - NOTES_SHOWN:,} more, which --json lists")
     if not dataset.split("board_acceptance").samples:
         lines.append("no photo is kept for `host gate`: add --acceptance DATA, or --acceptance-share 0.1 to use train")
     return [*lines, f"Frozen in {output}." if output else "Nothing was written; add -o DIR to freeze it."]

@@ -69,6 +69,8 @@ class Dataset:
     """False where the source gives class numbers only, so that `labels` are placeholders."""
     other_classes: tuple[str, ...] = ()
     """Classes in the source that the labels asked for do not have."""
+    collages: tuple[Path, ...] = ()
+    """Photos that look like several pasted together. Only `prepare` looks for them."""
 
     @property
     def names(self) -> list[str]:

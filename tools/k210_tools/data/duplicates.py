@@ -1,13 +1,10 @@
 """Finding the same photo twice, also after it has been resized or saved again."""
 
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
-
-from k210_host.vision.images import open_rgb
 
 _SIDE_PX = 16
 # In 8-bit levels, between thumbnails.
@@ -20,9 +17,8 @@ _BLOCK = 512
 _MOST_LINKS = 16
 
 
-def thumbnail(photo: Path) -> NDArray[np.uint8]:
-    """Reads the whole file, so a damaged photo raises InputError here."""
-    return np.asarray(open_rgb(photo, at_least_px=8 * _SIDE_PX).resize((_SIDE_PX, _SIDE_PX), Image.Resampling.BILINEAR))
+def thumbnail(picture: Image.Image) -> NDArray[np.uint8]:
+    return np.asarray(picture.resize((_SIDE_PX, _SIDE_PX), Image.Resampling.BILINEAR, reducing_gap=8))
 
 
 def lookalikes(thumbnails: Sequence[NDArray[np.uint8]]) -> Iterator[tuple[int, int]]:

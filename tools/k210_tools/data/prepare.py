@@ -13,6 +13,8 @@ from k210_host.base.cores import try_on_cores
 from k210_host.base.errors import InputError
 from k210_host.base.files import sha256_of
 from k210_host.bundle.manifest import Label
+from k210_host.vision.images import open_rgb
+from k210_tools.data.collages import ENOUGH_PX, is_collage
 from k210_tools.data.dataset import Dataset, Sample, Split, some_of
 from k210_tools.data.duplicates import lookalikes, thumbnail
 from k210_tools.data.frozen import is_frozen
@@ -144,16 +146,23 @@ def _hashed(sample: Sample) -> Sample:
         return sample  # It is named, with the cause, when it fails to open as a photo.
 
 
+def _inspected(photo: Path) -> tuple[NDArray[np.uint8], bool]:
+    """Reads the whole file, so a damaged photo raises InputError here."""
+    picture = open_rgb(photo, at_least_px=ENOUGH_PX)
+    return thumbnail(picture), is_collage(picture)
+
+
 def _checked(dataset: Dataset) -> tuple[Dataset, list[NDArray[np.uint8]]]:
-    kept, thumbnails, notes = [], [], []
-    results = try_on_cores(thumbnail, [sample.image for sample in dataset.samples])
+    kept, thumbnails, collages, notes = [], [], [], []
+    results = try_on_cores(_inspected, [sample.image for sample in dataset.samples])
     for sample, result in zip(dataset.samples, results, strict=True):
         if isinstance(result, InputError):
             notes.append(f"left out: {result}")
         else:
             kept.append(sample)
-            thumbnails.append(result)
-    dataset = dataset.having(kept, notes)
+            thumbnails.append(result[0])
+            collages += [sample.image] * result[1]
+    dataset = replace(dataset.having(kept, notes), collages=tuple(collages))
     if not kept:
         raise InputError(f"no photo is usable: {some_of(dataset.notes, 3)}")
     return dataset, thumbnails
