@@ -8,6 +8,7 @@ import msgspec
 from msgspec import Meta, Struct, field
 
 from k210_host.base.errors import InputError
+from k210_host.virtual.sensors import SENSORS
 
 # Each fault, with the value that it takes when the port name gives none. None: it takes no value.
 FAULTS: dict[str, float | None] = {
@@ -58,6 +59,11 @@ class Options(Struct, frozen=True, forbid_unknown_fields=True):
     rounding: Literal["R", "R01"] = "R"
     forward_ms: Annotated[float, Meta(ge=0, le=60_000)] = 25.0
     fps: Annotated[float, Meta(ge=1, le=120)] | None = None
+    sensor: str = "ov2640"
+    sensor_power: Literal["always", "pmu"] = "always"
+    settle: Annotated[float, Meta(ge=0)] | None = None
+    """Seconds until exposure and white balance are right."""
+    mount: Literal["upright", "inverted"] = "upright"
     aim: Literal["window", "frame"] = "window"
     flash_mib: Literal[8, 16] = 16
     noise: Annotated[float, Meta(ge=0, le=255)] = 0.0
@@ -73,12 +79,17 @@ def parse_options(pairs: Iterable[tuple[str, str]]) -> Options:
             faults.update(_parse_fault(word) for word in text.split(","))
         else:
             plain[key] = text
+    if plain.get("settle") == "never":
+        plain["settle"] = "inf"
+    if plain.get("sensor", "ov2640") not in SENSORS:
+        raise InputError(f"the virtual board has no sensor {plain['sensor']!r}; it has {', '.join(SENSORS)}")
     try:
         return msgspec.convert({"faults": faults, **plain}, Options, strict=False)
     except msgspec.ValidationError as error:
         raise InputError(
             f"bad option for the virtual board: {error}. It takes fault=NAME, board=dan|kd233|goD|none, "
             "build=full|minimum|canmv, rounding=R|R01, aim=window|frame, flash_mib=8|16, "
+            "sensor=NAME, sensor_power=always|pmu, settle=SECONDS|never, mount=upright|inverted, "
             "forward_ms, fps, noise, seed and micropython"
         ) from error
 

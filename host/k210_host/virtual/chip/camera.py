@@ -1,106 +1,64 @@
-"""An OV2640 sensor, the I2C bus that sets it up, and the DVP port that takes its pictures."""
+"""The camera module on its I2C bus, and the DVP port that takes its pictures."""
 
 from collections import deque
 from collections.abc import Callable
 
 import numpy as np
 
-from k210_host.virtual.camera import QVGA, Scene
+from k210_host.virtual.camera import Camera, Scene
+from k210_host.virtual.chip.i2c import PowerChip, Target
 from k210_host.virtual.chip.machine import Device, Machine
 from k210_host.virtual.chip.state import SECOND
-from k210_host.virtual.chip.system import Sysctl
-from k210_host.vision import rgb565
+from k210_host.virtual.options import Options
+from k210_host.virtual.sensors import SENSORS, PixelFormat
 from k210_host.vision.preprocess import Pixels
 
-_SENSOR_ADDRESS = 0x30
-_LUMA = np.array([0.299, 0.587, 0.114], np.float32)
+DEFAULT_SETTLE_S = 0
+# Drivers pause for up to 140 ms within a set-up.
+_END_OF_SET_UP_S = 0.2
 
 
-class Sensor:
-    _BANK, _RESET, _ORIENTATION, _WIDTH, _HEIGHT, _SIZE_HIGH = (
-        0xFF,
-        (1, 0x12),
-        (1, 0x04),
-        (0, 0x5A),
-        (0, 0x5B),
-        (0, 0x5C),
-    )
-    _IDENTITY = ((0x0A, 0x26), (0x0B, 0x42), (0x1C, 0x7F), (0x1D, 0xA2))
-    # MaixPy's driver starts with the mirror bit set. Its picture is taken to be the right way round.
-    _UPRIGHT, _MIRROR, _FLIP = 0x80, 0x80, 0x40
+class CameraModule(Target):
+    """Exposure starts to settle when the writes that follow a reset have ended, which is the worst case."""
 
-    def __init__(self, scene: Scene, is_present: bool) -> None:
-        self.is_present = is_present
-        self.frames = 0
+    def __init__(self, machine: Machine, options: Options, scene: Scene, power: PowerChip) -> None:
+        self._machine, self._options, self._power = machine, options, power
+        self.sensor = SENSORS[options.sensor]()
+        self.address, self.address_bytes = self.sensor.address, self.sensor.address_bytes
+        self.camera = Camera(options, scene, DEFAULT_SETTLE_S)
         self.writes: deque[tuple[int, int]] = deque(maxlen=10_000)
         """Each register that was written, with its value."""
-        self._scene, self._bank = scene, 0
-        self._registers: dict[tuple[int, int], int] = {}
+        self._set_up_s = 0.0
+
+    @property
+    def is_present(self) -> bool:
+        is_powered = self._options.sensor_power == "always" or self._power.powers_camera
+        return is_powered and self._options.faults.get("dead-camera") != 0
+
+    def reset(self) -> None:
+        self.sensor.reset()
+        self._restart()
 
     def read(self, register: int) -> int:
-        stored = self._bank if register == self._BANK else self._registers.get((self._bank, register), 0)
-        return dict(self._IDENTITY).get(register, stored)
+        return self.sensor.read(register)
 
     def write(self, register: int, value: int) -> None:
         self.writes.append((register, value))
-        if register == self._BANK:
-            self._bank = value & 1
-        elif (self._bank, register) == self._RESET and value & 0x80:
-            self._registers, self.frames = {}, 0
-        else:
-            self._registers[self._bank, register] = value
+        if self.sensor.write(register, value) or self._now_s - self._set_up_s < _END_OF_SET_UP_S:
+            self._restart()
 
-    def picture(self, width: int, height: int) -> Pixels:
-        low_width, low_height, high = (
-            self._registers.get(key, 0) for key in (self._WIDTH, self._HEIGHT, self._SIZE_HIGH)
-        )
-        size = 4 * (low_width | (high & 3) << 8), 4 * (low_height | (high & 4) << 6)
-        turned = self._registers.get(self._ORIENTATION, self._UPRIGHT) ^ self._UPRIGHT
-        mirrored, flipped = bool(turned & self._MIRROR), bool(turned & self._FLIP)
-        return self._scene.frame(self.frames, width, height, size if all(size) else QVGA, mirrored, flipped)
+    def picture(self, width: int, height: int, taken_as: PixelFormat) -> Pixels:
+        if not (width and height):
+            return np.zeros((3, 0, 0), np.uint8)
+        return self.camera.capture(self._now_s, (width, height), self.sensor.output(), taken_as)
 
+    def _restart(self) -> None:
+        self._set_up_s = self._now_s
+        self.camera.restart(self._now_s)
 
-class I2c(Device):
-    """A controller. The sensor answers on whichever one is used."""
-
-    _TARGET, _DATA, _HIGH_TICKS, _CLEAR_ABORT, _STATUS, _RECEIVED, _ABORT = 4, 0x10, 0x14, 0x54, 0x70, 0x78, 0x80
-    _ACTIVE, _EMPTY, _READ = 1, 6, 0x100
-    _TICKS_PER_BYTE = 18
-
-    def __init__(self, machine: Machine, sysctl: Sysctl, number: int, sensor: Sensor) -> None:
-        super().__init__(machine, 0x5028_0000 + (number << 16))
-        self._sysctl, self._number, self._sensor = sysctl, number, sensor
-        self._pointer, self._idle_at = 0, 0
-        self._replies: deque[int] = deque()
-        self[self._STATUS] = self._EMPTY
-        self.on_write(self._DATA, self._send)
-        self.on_read(self._DATA, self._take)
-        self.on_read(self._CLEAR_ABORT, lambda: self.__setitem__(self._ABORT, 0))
-
-    def _send(self, value: int) -> None:
-        is_first = self[self._STATUS] == self._EMPTY
-        if self[self._TARGET] & 0x3FF != _SENSOR_ADDRESS or not self._sensor.is_present:
-            self[self._ABORT] = 1
-            return
-        if value & self._READ:
-            self._replies.append(self._sensor.read(self._pointer))
-        elif is_first:
-            self._pointer = value & 255
-        else:
-            self._sensor.write(self._pointer, value & 255)
-        # The device's address goes before the first byte.
-        ticks = (1 + is_first) * self._TICKS_PER_BYTE * max(6, self[self._HIGH_TICKS])
-        self._idle_at = max(self._idle_at, self.machine.now) + ticks * SECOND // self._sysctl.i2c_hz(self._number)
-        self[self._STATUS] = self._ACTIVE
-        self.machine.at(self._idle_at, self._end)
-
-    def _end(self) -> None:
-        if self.machine.now == self._idle_at:
-            self[self._STATUS], self[self._RECEIVED] = self._EMPTY, len(self._replies)
-
-    def _take(self) -> int:
-        self[self._RECEIVED] = max(0, self[self._RECEIVED] - 1)
-        return self._replies.popleft() if self._replies else 0
+    @property
+    def _now_s(self) -> float:
+        return self._machine.now / SECOND
 
 
 class Dvp(Device):
@@ -109,22 +67,24 @@ class Dvp(Device):
     _CONFIG, _PLANES, _SENSOR_CLOCK, _SCCB_DATA, _SCCB_REQUEST, _STATUS, _DISPLAY = 0, 4, 0x10, 0x14, 0x18, 0x20, 0x28
     _STARTED, _FINISHED, _CONVERT, _SCCB = 1, 1 << 8, 3 << 16, 3 << 24
     _TO_KPU, _TO_DISPLAY, _AUTOMATIC, _BURSTS = 1 << 2, 1 << 3, 1 << 4, 1 << 8
-    _FORMAT, _FROM_RGB565, _ONLY_LUMA = 3 << 9, 0, 3 << 9
+    _RESET_PIN = 1 << 16
+    _FORMATS: tuple[PixelFormat, ...] = ("rgb565", "yuv", "yuv", "luma")
 
-    def __init__(self, machine: Machine, sensor: Sensor, fps: float, before_frame: Callable[[], bool]) -> None:
+    def __init__(self, machine: Machine, module: CameraModule, fps: float, before_frame: Callable[[], bool]) -> None:
         super().__init__(machine, 0x5043_0000)
-        self._sensor, self._before_frame = sensor, before_frame
+        self._module, self._before_frame = module, before_frame
         self._is_clocked = self._is_converting = False
-        self._sccb_pointer = 0
         self._frame_ps = round(SECOND / fps)
         # A tenth of each frame is blank.
         self._half_read_out_ps = self._frame_ps * 9 // 20
-        self.on_change(self._SENSOR_CLOCK, self._start_clock)
+        self.on_change(self._SENSOR_CLOCK, self._drive_pins)
         self.on_change(self._CONFIG, self._show)
         self.on_write(self._STATUS, self._command)
 
-    def _start_clock(self, _: int) -> None:
-        if self._sensor.is_present and not self._is_clocked:
+    def _drive_pins(self, value: int) -> None:
+        if (value ^ self.overwritten) & self._RESET_PIN:
+            self._module.reset()
+        if self._module.is_present and not self._is_clocked:
             self._is_clocked = True
             self.machine.at((self.machine.now // self._frame_ps + 1) * self._frame_ps, self._start_frame)
 
@@ -138,13 +98,14 @@ class Dvp(Device):
 
     def _exchange_sccb(self, request: int, length: int) -> None:
         """The port's own way to reach the sensor, which some builds use in place of I2C."""
-        reply = 0xFF
-        if request >> 1 & 0x7F == _SENSOR_ADDRESS and self._sensor.is_present:
+        reply, module = 0xFF, self._module
+        if request >> 1 & 0x7F == module.address and module.is_present:
             if request & 1:
-                self._sccb_pointer = request >> 8 & 255
-            if request & 1 and length == 2:
-                self._sensor.write(self._sccb_pointer, request >> 16 & 255)
-            reply = self._sensor.read(self._sccb_pointer)
+                module.begin()
+                for byte in request.to_bytes(4, "little")[1 : 1 + length]:
+                    module.hear(byte)
+            else:
+                reply = module.answer()
         self[self._SCCB_DATA] = self[self._SCCB_DATA] & 0xFF_FFFF | reply << 24
 
     def _show(self, _: int = 0) -> None:
@@ -163,13 +124,7 @@ class Dvp(Device):
         width, height = (config >> 12 & 255) * (32 if config & self._BURSTS else 8), config >> 20 & 1023
         if not (self._is_converting or config & self._AUTOMATIC) or not self._before_frame():
             return
-        pixels = self._sensor.picture(width, height) if width and height else np.zeros((3, 0, 0), np.uint8)
-        # MaixPy runs an OV2640 in YUV, from which the KPU's planes get all eight bits of each colour.
-        if config & self._FORMAT == self._FROM_RGB565:
-            pixels = rgb565.reduce(pixels)
-        elif config & self._FORMAT == self._ONLY_LUMA:
-            pixels = np.tensordot(_LUMA, pixels, 1).round().astype(np.uint8)[None].repeat(3, 0)
-        self._sensor.frames += 1
+        pixels = self._module.picture(width, height, self._FORMATS[config >> 9 & 3])
         self._store(pixels, 0, height // 2)
 
         def finish() -> None:

@@ -53,22 +53,27 @@ class Pins:
         for enable in (self._RISE, self._FALL, self._HIGH, self._LOW):
             self._fast.on_change(enable, self.update)
             self._fast.on_write(enable + 4, partial(self._clear_pending, enable + 4))
-        self._route_uarts()
+        self._route()
 
     def fast_output(self, number: int) -> int:
         return self._fast[self._OUT] >> number & 1
+
+    def pin_of(self, function: int) -> int:
+        """-1 if no pin has that function."""
+        return self._pins_by_function.get(function, -1)
 
     def _assign(self, pin: int, value: int) -> None:
         self._gpio_pins.pop(pin, None)
         self._header.output(pin, None)
         if _FIRST_FAST_GPIO <= value & 255 <= _LAST_GPIO:
             self._gpio_pins[pin] = value & 255
-        self._route_uarts()
+        self._route()
         self.update()
 
-    def _route_uarts(self) -> None:
+    def _route(self) -> None:
         functions = (self._fpioa.words[:PIN_COUNT] & 255).tolist()
-        self._uarts["tx_pin"] = [functions.index(tx) if tx in functions else -1 for tx in _TX_FUNCTIONS]
+        self._pins_by_function = {function: functions.index(function) for function in functions}
+        self._uarts["tx_pin"] = [self.pin_of(function) for function in _TX_FUNCTIONS]
 
     def _clear_pending(self, offset: int, value: int) -> None:
         self._fast[offset] = self._fast.overwritten & ~value

@@ -1,11 +1,10 @@
 """A program on the emulated chip, as a stage of the board: the chip is put together and joined to the wire."""
 
-from functools import partial
-
 from k210_host.base import slip
 from k210_host.base.flash_map import BLOCK_BYTES, FILE_SYSTEM_START
-from k210_host.virtual.chip.camera import Dvp, I2c, Sensor
+from k210_host.virtual.chip.camera import CameraModule, Dvp
 from k210_host.virtual.chip.card import Card, make_card
+from k210_host.virtual.chip.i2c import I2c, PowerChip, Target
 from k210_host.virtual.chip.kpu import Kpu
 from k210_host.virtual.chip.lcd import Glass, Lcd
 from k210_host.virtual.chip.machine import Crash, Device, Machine, picoseconds
@@ -27,9 +26,6 @@ _MISSING_UNITS = {
     **{0x5025_0000 + (number << 16): "I2S" for number in range(3)},
     0x5045_0000: "AES",
 }
-# Camera faults count frames from the first that reaches the KPU, or from this one if none does.
-_WARM_UP_FRAMES = 30
-_CAMERA_FPS = 30
 _LONGEST_RUN_S = 0.05
 _WRITE_REQUEST = slip.END + b"\xd4\0"
 _SETTLING_S = 0.1
@@ -46,8 +42,8 @@ class Program(Stage):
         sysctl, dma = Sysctl(machine, reset_cause or PIN_RESET), Dma(machine)
         self._pins = Pins(machine, parts.header, self._born_s)
         self.flash_bus = FlashBus(machine, sysctl, dma, parts.flash, self._spoils_write)
-        self.sensor = Sensor(parts.scene, is_present=parts.options.faults.get("dead-camera") != 0)
-        self._first_counted_frame = _WARM_UP_FRAMES
+        self._power = PowerChip()
+        self.sensor = CameraModule(machine, parts.options, parts.scene, self._power)
         parts.glass = parts.glass or Glass()
         Lcd(machine, sysctl, dma, self._pins, parts.glass)
         if parts.card:
@@ -56,13 +52,13 @@ class Program(Stage):
             Card(machine, sysctl, dma, parts.card)
         else:
             Spi(machine, sysctl, dma, 1)
-        Dvp(machine, self.sensor, parts.options.fps or _CAMERA_FPS, self._before_frame)
-        Kpu(machine, sysctl, dma, parts.options, self._note_recognition)
+        Dvp(machine, self.sensor, parts.options.fps or self.sensor.sensor.fps, self._before_frame)
+        Kpu(machine, sysctl, dma, parts.options, self.sensor.camera.note_recognition)
         SerialNumber(machine, parts.unique_id)
         Sha256(machine, parts.unique_id)
         Calendar(machine)
         for number in range(3):
-            I2c(machine, sysctl, number, self.sensor)
+            I2c(machine, sysctl, self._pins, number, self._find_on_i2c)
             Timer(machine, sysctl, number)
         for number in range(2):
             Watchdog(machine, sysctl, number)
@@ -132,29 +128,29 @@ class Program(Stage):
         is_write = address % BLOCK_BYTES == 0 and address % size < FILE_SYSTEM_START % size
         return is_write and self._parts.strikes("bad-write")
 
-    def _note_recognition(self) -> None:
-        if self.sensor.frames:
-            self._first_counted_frame = min(self._first_counted_frame, self.sensor.frames - 1)
+    def _find_on_i2c(self, address: int, clock_pin: int) -> Target | None:
+        """A config.json may move the camera to any pins but the power chip's."""
+        if clock_pin in PowerChip.CLOCK_PINS:
+            return self._power if address == self._power.address else None
+        return self.sensor if address == self.sensor.address and self.sensor.is_present else None
 
     def _before_frame(self) -> bool:
         """Strike any fault that is due, and say whether the camera still gives a picture."""
-        counted = self.sensor.frames - self._first_counted_frame
-        is_due = partial(self._is_due, counted)
-        if self.machine.is_halted or is_due("dead-camera"):
+        if self.machine.is_halted or self._is_due("dead-camera"):
             return False
-        if is_due("core-dump"):
+        if self._is_due("core-dump"):
             raise Crash("misaligned load", 4, "this was asked for with fault=core-dump")
-        if is_due("reset"):
+        if self._is_due("reset"):
             raise Reset
-        if is_due("unplug"):
+        if self._is_due("unplug"):
             raise Disconnected
-        if is_due("silence"):
+        if self._is_due("silence"):
             self.machine.halt()
         return True
 
-    def _is_due(self, counted_frames: int, fault: str) -> bool:
+    def _is_due(self, fault: str) -> bool:
         faults = self._parts.options.faults
-        return fault in faults and counted_frames >= max(1, faults[fault])
+        return fault in faults and self.sensor.camera.frames >= max(1, faults[fault])
 
 
 class FlashStub(Program):

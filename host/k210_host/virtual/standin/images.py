@@ -88,6 +88,16 @@ class Images:
 
         return _encode(nearest_resize(_decode(layout, data), target[1], target[0]), bool(target[2]))
 
+    def cut(self, layout: Layout, box: list[int], data: bytes) -> bytes:
+        """What lies past the right or the bottom edge is black."""
+        import numpy as np
+
+        x, y, width, height = box
+        pixels = np.frombuffer(data, np.uint8).reshape(layout[1], layout[0], -1)[y : y + height, x : x + width]
+        part = np.zeros((height, width, pixels.shape[2]), np.uint8)
+        part[: pixels.shape[0], : pixels.shape[1]] = pixels
+        return part.tobytes()
+
     def to_jpeg(self, layout: Layout, quality: int, data: bytes) -> bytes:
         file = io.BytesIO()
         render(layout, [], data).save(file, "JPEG", quality=quality)

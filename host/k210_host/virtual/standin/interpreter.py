@@ -49,7 +49,7 @@ class Interpreter:
             "sensor": sensor,
             "image": sensor.images,
             "lcd": Lcd(parts.panel, system.heap),
-            "kpu": Kpu(parts, console, system, self.files, sensor.images),
+            "kpu": Kpu(parts, console, system, self.files, sensor),
             "pins": Pins(parts.header, console),
             "interpreter": self,
         }

@@ -8,7 +8,7 @@ from k210_host.base.flash_map import FLASH_BYTES
 from k210_host.virtual.events import Halt, Raised
 from k210_host.virtual.stage import Parts
 from k210_host.virtual.standin.console import Console, Timed
-from k210_host.virtual.standin.images import Images
+from k210_host.virtual.standin.sensor import Sensor
 from k210_host.virtual.standin.system import System
 from k210_host.virtual.volumes import Files
 
@@ -48,13 +48,13 @@ class _Task:
 
 
 class Kpu:
-    def __init__(self, parts: Parts, console: Console, system: System, files: Files, images: Images) -> None:
+    def __init__(self, parts: Parts, console: Console, system: System, files: Files, sensor: Sensor) -> None:
         self._parts = parts
         self._console = console
         self._heap = system.heap
         self._takes_v4 = system.build != "minimum"
         self._files = files
-        self._images = images
+        self._images, self._camera = sensor.images, sensor.camera
         self._tasks: dict[int, _Task] = {}
         self._loads = 0
         self._memory_overwritten = False
@@ -151,6 +151,7 @@ class Kpu:
             task.network.run_on_image(self._images.kpu_buffers[source["handle"]])
         except InputError as error:
             raise Raised(OSError, _ERRORS[2008]) from error
+        self._camera.note_recognition()
         yield from self._console.busy(self._parts.options.forward_ms / 1000)
 
     def _check_image(self, task: _Task, handle: int | None, width: int, height: int, grey: bool) -> Timed[None]:

@@ -3,14 +3,16 @@
 import errno
 import math
 
-from k210_host.virtual.camera import Scene
+from k210_host.virtual.camera import Camera, Scene
 from k210_host.virtual.events import Disconnected, Halt, Raised, Reset
 from k210_host.virtual.options import Options
+from k210_host.virtual.sensors import QVGA, SENSORS, Output, PixelFormat
 from k210_host.virtual.standin.console import Console, Timed
 from k210_host.virtual.standin.heap import Heap
 from k210_host.virtual.standin.images import SNAPSHOT, Images
 
-_OV2640_ID = 0x2642
+DEFAULT_SETTLE_S = 0
+_YUV422 = 3
 # The stock counter's own rate, so that each photo that is shown has a vote.
 _USUAL_FPS = 10
 # The sensor pauses for this share of a frame's time before it starts the next.
@@ -28,18 +30,19 @@ class Sensor:
         self.images = Images()
         self._faults = options.faults
         self._frame_s = 1 / (options.fps or _USUAL_FPS)
-        self._scene = scene
+        self.camera = Camera(options, scene, DEFAULT_SETTLE_S)
+        self._kind = SENSORS[options.sensor]
         self._console = console
         self._heap = heap
         self._found = False
         self._frame_size: tuple[int, int] | None = None
         self._window = (0, 0)
-        self._frames = 0
+        self._output = Output()
+        self._taken_as: PixelFormat = "yuv"
         self._buffers = 1
         self._free_since_s: float | None = None
         """From when a buffer has been free to take a picture, unless that is only from the next snapshot."""
         self._running = True
-        self._mirrored = self._flipped = False
 
     def reset(self, dual_buff: bool = False, set_regs: bool = True, choice: int = 0) -> Timed[None]:
         self._heap.release("camera")
@@ -47,9 +50,14 @@ class Sensor:
         if self._faults.get("dead-camera") == 0:
             yield from self._console.say("[MAIXPY]: no sensor\n")
             raise Raised(OSError, "Reset Failed")
-        yield from self._console.say("[MAIXPY]: find ov2640\n[MAIXPY]: find ov sensor\n")
-        self._found, self._frame_size, self._frames, self._running = True, None, 0, True
-        self._mirrored = self._flipped = False
+        kind = self._kind
+        lines = [f"find {kind.name}", "find ov sensor"]
+        if not kind.name.startswith("ov"):
+            lines = [f"sensor id = {kind.driver_id:x}", lines[0]]
+        yield from self._console.say("".join(f"[MAIXPY]: {line}\n" for line in lines))
+        self._found, self._frame_size, self._running = True, None, True
+        self._output, self._taken_as = Output(mirrored=kind.driver_mirrors), "yuv"
+        self.camera.restart(self._console.now_s)
         self._buffers = 2 if dual_buff else 1
 
     def deinit(self) -> None:
@@ -57,7 +65,10 @@ class Sensor:
         self._found, self._frame_size = False, None
 
     def get_id(self) -> int:
-        return _OV2640_ID if self._found else 0
+        return self._kind.driver_id if self._found else 0
+
+    def set_pixformat(self, code: int, set_regs: bool = True) -> None:
+        self._taken_as = "rgb565" if self._kind.driver_mistakes_format and code != _YUV422 else "yuv"
 
     def set_framesize(self, size: list[int], set_regs: bool = True) -> None:
         width, height = size
@@ -74,12 +85,15 @@ class Sensor:
         if not self._frame_size or width > self._frame_size[0] or height > self._frame_size[1]:
             raise Raised(ValueError, "The selected window is outside the bounds of the frame")
         self._window = (width, height)
+        if self._kind.driver_crops and self._frame_size == QVGA:
+            x, y = window[:-2] or ((QVGA[0] - width) // 2, (QVGA[1] - height) // 2)
+            self._output = self._output._replace(crop=(x, y, width, height))
 
     def set_hmirror(self, on: bool) -> None:
-        self._mirrored = bool(on)
+        self._output = self._output._replace(mirrored=bool(on) and self._kind.driver_can_turn)
 
     def set_vflip(self, on: bool) -> None:
-        self._flipped = bool(on)
+        self._output = self._output._replace(flipped=bool(on) and self._kind.driver_can_turn)
 
     def run(self, on: bool) -> None:
         self._running = bool(on)
@@ -100,10 +114,9 @@ class Sensor:
 
     def snapshot(self) -> Timed[bytes]:
         yield from self._await_frame()
-        if self._frames:
+        if self.camera.frames:
             yield from self._strike_planted_fault()
-        pixels = self._scene.frame(self._frames, *self._window, mirrored=self._mirrored, flipped=self._flipped)
-        self._frames += 1
+        pixels = self.camera.capture(self._console.now_s, self._window, self._output, self._taken_as)
         return self.images.store(SNAPSHOT, pixels)
 
     def _await_frame(self) -> Timed[None]:
@@ -130,7 +143,7 @@ class Sensor:
                 raise event
 
     def _is_due(self, fault: str) -> bool:
-        return fault in self._faults and self._frames >= self._faults[fault]
+        return fault in self._faults and self.camera.frames >= self._faults[fault]
 
     def _end_of_next_frame_s(self, after_s: float) -> float:
         """Of the first frame that starts after this time."""

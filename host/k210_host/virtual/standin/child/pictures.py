@@ -102,6 +102,22 @@ class Image:
     def resize(self, width: int, height: int) -> "Image":
         return self._converted(width, height, self._layout[2])
 
+    def cut(self, x: int, y: int, width: int, height: int) -> "Image":
+        if min(x, y) < 0:
+            raise ValueError("MaixPy would read outside the image")
+        request = ["image.cut", [self._layout, _split((x, y, width, height), 4)[0]], {}]
+        return Image(_layout=[width, height, self._layout[2]], _pixels=exchange(request, self.to_bytes())[1])
+
+    def get_pixel(self, x: int, y: int) -> "tuple | int | None":
+        width, height, grey = self._layout
+        if not (0 <= x < width and 0 <= y < height):
+            return None
+        pixels, at = self.to_bytes(), y * width + x
+        if grey:
+            return pixels[at]
+        word = pixels[2 * at] << 8 | pixels[2 * at + 1]
+        return ((word >> 11) * 255 + 15) // 31, ((word >> 5 & 63) * 255 + 31) // 63, ((word & 31) * 255 + 15) // 31
+
     def to_grayscale(self, copy: bool) -> "Image":
         return self._converted(self.width(), self.height(), True)
 
@@ -145,9 +161,10 @@ def sensor_names() -> dict:
         return Image(_layout=layout, _pixels=pixels, _kpu_handle=_SNAPSHOT)
 
     names = forwarded(
-        "sensor", "reset get_id set_framesize set_windowing set_hmirror set_vflip run skip_frames flush deinit"
+        "sensor",
+        "reset get_id set_pixformat set_framesize set_windowing set_hmirror set_vflip run skip_frames flush deinit",
     )
-    names.update(snapshot=snapshot, set_pixformat=ignore, RGB565=2, QVGA=_QVGA, CIF=_CIF)
+    names.update(snapshot=snapshot, RGB565=2, YUV422=3, QVGA=_QVGA, CIF=_CIF)
     return names
 
 
