@@ -22,8 +22,8 @@ _BARE_WALL = 128
 _FIRST_GAINS = (0.2, 0.3, 0.18)
 _TIME_CONSTANTS_TO_SETTLE = 3
 _HUNTING_DEPTH, _HUNTING_PERIOD_S = 0.35, 1.3
-# Long enough for a program to see that the picture is steady.
-_FIRST_PHOTO_STAYS_S = 1.5
+# Long enough for a silent program to see that the picture is steady.
+_FIRST_PHOTO_STAYS_S = 3
 
 _live_scenes: dict[str, Callable[[], "Image"]] = {}
 
@@ -87,8 +87,8 @@ class Camera:
         self.frames = 0
         """How many frames have been taken since the photos began to change. Faults are timed by this."""
 
-    def note_recognition(self) -> None:
-        """The program has stopped waiting for a steady picture, so the first photo need stay no longer."""
+    def note_use(self) -> None:
+        """The program has printed, drawn or run the KPU, so it no longer waits for the first photo to be steady."""
         self.frames = self.frames or min(1, self._captured)
 
     def capture(self, now_s: float, window: Size, output: Output, taken_as: PixelFormat) -> "Pixels":

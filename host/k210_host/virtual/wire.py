@@ -3,7 +3,7 @@
 import math
 import random
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from k210_host.virtual.events import Disconnected
@@ -53,6 +53,7 @@ class Wire:
         """What has reached the host and is still unread."""
         self.idle_at_s = now_s
         """When the board will have sent all that it was given."""
+        self.on_send: Callable[[], None] = lambda: None
         self._faults = options.faults
         self._host_baud_since_s = now_s
         self._in_flight: deque[_Packet] = deque()
@@ -69,6 +70,7 @@ class Wire:
 
     def send(self, data: bytes) -> None:
         """Queue bytes from the board."""
+        self.on_send()
         for packet in packets(data):
             start_s = max(self.idle_at_s, self.now_s)
             self.idle_at_s = start_s + wire_time_s(len(packet), self.board_baud)

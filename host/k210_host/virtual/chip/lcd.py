@@ -1,5 +1,6 @@
 """The LCD's controller, an ST7789 or one of its kin, on the first SPI bus."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -38,9 +39,11 @@ class Glass:
 
 
 class Lcd(Spi):
-    def __init__(self, machine: Machine, sysctl: Sysctl, dma: Dma, pins: Pins, glass: Glass) -> None:
+    def __init__(
+        self, machine: Machine, sysctl: Sysctl, dma: Dma, pins: Pins, glass: Glass, on_paint: Callable[[], None]
+    ) -> None:
         super().__init__(machine, sysctl, dma, 0)
-        self._pins, self._glass = pins, glass
+        self._pins, self._glass, self._on_paint = pins, glass, on_paint
         self._command, self._written, self._data = 0, 0, b""
         self._spans = {_COLUMNS: range(0), _ROWS: range(0)}
         self._swaps_axes: int | None = None
@@ -70,4 +73,5 @@ class Lcd(Spi):
             window.flat[self._written : self._written + len(pixels)] = pixels
         self._written += len(pixels)
         if len(pixels):
+            self._on_paint()
             glass.size = max(glass.size[0], columns.stop), max(glass.size[1], rows.stop)

@@ -45,7 +45,7 @@ class Program(Stage):
         self._power = PowerChip()
         self.sensor = CameraModule(machine, parts.options, parts.scene, self._power)
         parts.glass = parts.glass or Glass()
-        Lcd(machine, sysctl, dma, self._pins, parts.glass)
+        Lcd(machine, sysctl, dma, self._pins, parts.glass, self.sensor.camera.note_use)
         if parts.card:
             if not parts.card.exists():
                 make_card(parts.card)
@@ -53,7 +53,7 @@ class Program(Stage):
         else:
             Spi(machine, sysctl, dma, 1)
         Dvp(machine, self.sensor, parts.options.fps or self.sensor.sensor.fps, self._before_frame)
-        Kpu(machine, sysctl, dma, parts.options, self.sensor.camera.note_recognition)
+        Kpu(machine, sysctl, dma, parts.options, self.sensor.camera.note_use)
         SerialNumber(machine, parts.unique_id)
         Sha256(machine, parts.unique_id)
         Calendar(machine)
@@ -98,6 +98,7 @@ class Program(Stage):
         for pin, baud, data, start_ps in self._pins.take_sent():
             start_s = self._born_s + start_ps / SECOND
             if pin == CONSOLE_TX:
+                self.sensor.camera.note_use()
                 self._wire.arrive(data, baud, start_s)
             else:
                 self._parts.header.send(pin, data, baud, start_s)

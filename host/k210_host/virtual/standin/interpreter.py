@@ -42,13 +42,14 @@ class Interpreter:
         self._idle_calls = 0
         self._idle_since_s = -math.inf
         sensor = Sensor(parts.options, parts.scene, console, system.heap)
+        parts.wire.on_send = sensor.camera.note_use
         self._services = {
             "console": console,
             "files": self.files,
             "system": system,
             "sensor": sensor,
             "image": sensor.images,
-            "lcd": Lcd(parts.panel, system.heap),
+            "lcd": Lcd(parts.panel, system.heap, sensor.camera.note_use),
             "kpu": Kpu(parts, console, system, self.files, sensor),
             "pins": Pins(parts.header, console),
             "interpreter": self,

@@ -15,6 +15,7 @@ from k210_host.virtual.volumes import Files
 if TYPE_CHECKING:
     from k210_host.kmodel.summary import Summary
     from k210_host.virtual.standin.network import Network
+    from k210_host.vision.preprocess import Pixels
 
 _PREFIX = "[MAIXPY]kpu: "
 _MAX_MODELS = 5
@@ -62,6 +63,37 @@ class Kpu:
     def load(self, place: int | str) -> list[Any]:
         """Return the task's handle, and each output's type code and size in bytes."""
         kmodel = self._read_file(place) if isinstance(place, str) else self._read_flash(place)
+        return self._load(kmodel)
+
+    def load_kmodel(self, place: int | str, size: int) -> Timed[list[Any]]:
+        """CanMV's `load`, which reads as many bytes as it is told to and has errors of its own."""
+        if isinstance(place, int) and min(place, size) <= 0:
+            raise Raised(ValueError, "path error!" if place <= 0 else "size error!")
+        kmodel = (
+            self._files.locate(place).read_bytes() if isinstance(place, str) else self._parts.flash.read(place, size)
+        )
+        if len(kmodel) > self._heap.free_bytes:
+            raise Raised(MemoryError, "model buffer memory allocation failed")
+        try:
+            task = self._load(kmodel)
+        except Raised as error:
+            raise Raised(OSError, "Failed to init model") from error
+        yield from self._console.say("model load succeed\r\n")
+        return task
+
+    def run_with_output(self, handle: int, source: dict[str, Any]) -> Timed[bytes]:
+        """CanMV's `forward`. It checks no size, so a picture of another shape is read as if it had the model's."""
+        import numpy as np
+
+        task = yield from self._task(handle)
+        if source["handle"] is None:
+            raise Raised(OSError, "Image formart error, use pix_to_ai() method to convert for kpu")
+        yield from self._compute(
+            task, np.resize(self._images.kpu_buffers[source["handle"]], task.summary.input_shape or 0)
+        )
+        return task.network.outputs[0].tobytes()
+
+    def _load(self, kmodel: bytes) -> list[Any]:
         from k210_host.kmodel.summary import summarise
         from k210_host.virtual.standin.network import Network
 
@@ -147,11 +179,14 @@ class Kpu:
         if task.summary.version == 4 and len(task.shapes) < len(task.network.outputs):
             raise Raised(OSError, _ERRORS[2013])
         yield from self._check_image(task, source["handle"], *source["layout"])
+        yield from self._compute(task, self._images.kpu_buffers[source["handle"]])
+
+    def _compute(self, task: _Task, pixels: "Pixels") -> Timed[None]:
         try:
-            task.network.run_on_image(self._images.kpu_buffers[source["handle"]])
+            task.network.run_on_image(pixels)
         except InputError as error:
             raise Raised(OSError, _ERRORS[2008]) from error
-        self._camera.note_recognition()
+        self._camera.note_use()
         yield from self._console.busy(self._parts.options.forward_ms / 1000)
 
     def _check_image(self, task: _Task, handle: int | None, width: int, height: int, grey: bool) -> Timed[None]:

@@ -1,6 +1,7 @@
 """The LCD: what is on it, and the calls behind `lcd`."""
 
 import errno
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -48,8 +49,8 @@ class Panel:
 class Lcd:
     """Until `init`, nothing reaches the panel."""
 
-    def __init__(self, panel: Panel, heap: Heap) -> None:
-        self._heap = heap
+    def __init__(self, panel: Panel, heap: Heap, on_display: Callable[[], None]) -> None:
+        self._heap, self._on_display = heap, on_display
         self._real_panel = panel
         self._panel = Panel()
 
@@ -64,6 +65,7 @@ class Lcd:
 
     def display(self, layout: Layout, marks: Marks, data: bytes) -> None:
         self._panel.frame, self._panel.marks = (layout, marks, data), []
+        self._on_display()
 
     def draw(self, marks: Marks) -> None:
         self._panel.marks = (self._panel.marks + marks)[-_MAX_MARKS:]

@@ -94,7 +94,7 @@ class MaixPy(Stage):
         console.ring.clear()
         console.kbd_intr(CTRL_C)
         try:
-            yield from console.say("[MaixPy] init end\n")
+            yield from console.say(f"[{'CanMV' if self._build == 'canmv' else 'MaixPy'}] init end\n")
             yield from console.sleep(_CTRL_C_WINDOW_S)
         except Raised:
             console.kbd_intr(-1)

@@ -56,7 +56,7 @@ class Sensor:
             lines = [f"sensor id = {kind.driver_id:x}", lines[0]]
         yield from self._console.say("".join(f"[MAIXPY]: {line}\n" for line in lines))
         self._found, self._frame_size, self._running = True, None, True
-        self._output, self._taken_as = Output(mirrored=kind.driver_mirrors), "yuv"
+        self._output, self._taken_as = Output(), "yuv"
         self.camera.restart(self._console.now_s)
         self._buffers = 2 if dual_buff else 1
 

@@ -10,9 +10,9 @@ from k210_host.virtual.standin.heap import Heap
 _KIB = 1024
 _GC_HEAP_BYTES = 512 * _KIB
 _SMALLEST_GC_HEAP_BYTES = 128 * _KIB
-_SYSTEM_HEAP_KIB = {"full": 2532, "minimum": 4776, "canmv": 2532}
+_SYSTEM_HEAP_KIB = {"full": 2532, "minimum": 4776, "canmv": 3260 + 256}
 _MACHINE = "Sipeed_M1 (virtual) with kendryte-k210"
-_RELEASES = {"full": "0.6.2", "minimum": "0.6.2", "canmv": "1.0.5"}
+_RELEASES = {"full": "0.6.2", "minimum": "0.6.2", "canmv": "1.0.7"}
 
 
 class System:

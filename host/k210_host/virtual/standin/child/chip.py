@@ -1,5 +1,5 @@
 # ruff: noqa: UP031
-"""The modules `KPU`, `machine` and `Maix`."""
+"""The modules `KPU`, `machine` and `Maix`, and CanMV's `maix`."""
 
 from array import array
 
@@ -37,10 +37,8 @@ class _Fmap(array):
 
 
 class _Task:
-    def __init__(self, place: "int | str") -> None:
-        if not isinstance(place, (int, str)):
-            raise TypeError(_PREFIX + "only accept int or string")
-        self._handle, self._layouts = call("kpu.load", place)
+    def __init__(self, loaded: list) -> None:
+        self._handle, self._layouts = loaded
         self._outputs = {}  # type: dict[int, tuple]
 
     def _output(self, index: int) -> tuple:
@@ -87,6 +85,12 @@ def _source(source: "Any") -> "Any":
     return kpu_source(source)
 
 
+def _load(place: "int | str") -> _Task:
+    if not isinstance(place, (int, str)):
+        raise TypeError(_PREFIX + "only accept int or string")
+    return _Task(call("kpu.load", place))
+
+
 def _forward(task: _Task, source: "Any", out_index: int = 0) -> _Fmap:
     call("kpu.forward", _handle(task), _source(source), out_index, into=task._output(out_index)[1])
     return task._output(out_index)[0]
@@ -108,8 +112,37 @@ def _on_task(name: str) -> "Any":
 
 def kpu_names() -> dict:
     names = {name: _on_task("kpu." + name) for name in ("deinit", "set_outputs", "init_yolo2")}
-    names.update(load=_Task, forward=_forward, get_output=_get_output, run_yolo2=_run_yolo2)
+    names.update(load=_load, forward=_forward, get_output=_get_output, run_yolo2=_run_yolo2)
     return names
+
+
+class _CanMvKpu:
+    def load_kmodel(self, path: "int | str", size: int = 0) -> None:
+        self._task = _Task(call("kpu.load_kmodel", path, size))
+
+    def run_with_output(self, input: Image, getlist: bool = False) -> "list | None":
+        values, memory = self._task._output(0)
+        call("kpu.run_with_output", self._task._handle, _source(input), into=memory)
+        return list(values[:]) if getlist else None
+
+    def deinit(self) -> bool:
+        return hasattr(self, "_task") and call("kpu.deinit", self._task._handle)
+
+
+class _I2c:
+    """Only the power chip of an Amigo, which takes whatever it is sent."""
+
+    I2C0, I2C1, I2C2 = 0, 1, 2
+
+    def __init__(self, number: int, **wiring: "Any") -> None:
+        pass
+
+    def writeto_mem(self, address: int, register: int, data: "Any", **sizes: "Any") -> None:
+        if address != 0x34:
+            raise OSError(5)
+
+    def deinit(self) -> None:
+        pass
 
 
 class _Uart:
@@ -182,7 +215,7 @@ for _name in ["GPIOHS%d" % number for number in range(32)]:
 
 def machine_names() -> dict:
     names = forwarded("system", "reset")
-    names.update(UART=_Uart, WDT=_Watchdog, unique_id=lambda: call("system.unique_id"))
+    names.update(UART=_Uart, WDT=_Watchdog, I2C=_I2c, unique_id=lambda: call("system.unique_id"))
     return names
 
 
@@ -190,3 +223,7 @@ def maix_names() -> dict:
     utils = forwarded("system", "heap_free gc_heap_size")
     utils["flash_read"] = lambda address, length: call("system.flash_read", address, length)
     return {"utils": Namespace(utils), "FPIOA": _Fpioa, "GPIO": _Gpio}
+
+
+def canmv_names() -> dict:
+    return dict(maix_names(), KPU=_CanMvKpu)

@@ -31,7 +31,7 @@ _native_import, _native_next = __import__, next
 _factories = dict(library.MODULES, sys=library.system_names, machine=chip.machine_names)  # type: dict[str, Any]
 _factories.update(image=lambda: {"Image": pictures.Image}, sensor=pictures.sensor_names, lcd=pictures.lcd_names)
 if sys.argv[2] == "canmv":
-    _factories.update(maix=chip.maix_names)
+    _factories.update(maix=chip.canmv_names)
 else:
     _factories.update(Maix=chip.maix_names, KPU=chip.kpu_names)
 _built_in = {}  # type: dict[str, Any]
