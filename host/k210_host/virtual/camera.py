@@ -23,7 +23,7 @@ _FIRST_GAINS = (0.2, 0.3, 0.18)
 _TIME_CONSTANTS_TO_SETTLE = 3
 _HUNTING_DEPTH, _HUNTING_PERIOD_S = 0.35, 1.3
 # Long enough for a silent program to see that the picture is steady.
-_FIRST_PHOTO_STAYS_S = 3
+_FIRST_PHOTO_STAYS_S = 10
 
 _live_scenes: dict[str, Callable[[], "Image"]] = {}
 

@@ -138,7 +138,7 @@ def test_faults_strike_after_the_frames_asked_for(start, fault, follows):
 def test_an_unplugged_board_comes_back(start):
     board = start("fault=unplug:1")
     with pytest.raises(SerialException, match="disconnected"):
-        board.run("sensor.snapshot(); sensor.snapshot()")
+        board.run("sensor.snapshot(); print(); sensor.snapshot()")
     board.port.close()
     for _ in range(2):
         with pytest.raises(SerialException, match="No such file"):
