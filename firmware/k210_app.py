@@ -50,7 +50,7 @@ FAULT_SHOWN_MS = 2000
 RELAPSE_MS = 60000
 _REPEAT_MS = 5000
 
-host = None  # type: dict | None
+_request = None  # type: dict | None
 """What an attached PC asks for: frames, preview, tensors and pictures. It overrides `run`'s arguments."""
 app = None  # type: k210_loop.App | None
 """It outlives Ctrl-C, so that the next `run` goes on with the same counts and waiting events."""
@@ -202,7 +202,7 @@ def _recognise(running: "k210_loop.App", request: dict) -> "tuple | None":
 
 
 def _supervise(running: "k210_loop.App", request: dict) -> None:
-    is_alone = not host and request.get("frames") is None
+    is_alone = not _request and request.get("frames") is None
     faulted_ms = None
     while True:
         fault = _recognise(running, request)
@@ -213,6 +213,11 @@ def _supervise(running: "k210_loop.App", request: dict) -> None:
         if not fault:
             return
         kind = fault[0]
+        # Starting the camera again would only start its exposure afresh.
+        if kind == "unsteady":
+            if is_alone:
+                continue
+            return
         # The eleventh box has overwritten memory. From the next start the firmware decodes by itself.
         if kind == "boxes" and k210_storage.mark_crowded(running.settings_json):
             _restart()
@@ -236,6 +241,10 @@ def run(
     on_frame: "Callable[[dict], None] | None" = None,
 ) -> None:
     """Recognise until Ctrl-C, or for `frames` frames. A callback that is not given stays as it was."""
+    if _request:
+        if _request["ended"]:
+            raise SystemExit
+        print("\n=started")
     if _user.is_loading:
         _user.adopt_callbacks()
     for name, callback in zip(CALLBACKS, (on_stock_in, on_stock_out, on_frame)):
@@ -252,10 +261,24 @@ def run(
         else:
             _user.load(running)
         if is_from_script or not _user.calls_run:
-            _supervise(running, host or {"frames": frames, "preview": preview, "tensors": tensors})
-    if host:
-        # The PC's run is over, even for a script that would call again.
+            _supervise(running, _request or {"frames": frames, "preview": preview, "tensors": tensors})
+    if _request:
+        print("\n=done")
+        _request["ended"] = True
+        # The PC's run is over, whatever the script would do next.
         raise SystemExit
+
+
+def run_for_host(request: dict, start: "Callable[[], None]" = run) -> None:
+    """One run as a PC asks for it. `start` leads to a call of `run`, which then sets `request["ended"]`."""
+    global _request  # noqa: PLW0603
+    _request, request["ended"] = request, False
+    try:
+        start()
+    except SystemExit:
+        pass
+    finally:
+        _request = None
 
 
 def _clerk() -> "Any":

@@ -1,84 +1,59 @@
-"""The camera, set to show exactly what the model takes. The host also sends this file alone, so it imports no other."""
+"""The camera, set to show exactly what the model takes. Recognition and the host's photos both start it here."""
 
 import machine
 import sensor
 import uctypes
 from image import Image
-from Maix import utils
 from utime import sleep_ms, ticks_diff, ticks_ms, ticks_us
+
+from k210_exposure import GIVE_UP_MS, Settling, is_dark, zone_colours
+from k210_maix import utils
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
 
 FRAME_WIDTH, FRAME_HEIGHT = 320, 240
 # Two bytes of RGB565 and the KPU's three, for the whole frame whatever the window.
 BUFFER_BYTES = 5 * FRAME_WIDTH * FRAME_HEIGHT
-# Exposure and white balance have this long from the sensor's set-up, and at least the frames that are timed.
-SETTLE_MS = 700
-_TIMED_FRAMES = 2
+_TIMED_FRAMES = 3
 PREVIEW_SIDE = 32
-_DARK_SAMPLES = 61
-_LIT_SAMPLES_NEEDED = 2
 _PADDING_PIXEL = b"\x73\x8e"
 # A snapshot that takes this much longer than the quickest one has waited for the camera.
 _WAITED_US = 200
-
-_OV2640_ID, _OV2640_ADDRESS = 0x2642, 0x30
-_GC_IDS, _GC_FAMILY = (0x9D, 0x2145), 2
-_MODE_REGISTER, _OUTPUT_WIDTH_REGISTER = 0x12, 0x5A
-# How two of the driver's tables start: the sensor's defaults, and its 800x600 mode.
-_DEFAULTS_START, _MODE_START = b"\xff\x01\x12\x80\xff\x00\x2c\xff\x2e\xdf", b"\xff\x01\x35\xda\x22\x1a"
-_SEARCH_STEP_BYTES, _SEARCH_STEPS, _TABLES_BYTES = 16384, 20, 1024
-_RAM_START = 0x80000000
+_SNAPSHOT_TRIES = 3
 _IMAGE_SIZE_AT = 8
+_OV3660 = 0x3660
+_GC_SENSORS_ONLY = 2
+_AMIGO_POWER_CHIP = 0x34
 
 
-def _table_at(memory: bytes, start: int) -> bytes:
-    """Pairs of a register and its value, up to register 0."""
-    end = start
-    while memory[end]:
-        end += 2
-    return memory[start:end]
+class Unsteady(Exception):
+    pass
 
 
-def _ov2640_registers() -> bytes:
-    """What MaixPy's driver writes for QVGA, from its own tables, which lie a little below the sensor module."""
-    for step in range(1, _SEARCH_STEPS + 1):
-        address = id(sensor.reset) - step * _SEARCH_STEP_BYTES
-        if not _RAM_START <= address < _RAM_START + 0x600000:
-            break
-        memory = uctypes.bytes_at(address, _SEARCH_STEP_BYTES + _TABLES_BYTES)
-        defaults = memory.find(_DEFAULTS_START)
-        mode = memory.find(_MODE_START, defaults) if 0 <= defaults < _SEARCH_STEP_BYTES else -1
-        if mode >= 0:
-            mode_table = _table_at(memory, mode)
-            # The scaler is bypassed and held in reset while its output size, in fours, is set.
-            size = bytes((0xE0, 4, 0x5A, FRAME_WIDTH // 4, 0x5B, FRAME_HEIGHT // 4, 0x5C, 0, 0xE0, 0))
-            start = b"\xff\x01\x12\x80" + _table_at(memory, defaults) + mode_table
-            return start + b"\xff\x00\x05\x01" + mode_table + size + b"\xff\x00\x05\x00"
-    return b""
-
-
-def _may_reach_sensor() -> bool:
-    """Whether this build has I2C, and MaixPy's config.json leaves the sensor on its usual pins."""
-    try:
-        with open("/flash/config.json") as file:
-            moved = '"sensor"' in file.read()
-    except OSError:
-        moved = False
-    return hasattr(machine, "I2C") and not moved
-
-
-def _set_up_ov2640(registers: bytes) -> bool:
-    """The driver pauses 10 ms after each of 250 registers. The sensor needs that only after a reset or a new mode."""
-    bus = machine.I2C(machine.I2C.I2C2, freq=100000, scl=41, sda=40)
-    for at in range(0, len(registers), 2):
+def _patiently(take: "Callable", *arguments: int) -> "Any":
+    """MaixPy waits only 300 ms for a picture, and in dim light a sensor may take longer."""
+    for _ in range(_SNAPSHOT_TRIES - 1):
         try:
-            bus.writeto(_OV2640_ADDRESS, registers[at : at + 2])
-        except OSError:
-            # A sensor that resets may not acknowledge the command.
-            if registers[at] != _MODE_REGISTER:
-                return False
-        if registers[at] == _MODE_REGISTER:
-            sleep_ms(20)
-    return sensor.__read_reg(_OUTPUT_WIDTH_REGISTER) == FRAME_WIDTH // 4
+            return take(*arguments)
+        except RuntimeError:
+            pass
+    return take(*arguments)
+
+
+def _power_amigo_camera() -> None:
+    """Sipeed does this in a boot.py, which a flash replaces."""
+    bus = machine.I2C(machine.I2C.I2C1, freq=100000, scl=24, sda=27)
+    bus.writeto_mem(_AMIGO_POWER_CHIP, 0x27, b"\x20")
+    bus.writeto_mem(_AMIGO_POWER_CHIP, 0x28, b"\x0c")
+
+
+def _turn_over(picture: Image, hmirror: bool, vflip: bool) -> None:
+    if not hasattr(picture, "replace"):
+        raise ValueError("this build of MaixPy cannot mirror or flip an OV3660's picture; install the standard build")
+    picture.replace(picture, hmirror=hmirror, vflip=vflip)
 
 
 def _shares_memory(one: bytearray, other: bytearray) -> bool:
@@ -89,10 +64,17 @@ def _shares_memory(one: bytearray, other: bytearray) -> bool:
     return shares
 
 
-class Camera:
-    """With `streams` false only the sensor is set up, and takes no memory until `stream`."""
+def view_of(settings: dict) -> list:
+    """The settings that decide what the camera shows."""
+    return [settings.get(key) for key in ("input", "camera_window", "centred", "board")]
 
-    def __init__(self, settings: dict, second_buffer: bool = False, streams: bool = True) -> None:
+
+class Camera:
+    """Making one resets the sensor, and takes no memory. Call `stream` and then `settle` before the first picture."""
+
+    def __init__(self, settings: dict, second_buffer: bool = False) -> None:
+        self.view = view_of(settings)
+        self.is_steady = False
         self.width, self.height, self.channels = settings["input"]
         self.window = width, height = tuple(settings["camera_window"])
         self._padded = self.height > FRAME_HEIGHT
@@ -109,38 +91,50 @@ class Camera:
         self._peeked = None  # type: Image | None
         self._quickest_us = 1 << 20
         self._frame_end_us = self._taken_us = 0
-        self._set_up_sensor(settings.get("quick_start", True) and _may_reach_sensor())
-        if streams:
-            self.stream()
+        if self._board.get("name") == "amigo":
+            _power_amigo_camera()
+        self._reset_sensor()
 
-    def _set_up_sensor(self, quick: bool) -> None:
-        registers = _ov2640_registers() if quick else b""
-        sensor.reset(dual_buff=self.second_buffer, set_regs=not registers)
-        self._size_is_set = bool(registers) and sensor.get_id() == _OV2640_ID and _set_up_ov2640(registers)
-        if registers and not self._size_is_set:
-            sensor.reset(dual_buff=self.second_buffer, choice=_GC_FAMILY if sensor.get_id() in _GC_IDS else 0)
-        self._settled_ms = ticks_ms() + SETTLE_MS
-        sensor.set_pixformat(sensor.RGB565)
+    def _reset_sensor(self) -> None:
+        choice = {"choice": _GC_SENSORS_ONLY} if self._board.get("front_camera") else {}
+        sensor.reset(dual_buff=self.second_buffer, **choice)
+        self.sensor_id = sensor.get_id()
+        # An OV3660 sends YUV whatever it is asked for. The pictures are RGB565 either way.
+        sensor.set_pixformat(sensor.YUV422 if self.sensor_id == _OV3660 else sensor.RGB565)
+        self._reset_ms = ticks_ms()
 
     def stream(self, spare_bytes: int = 0) -> None:
-        """Take the buffers and wait for a good picture. The second buffer must leave `spare_bytes` free."""
+        """Take the buffers. The second one must leave `spare_bytes` free."""
         if not self._takes_buffers(spare_bytes):
             self.second_buffer = False
-            self._set_up_sensor(self._size_is_set)
+            self._reset_sensor()
             self._takes_buffers(0)
-        try:
-            self._start()
-        except RuntimeError:
-            if not self._size_is_set:
-                raise
-            # No picture came, so the driver gets its turn.
-            self._set_up_sensor(False)
-            self.stream(spare_bytes)
+        if self.width * self.height > FRAME_WIDTH * FRAME_HEIGHT:
+            sensor.set_framesize(sensor.CIF, set_regs=False)
+        self._orient()
+        sensor.run(1)
+        self._make_canvases()
+        # With no place given, a GC0328 would take the middle of its frame, unlike every other sensor.
+        sensor.set_windowing((0, 0) + self._captured)
+
+    def settle(self) -> None:
+        """Wait until exposure and white balance are steady. Raises Unsteady where they do not get there."""
+        settling, started_ms = Settling(), ticks_ms()
+        self._time_frames()  # Until the virtual camera holds its first photo.
+        self.is_steady = True
+        while not self.is_steady:
+            if ticks_diff(ticks_ms(), started_ms) > GIVE_UP_MS:
+                raise Unsteady("the picture's brightness or colour is still changing after %d s" % (GIVE_UP_MS // 1000))
+            self.refresh()
+            zones = zone_colours(_patiently(sensor.snapshot).to_bytes(), *self._captured)
+            if settling.is_steady(zones, ticks_diff(ticks_ms(), self._reset_ms)):
+                self._time_frames()
+                self.is_steady = True
 
     def _takes_buffers(self, spare_bytes: int) -> bool:
         free_bytes = utils.heap_free()
         try:
-            sensor.set_framesize(sensor.QVGA, set_regs=not self._size_is_set)
+            sensor.set_framesize(sensor.QVGA)
         except OSError:
             if self.second_buffer:
                 return False
@@ -149,26 +143,22 @@ class Camera:
         self.second_buffer = free_bytes - utils.heap_free() > 3 * BUFFER_BYTES // 2
         return not self.second_buffer or utils.heap_free() >= spare_bytes
 
-    def _start(self) -> None:
-        if self.width * self.height > FRAME_WIDTH * FRAME_HEIGHT:
-            sensor.set_framesize(sensor.CIF, set_regs=False)
-        # Otherwise the driver's own choice for its sensor stands.
-        if self._board["hmirror"]:
-            sensor.set_hmirror(True)
-        if self._board["vflip"]:
-            sensor.set_vflip(True)
-        sensor.run(1)
-        self._make_canvases()
-        sensor.set_windowing(self._captured)
-        self._settle()
+    def _orient(self) -> None:
+        """Both are always set, because some drivers start mirrored and others do not."""
+        board = self._board
+        mirrors, flips = [board[key] != board.get("upside_down", False) for key in ("hmirror", "vflip")]
+        sensor.set_hmirror(mirrors)
+        sensor.set_vflip(flips)
+        # The OV3660's driver ignores both calls.
+        self._turn = {"hmirror": mirrors, "vflip": flips} if self.sensor_id == _OV3660 and (mirrors or flips) else {}
 
     def _make_canvases(self) -> None:
         """Images of the model's shape over the camera's own buffers: the heap has no room for a copy."""
         if self._padded:
             self._canvases = [self._padded_canvas()]
         elif self._captured != self.window:
-            sensor.set_windowing(self.window)
-            self._canvases = [sensor.snapshot() for _ in range(2 if self.second_buffer else 1)]
+            sensor.set_windowing((0, 0) + self.window)
+            self._canvases = [_patiently(sensor.snapshot) for _ in range(2 if self.second_buffer else 1)]
 
     def _padded_canvas(self) -> Image:
         """A new image would take its KPU planes from Python's heap, which seldom has 240 KiB in one piece. A snapshot
@@ -176,30 +166,33 @@ class Camera:
         canvas = Image(size=(self.width, self.height), copy_to_fb=True)
         size = self.width.to_bytes(4, "little") + self.height.to_bytes(4, "little")
         if uctypes.bytes_at(id(canvas) + _IMAGE_SIZE_AT, len(size)) == size:
-            sensor.set_windowing(self._captured)
-            canvas = sensor.snapshot()
+            sensor.set_windowing((0, 0) + self._captured)
+            canvas = _patiently(sensor.snapshot)
             uctypes.bytearray_at(id(canvas) + _IMAGE_SIZE_AT, len(size))[:] = size
         return canvas
 
-    def _settle(self) -> None:
-        sensor.skip_frames(2)
-        started_us, frames = ticks_us(), 0
-        while frames < _TIMED_FRAMES or ticks_diff(self._settled_ms, ticks_ms()) > 0:
-            sensor.skip_frames(1)
-            frames += 1
+    def _time_frames(self) -> None:
+        """After the settling, since some sensors slow down as their exposure grows."""
+        self._skip(2)
+        started_us = ticks_us()
+        self._skip(_TIMED_FRAMES)
         self._frame_end_us = self._taken_us = ticks_us()
-        self.period_us = max(1, ticks_diff(self._frame_end_us, started_us) // frames)
+        self.period_us = max(1, ticks_diff(self._frame_end_us, started_us) // _TIMED_FRAMES)
+
+    def _skip(self, frames: int) -> None:
+        for _ in range(frames):
+            _patiently(sensor.skip_frames, 1)
 
     def close(self) -> None:
         sensor.run(0)
         # A picture that is under way must not land in memory that has been freed.
-        sleep_ms(2 * self.period_us // 1000)
+        sleep_ms(2 * self.period_us // 1000 or 300)
         sensor.deinit()
 
     def refresh(self) -> None:
         """Drop what was captured while nobody looked."""
         self._peeked = None
-        sensor.skip_frames(2 if self.second_buffer else 1)
+        self._skip(2 if self.second_buffer else 1)
 
     def peek(self) -> Image:
         """The picture that the next `snapshot` gives."""
@@ -212,13 +205,15 @@ class Camera:
             picture, self._peeked = self._peeked, None
             return picture
         asked_us = ticks_us()
-        picture = sensor.snapshot()
+        picture = _patiently(sensor.snapshot)
         self._taken_us = taken_us = ticks_us()
         took_us = ticks_diff(taken_us, asked_us)
         if took_us > self._quickest_us + _WAITED_US or took_us > self.period_us // 8:
             self._frame_end_us = taken_us
         elif took_us < self._quickest_us:
             self._quickest_us = took_us
+        if self._turn:
+            _turn_over(picture, **self._turn)
         return self._on_canvas(picture) if self._canvases else picture
 
     def release(self) -> None:
@@ -257,7 +252,7 @@ class Camera:
             result = result.resize(self.width, self.height)
         if self.channels == 1:
             result = result.to_grayscale(1)
-        if self._canvases or result is not picture:
+        if self._canvases or self._turn or result is not picture:
             result.pix_to_ai()
         return result
 
@@ -269,19 +264,3 @@ class Camera:
         width, height = picture.width(), picture.height()
         step = (max(width, height) + PREVIEW_SIDE - 1) // PREVIEW_SIDE
         return width // step, height // step, picture.resize(width // step, height // step).to_bytes()
-
-
-def is_dark(pixels: "bytes | memoryview") -> bool:
-    """Whether an RGB565 picture is black but for noise, as with a capped lens. A lit one is told in two samples."""
-    count = len(pixels) // 2
-    # The golden ratio spreads the samples over rows and columns alike.
-    stride = count * 618 // 1000 | 1
-    lit = 0
-    for sample in range(1, _DARK_SAMPLES + 1):
-        at = 2 * (sample * stride % count)
-        # Any of the top three bits of red, green or blue: at least an eighth of full scale.
-        if pixels[at] & 0xE7 or pixels[at + 1] & 0x1C:
-            lit += 1
-            if lit == _LIT_SAMPLES_NEEDED:
-                return False
-    return True

@@ -12,11 +12,16 @@ if TYPE_CHECKING:
 CHUNK_BYTES = 16384
 
 
+def sha256(data: bytes) -> bytes:
+    """Before MaixPy 0.5.1-130, only `calculate_hard` tells the chip's hash unit the right length."""
+    engine = hashlib.sha256()
+    return engine.calculate_hard(data) if hasattr(engine, "calculate_hard") else hashlib.sha256(data).digest()
+
+
 def digest(read: "Reader", start: int, length: int) -> str:
     """Chain SHA-256 over `read(offset, count)`, one call a chunk: MaixPy's hardware hash is unproven in parts."""
     chain = b""
     end = start + length
     for offset in range(start, end, CHUNK_BYTES):
-        chunk_hash = hashlib.sha256(read(offset, min(CHUNK_BYTES, end - offset))).digest()
-        chain = hashlib.sha256(chain + chunk_hash).digest()
+        chain = sha256(chain + sha256(read(offset, min(CHUNK_BYTES, end - offset))))
     return binascii.hexlify(chain).decode()

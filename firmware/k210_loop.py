@@ -6,7 +6,6 @@ import os
 
 from image import Image
 from machine import UART
-from Maix import utils
 from utime import ticks_diff, ticks_ms, ticks_us
 
 import k210_camera
@@ -15,6 +14,7 @@ import k210_rule
 import k210_storage
 import k210_telemetry
 from k210_digest import digest
+from k210_maix import utils
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -44,12 +44,15 @@ class Fault(Exception):
     """Its arguments are the kind of fault and what was seen."""
 
 
-def _blaming(kind: str, action: "Any", *arguments: "Any") -> "Any":
+def _or_fault(kind: str, action: "Any", *arguments: "Any") -> "Any":
+    """Call `action`, and turn its exception into a fault of this kind."""
     try:
         return action(*arguments)
+    except k210_camera.Unsteady as error:
+        raise Fault("unsteady", str(error))
     except Exception as error:
         text = "%s: %s" % (type(error).__name__, str(error).strip())
-        lacks_memory = error.args[:1] == (_ENOMEM,) or "ERR_NO_MEM" in text
+        lacks_memory = error.args[:1] == (_ENOMEM,) or "ERR_NO_MEM" in text or "model buffer memory" in text
         if kind == "model" or lacks_memory:
             text += " (%d KB of system heap free)" % (utils.heap_free() // 1024)
         raise Fault("memory" if lacks_memory else kind, text)
@@ -107,7 +110,7 @@ class App:
         # Collecting before each lasting allocation packs them together, which leaves room for large buffers.
         gc.collect()
         self.settings_json = settings_json
-        self.settings = settings = _blaming("settings", _parse_settings, settings_json)
+        self.settings = settings = _or_fault("settings", _parse_settings, settings_json)
         self.console = Console()
         self.on_event = self.on_frame = None  # type: Any
         self.model = self.camera = self.screen = self.frames = self._pins = None  # type: Any
@@ -120,14 +123,20 @@ class App:
         self._collect_every = 1
 
     def open(self) -> None:
-        """Start what is not running. The camera's exposure settles while the other modules and the model load."""
-        if self.camera:
-            _blaming("camera", self.camera.refresh)
-            return
+        """Start what is not running, and wait for a steady picture."""
+        if not (self.model and self.camera):
+            self._open_model_and_camera()
+        self._feed()
+        _or_fault("camera", self.camera.refresh if self.camera.is_steady else self.camera.settle)
+        # Sensor noise makes the run's id differ, even where all else about two starts is the same.
+        self.clerk(bytes(memoryview(_or_fault("camera", self.camera.peek).to_bytes())[:4096]))
+
+    def _open_model_and_camera(self) -> None:
+        """The sensor comes first, so that its exposure settles while the other modules and the model load."""
         settings = self.settings
-        camera = camera_fault = None
+        camera, camera_fault = self.camera, None
         try:
-            camera = _blaming("camera", k210_camera.Camera, settings, self._has_room_for_two(), False)
+            camera = camera or _or_fault("camera", k210_camera.Camera, settings, self._has_room_for_two())
         except Fault as fault:
             # The host learns more from a fault of the model, so that comes first.
             camera_fault = fault
@@ -137,14 +146,15 @@ class App:
         self._feed()
         self._import("k210_frames")
         k210_screen = self._import("k210_screen")
-        _blaming("firmware", k210_screen.open_lcd, settings["board"])
+        _or_fault("firmware", k210_screen.open_lcd, settings["board"])
+        if settings["board"].get("backlight_pin"):
+            self._import("k210_pins").light_lcd(settings["board"]["backlight_pin"])
         self.screen = self.screen or k210_screen.Screen(settings)
         self._load_model()
         if camera is None:
             raise camera_fault  # type: ignore[misc]
-        _blaming("camera", camera.stream, self._spare_bytes())
-        # Sensor noise makes the run's id differ, even where all else about two starts is the same.
-        self.clerk(bytes(memoryview(_blaming("camera", camera.peek).to_bytes())[:4096]))
+        if not self.camera:
+            _or_fault("camera", camera.stream, self._spare_bytes())
         self.camera = camera
 
     def _spare_bytes(self) -> int:
@@ -163,7 +173,7 @@ class App:
         if self._digest != settings["model_digest"]:
             raise Fault("model", "the flash at 0x%x does not hold the model of these settings" % settings["address"])
         self._feed()
-        self.model = _blaming("model", k210_model.Model, settings, self._uses_run_yolo2)
+        self.model = _or_fault("model", k210_model.Model, settings, self._uses_run_yolo2)
         if self._is_detector and not self._uses_run_yolo2:
             self._decode_ourselves()
 
@@ -192,12 +202,16 @@ class App:
         self.screen.note_event(event["class"], self.frames.clerk.totals)
         self.on_event(event)
 
-    def close(self) -> None:
+    def close_model(self) -> None:
         if self.model:
             self.model.close()
+        self.model = None
+
+    def close(self) -> None:
+        self.close_model()
         if self.camera:
             self.camera.close()
-        self.model = self.camera = None
+        self.camera = None
 
     def announce(self, frames: "int | None") -> None:
         clerk, system = self.clerk(), os.uname()
@@ -213,6 +227,7 @@ class App:
             "model_digest": self._digest or "",
             "decoding": decodes or "",
             "second_buffer": bool(self.camera and self.camera.second_buffer),
+            "sensor": self.camera.sensor_id if self.camera else 0,
             "frames": frames,
         }
         gc.collect()
@@ -235,15 +250,15 @@ class App:
                 self._feed()
                 if self._pins:
                     self._pins.poll()
-                picture = _blaming("camera", camera.snapshot)
+                picture = _or_fault("camera", camera.snapshot)
                 if previewed_ms is not None and ticks_diff(ticks_ms(), previewed_ms) >= PREVIEW_EVERY_MS:
                     previewed_ms = ticks_ms()
                     console.say(k210_telemetry.preview(*camera.preview(picture)))
                 model_input = camera.model_input(picture)
                 if tensors:
-                    _blaming("model", model.forward, model_input)
+                    _or_fault("model", model.forward, model_input)
                     self._send_tensor()
-                result, boxes = self._judge(model_input, k210_rule.DARK if camera.is_dark(picture) else "")
+                result, boxes = self._decide(model_input, k210_rule.DARK if camera.is_dark(picture) else "")
                 if self._uses_run_yolo2 and len(boxes) >= CROWD_BOXES and not model.decoder and not tensors:
                     self._decode_ourselves()
                 if pictures:
@@ -255,13 +270,13 @@ class App:
         finally:
             console.holds = False
 
-    def _judge(self, model_input: Image, fault: str) -> tuple:
+    def _decide(self, model_input: Image, fault: str) -> tuple:
         """Return the frame's (decision, class id, score), and its boxes."""
         model, frames = self.model, self.frames
         if not self._is_detector:
-            values = _blaming("model", model.forward, model_input)[0 : self._classes]
+            values = tuple(_or_fault("model", model.forward, model_input)[0 : self._classes])
             return frames.classified(values, model.elapsed_ms, fault), ()
-        boxes = _blaming("model", model.boxes, model_input)
+        boxes = _or_fault("model", model.boxes, model_input)
         if boxes is None:
             boxes, fault = [], k210_rule.NOT_FINITE
         elif not model.decoder and len(boxes) > k210_model.RUN_YOLO2_MAX_BOXES:

@@ -1,9 +1,9 @@
-"""The KPU: loading the model, and getting scores or boxes from a picture."""
+"""A bundle's model: its scores or its boxes for a picture, and the time that they took."""
 
-import KPU as kpu
 from image import Image
 from utime import ticks_diff, ticks_ms
 
+from k210_maix import IS_CANMV, Network
 from k210_rule import plausible
 
 TYPE_CHECKING = False
@@ -18,7 +18,7 @@ _LARGEST_SIDE = 0xFFFF
 
 def suits_run_yolo2(settings: dict) -> bool:
     five_anchors = len(settings["anchors"]) == 2 * RUN_YOLO2_ANCHORS
-    return settings["decoder"] == "softmax" and five_anchors and not settings.get("heads")
+    return settings["decoder"] == "softmax" and five_anchors and not settings.get("heads") and not IS_CANMV
 
 
 def _some_shape(size: int) -> tuple:
@@ -29,6 +29,16 @@ def _some_shape(size: int) -> tuple:
     return 1, rows, size // rows
 
 
+def _output_shapes(settings: dict) -> list:
+    """A V4 model does not run until every output has a shape, even one that is never read."""
+    if settings["kmodel_version"] != 4:
+        return []
+    shapes = [_some_shape(size) for size in settings.get("output_sizes", ())]
+    if not settings.get("heads"):
+        shapes[:1] = [settings["output_shape"]]
+    return shapes
+
+
 class Model:
     """A detector needs `use_run_yolo2`, or a `decoder` from k210_decode before its first `boxes`."""
 
@@ -36,48 +46,33 @@ class Model:
         self.elapsed_ms = 0
         self.decoder = None  # type: Any
         self._outputs = [index for head in settings.get("heads", ()) for index in head["outputs"]] or [0]
-        self._task = kpu.load(settings["address"])
-        if settings["kmodel_version"] == 4:
-            self._set_outputs(settings)
+        self._network = Network(settings["address"], settings["model_bytes"], _output_shapes(settings))
         if use_run_yolo2:
-            anchors = tuple(settings["anchors"])
-            kpu.init_yolo2(self._task, settings["threshold"], settings["nms"], RUN_YOLO2_ANCHORS, anchors)
-
-    def _set_outputs(self, settings: dict) -> None:
-        """A V4 model does not run until every output has a shape, even one that is never read."""
-        shapes = [_some_shape(size) for size in settings.get("output_sizes", ())]
-        if not settings.get("heads"):
-            shapes[:1] = [settings["output_shape"]]
-        for index, (channels, rows, columns) in enumerate(shapes):
-            if not kpu.set_outputs(self._task, index, columns, rows, channels):
-                self.close()
-                raise ValueError("set_outputs refused the bundle's shape for output %d" % index)
+            self._network.init_yolo2(settings["threshold"], settings["nms"], tuple(settings["anchors"]))
 
     def forward(self, picture: Image) -> "Any":
         """The raw first output, valid until the next run."""
-        return self._timed(kpu.forward, picture)
+        return self._timed(self._network.forward, picture)
 
     def outputs(self) -> list:
         """The last run's raw outputs that make up the bundle's tensor, in its order."""
-        return [kpu.get_output(self._task, index) for index in self._outputs]
+        return [self._network.output(index) for index in self._outputs]
 
     def boxes(self, picture: Image) -> "list | None":
         """Each box as (class id, score, x, y, w, h), or None where the output is not made of sane numbers."""
-        found = self._timed(kpu.forward if self.decoder else kpu.run_yolo2, picture)
+        found = self._timed(self._network.forward if self.decoder else self._network.run_yolo2, picture)
         outputs = self.outputs()
         # NaN is under every threshold, so a broken output would pass for an empty scene.
         for output in outputs:
-            if not plausible(output[0 : min(_SANITY_VALUES, output.size() // 4)]):
+            if not plausible(tuple(memoryview(output)[:_SANITY_VALUES])):
                 return None
-        if self.decoder:
-            return self.decoder.boxes(outputs)
-        return [(box.classid(), box.value(), box.x(), box.y(), box.w(), box.h()) for box in found or ()]
+        return self.decoder.boxes(outputs) if self.decoder else found
 
     def close(self) -> None:
-        kpu.deinit(self._task)
+        self._network.close()
 
     def _timed(self, run: "Any", picture: Image) -> "Any":
         started = ticks_ms()
-        result = run(self._task, picture)
+        result = run(picture)
         self.elapsed_ms = ticks_diff(ticks_ms(), started)
         return result

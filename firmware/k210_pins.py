@@ -1,8 +1,9 @@
-"""The LED, the button, the door switch and the controller's UART. All three pins are active when low."""
+"""The LED, the button, the door switch and the controller's UART. The pins are active when low."""
 
 from machine import UART
-from Maix import FPIOA, GPIO
 from utime import ticks_diff, ticks_ms
+
+from k210_maix import FPIOA, GPIO
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -16,6 +17,11 @@ def controller_uart(wiring: dict) -> UART:
     FPIOA().set_function(wiring["tx"], FPIOA.UART1_TX)
     FPIOA().set_function(wiring["rx"], FPIOA.UART1_RX)
     return UART(UART.UART1, wiring["baud"], 8, None, 1, timeout=0, read_buf_len=512)
+
+
+def light_lcd(pin: int) -> None:
+    FPIOA().set_function(pin, FPIOA.GPIOHS11)
+    GPIO(GPIO.GPIOHS11, GPIO.OUT, value=0)
 
 
 def _open(settings: dict, name: str, line: str, is_output: bool = False) -> "GPIO | None":

@@ -1,28 +1,27 @@
 """What the host calls to work the camera or the model by itself. It is sent to the REPL after k210_remote.py."""
 
 import gc
-import json
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from k210_camera import Camera, is_dark
+    from k210_camera import Camera
     from k210_firmware.repl.k210_remote import flashed_app, held
 
 
-def open_camera(settings: dict) -> None:
-    """The host sends k210_camera.py first, since the board may never have been flashed."""
-    try:
-        with open("/flash/config.json") as file:
-            has_usual_pins = "sensor" not in json.loads(file.read())
-    except (OSError, ValueError, TypeError):
-        has_usual_pins = True
-    held["camera"] = Camera(settings, False, has_usual_pins)
+def open_camera(settings: dict) -> int:
+    """Return the sensor's id. The host sends k210_camera.py first, since the board may never have been flashed."""
+    held["camera"] = camera = Camera(settings)
+    camera.stream()
+    camera.settle()
+    return camera.sensor_id
 
 
 def take_picture() -> bool:
     """Hold the camera's RGB565 pixels, and return whether they are black."""
-    held["bytes"] = held["camera"].snapshot().to_bytes()
-    return is_dark(held["bytes"])
+    held["camera"].refresh()
+    picture = held["camera"].snapshot()
+    held["bytes"] = picture.to_bytes()
+    return held["camera"].is_dark(picture)
 
 
 def open_model() -> str:

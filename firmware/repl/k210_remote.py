@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
     from k210_digest import digest
     from k210_firmware.repl.k210_channel import set_baud
+    from k210_maix import IS_CANMV, utils
 
 held = {"bytes": b""}  # type: dict
 
@@ -38,8 +39,6 @@ def system() -> dict:
 
 
 def facts() -> dict:
-    from Maix import utils
-
     gc.collect()
     head = utils.flash_read(0, 256)
     # Addresses past the end of the flash chip wrap around.
@@ -55,13 +54,13 @@ def facts() -> dict:
 
 
 def gc_heap_bytes() -> int:
-    from Maix import utils
-
     return utils.gc_heap_size()
 
 
 def takes_v4() -> bool:
     """Only the text of a load error tells which kmodel versions a build has. This address holds MaixPy's code."""
+    if IS_CANMV:
+        return True
     import KPU
 
     try:
@@ -72,8 +71,6 @@ def takes_v4() -> bool:
 
 
 def flash_digests(ranges: list) -> list:
-    from Maix import utils
-
     return [digest(utils.flash_read, address, length) for address, length in ranges]
 
 
@@ -152,8 +149,6 @@ def get(offset: int, length: int) -> int:
 
 
 def get_flash(address: int, length: int) -> int:
-    from Maix import utils
-
     return _send(utils.flash_read(address, length), length)
 
 
@@ -188,8 +183,8 @@ def app_is_live() -> bool:
     return getattr(sys.modules.get("k210_app"), "app", None) is not None
 
 
-def _run_scripts(paths: list, ended: list) -> str:
-    """Run boot.py and main.py as MaixPy does at power-up, until `ended`. Returns what went wrong."""
+def _run_scripts(paths: list, request: dict) -> str:
+    """Run boot.py and main.py as MaixPy does at power-up, until the request has ended. Returns what went wrong."""
     # MaixPy's own start-up code leaves these three names behind.
     scope = {"__name__": "__main__", "os": os, "sys": sys, "time": __import__("utime")}
     os.chdir("/sd" if "sd" in os.listdir("/") else "/flash")
@@ -205,44 +200,21 @@ def _run_scripts(paths: list, ended: list) -> str:
             sys.print_exception(error, told)  # type: ignore[attr-defined]
             lines = [line.strip() for line in told.getvalue().strip().split("\n")]
             return "%s stops with %s (%s)" % (path, lines[-1], lines[-2].replace("<string>", path))
-        if ended:
+        if request["ended"]:
             return ""
     return "no script starts the recogniser at power-up; the board runs %s" % (" and ".join(paths) or "none")
 
 
 def recognise(request: dict, scripts: "list | None") -> None:
     """The recogniser is started by `scripts`, as at power-up, or else directly."""
-    app = flashed_app()
-    usual_run = app.run
-    ended = []  # type: list
 
-    def run(on_stock_in: "Any" = None, *others: "Any", **named: "Any") -> None:
-        print("\n=started")
-        try:
-            if hasattr(app, "host"):
-                app.host = request
-                usual_run(on_stock_in, *others, **named)
-            else:
-                usual_run(on_stock_in, request["frames"], request["preview"], request["tensors"])
-        except SystemExit:
-            pass
-        # The host stops here, whatever the script does next.
-        if not ended:
-            print("\n=done")
-        ended.append(True)
-        raise SystemExit
-
-    app.run = run
-    try:
-        trouble = app.run() if scripts is None else _run_scripts(scripts, ended)
+    def start_by_scripts() -> None:
+        trouble = _run_scripts(scripts or [], request)
         if trouble:
             print(sys.modules["k210_telemetry"].fault("script", trouble))
-    except SystemExit:
-        pass
-    finally:
-        app.run = usual_run
-        if hasattr(app, "host"):
-            app.host = None
+
+    app = flashed_app()
+    app.run_for_host(request, app.run if scripts is None else start_by_scripts)
 
 
 def go_on_alone() -> None:

@@ -16,7 +16,7 @@ from k210_host.telemetry.records import Fault, Frame, Start, StockIn
 from support.bundles import ANCHORS, picture
 from support.firmware import alone, bundle_with, only, with_options
 from support.models import colour_classifier, colour_detector
-from support.virtual import BUILDS, drain, open_port, real_board
+from support.virtual import drain, open_port, real_board
 
 
 def scene(name, *patches, size=(320, 240)):
@@ -149,23 +149,6 @@ def test_an_input_taller_than_the_camera_gets_a_padded_frame(host, port):
         ("apple", 0, 0),
         ("lime", 304, 224),
     }
-
-
-@pytest.mark.maixpy
-@pytest.mark.parametrize("build", BUILDS)
-def test_the_quick_start_writes_to_the_sensor_what_the_driver_does(host, build):
-    port, written, started_s = real_board(Path("board"), build), [], []
-    for quick in (True, False):
-        host("flash", bundle_with(tables={"camera": CameraView(quick_start=quick)}), "--port", port, "--hmirror")
-        with open_port(port) as board:
-            board.timeout = 10
-            opened_s = board.clock.monotonic()
-            assert board.read_until(b"V3_FORWARD").endswith(b"V3_FORWARD")
-            started_s.append(board.clock.monotonic() - opened_s)
-            written.append(list(board.board.stage.sensor.writes))
-    assert written[0] == written[1]
-    assert len(written[0]) > 200
-    assert started_s[0] + 1.5 < started_s[1]
 
 
 @pytest.mark.maixpy

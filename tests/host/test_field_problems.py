@@ -105,10 +105,6 @@ def test_a_board_that_kflash_left_without_maixpy(flash):
     has(flash(prepare(BOARD, {0: colour_detector()}), 3), "MaixPy does not start", "--firmware")
 
 
-def test_canmv_is_named(flash):
-    has(flash("sim?build=canmv", 3), "runs CanMV", "MaixPy v1")
-
-
 def test_the_raw_repl_is_reached_past_a_script_that_ignores_ctrl_c_and_past_ide_mode(accept, flashed):
     prepare(BOARD, files={"flash/main.py": "import micropython, k210_app\nmicropython.kbd_intr(-1)\nk210_app.run()"})
     with Port(flashed) as port:

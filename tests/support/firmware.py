@@ -22,10 +22,18 @@ def with_options(port_name, options):
     return f"{port_name}{'&' if '?' in port_name else '?'}{options}"
 
 
+def started(port):
+    """What an open port gives until the recogniser announces itself, which is once its picture is steady."""
+    usual_s, port.timeout = port.timeout, 30
+    printed = port.read_until(b"@S ")
+    port.timeout = usual_s
+    return printed
+
+
 def alone(port_name, seconds, camera=None):
-    """What the board prints in this long from power-up, with no host."""
+    """What the board prints from power-up until this long after its recogniser starts, with no host."""
     with open_port(port_name, camera) as port:
-        return drain(port, seconds)
+        return started(port) + drain(port, seconds)
 
 
 def only(kind, printed):

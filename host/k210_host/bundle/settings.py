@@ -35,6 +35,11 @@ class Orientation(Struct, frozen=True):
     name: str = "dock"
     hmirror: bool = False
     vflip: bool = False
+    front_camera: bool = False
+    upside_down: bool = False
+    """How the board's maker mounts its camera. `hmirror` and `vflip` come on top of it."""
+    backlight_pin: int = 0
+    """A pin that must be low for the LCD to be lit."""
     lcd_type: int = 0
     lcd_rotation: int = 0
     pins: Pins = Pins()
@@ -56,7 +61,6 @@ class BoardSettings(Struct, frozen=True, kw_only=True):
     """Width, height, channels."""
     camera_window: tuple[int, int]
     centred: bool = False
-    quick_start: bool = True
     output_shape: tuple[int, int, int]
     output_sizes: tuple[int, ...] = ()
     """Of a V4 model with several outputs, how many values each has."""
@@ -151,7 +155,6 @@ def board_settings(bundle: "Bundle") -> BoardSettings:
         input=(contract.width, contract.height, contract.channels),
         camera_window=camera_window(contract.width, contract.height),
         centred=manifest.camera.centred,
-        quick_start=manifest.camera.quick_start,
         output_shape=manifest.output.shape,
         output_sizes=_output_sizes(kmodel),
         heads=detection.heads if detection else (),

@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from msgspec import Meta
+from msgspec import Meta, field
 
 from k210_host.bundle.tables import Table
 
@@ -20,5 +20,5 @@ class Pins(Table, frozen=True, omit_defaults=True):
 class CameraView(Table, frozen=True, omit_defaults=True):
     centred: bool = False
     """Whether the model sees the middle of the camera's frame, and not its top left."""
-    quick_start: bool = True
-    """Whether the firmware sets an OV2640 up itself, which is two seconds quicker than MaixPy's driver."""
+    retired: bool = field(default=True, name="quick_start")
+    """Bundles of format 2 may name it. It has no effect."""

@@ -34,8 +34,9 @@ def compact(source: str) -> str:
 
 @cache
 def statements(file_name: str) -> list[str]:
-    """A firmware file's top-level statements, to be sent to the REPL."""
-    return [compact(ast.unparse(node)) + "\n" for node in ast.parse(compact(firmware_source(file_name))).body]
+    """A firmware file's top-level statements, for the REPL. There all files share their names, and import none."""
+    nodes = ast.parse(compact(firmware_source(file_name))).body
+    return [compact(text) + "\n" for text in map(ast.unparse, nodes) if not text.startswith("from k210_")]
 
 
 def _cuts(node: ast.AST, lines: list[bytes]) -> Iterator[tuple[_Place, _Place, bytes]]:

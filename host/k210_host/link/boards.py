@@ -49,10 +49,11 @@ def likeliest_profile(usb_id: str | None) -> Profile:
 
 
 def fitted(settings: BoardSettings, orientation: Orientation) -> BoardSettings:
-    """A bundle's settings for one kind of board. Its LCD's type and its usual pins are the profile's of today."""
+    """A bundle's settings for one kind of board. What is fixed by its maker is the profile's of today."""
     profile = profiles().get(orientation.name, profiles()[_COMMONEST[0]])
     _refuse_clashes(settings, profile)
-    return replace(settings, board=replace(orientation, lcd_type=profile.orientation.lcd_type, pins=profile.pins))
+    fixed = {key: getattr(profile.orientation, key) for key in ("upside_down", "backlight_pin", "lcd_type")}
+    return replace(settings, board=replace(orientation, pins=profile.pins, **fixed))
 
 
 def _refuse_clashes(settings: BoardSettings, profile: Profile) -> None:

@@ -64,15 +64,19 @@ class Session:
         """The firmware files whose functions are defined at the REPL."""
         self._connect(highest_baud, at_prompt, resume)
         self.system: dict[str, str] = self.call("system")
-        if self.system["platform"] != "MaixPy":
-            raise NoMaixPy(
-                f"the board on {port.name} runs {self.system['platform']}, whose KPU API is not MaixPy's. "
-                + _INSTALL_ADVICE
-            )
+        if self.platform not in ("MaixPy", "CanMV"):
+            raise NoMaixPy(f"the board on {port.name} runs {self.platform}, not MaixPy or CanMV. {_INSTALL_ADVICE}")
         try:
+            self._define("k210_maix.py")
             self.facts: dict[str, int] = self.call("facts")
         except RemoteError as error:
-            raise NoMaixPy(f"MaixPy {self.system['maixpy']} is too old ({error.cause}). {_INSTALL_ADVICE}") from error
+            raise NoMaixPy(
+                f"{self.platform} {self.system['maixpy']} is too old ({error.cause}). {_INSTALL_ADVICE}"
+            ) from error
+
+    @property
+    def platform(self) -> str:
+        return self.system["platform"]
 
     @property
     def source(self) -> Source:
@@ -153,8 +157,11 @@ class Session:
         for baud in BAUD_LADDER[:-1]:
             if baud <= highest_baud and self._try_baud(baud):
                 break
-        for piece in _code_pieces("k210_digest.py", "repl/k210_remote.py"):
-            self._persist("repl/k210_remote.py", f"{piece}reply(None)", _CALL_TIMEOUT_S)
+        self._define("k210_digest.py", "repl/k210_remote.py")
+
+    def _define(self, *file_names: str) -> None:
+        for piece in _code_pieces(*file_names):
+            self._persist(file_names[-1], f"{piece}reply(None)", _CALL_TIMEOUT_S)
 
     def _try_baud(self, baud: int) -> bool:
         port = self.port

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from k210_host.base.errors import BoardError
 from k210_host.base.flash_map import SECTOR_BYTES, Region, Span
-from k210_host.bundle.settings import digest_of, firmware_source
+from k210_host.bundle.settings import digest_of
 from k210_host.link import repl
-from k210_host.link.board_code import compact
+from k210_host.link.board_code import statements
 from k210_host.link.port import BOOT_BAUD, LinkError
 from k210_host.link.session import CALL_TRIES, LARGEST_PIECE_BYTES, RemoteError, Session, damaged_link
 
@@ -95,7 +95,7 @@ def remove_file(board: Session, path: str) -> None:
 def load_code(board: Session, file_name: str) -> None:
     """Define a firmware file's functions at the REPL, without storing it on the board."""
     if file_name not in board.loaded:
-        code = compact(firmware_source(file_name)).encode()
+        code = "".join(statements(file_name)).encode()
         _upload(board, code, new_length=len(code))
         board.call("run_held")
         board.loaded.add(file_name)

@@ -13,7 +13,7 @@ from k210_host.link.transfer import download_held, load_code
 
 DEFAULT_WINDOW_PX = (224, 224)
 # The camera is probed, and then left to settle.
-_OPEN_TIMEOUT_S = 15
+_OPEN_TIMEOUT_S = 40
 _NO_MEMORY = re.compile(r"ENOMEM|^OSError: 12$")
 
 
@@ -38,8 +38,8 @@ class Camera:
         self._board = board
         self.window_px = window_px or (settings.camera_window if settings else DEFAULT_WINDOW_PX)
         orientation = msgspec.to_builtins(settings.board if settings else board.port.profile.orientation)
-        load_code(board, "k210_camera.py")
-        load_code(board, "repl/k210_probe.py")
+        for file_name in ("k210_exposure.py", "k210_camera.py", "repl/k210_probe.py"):
+            load_code(board, file_name)
         view = {"input": (*self.window_px, 3), "camera_window": self.window_px, "board": orientation}
         self._call("open_camera", {**view, "centred": bool(settings and settings.centred)})
         self.probe_text = _one_line(board.printed)

@@ -10,18 +10,19 @@ from k210_host.link import repl
 from k210_host.link.port import BOOT_BAUD, LinkError, Port, Unplugged
 from k210_host.link.session import CALL_TRIES, Session, attach, call_text, checked, collect_events, damaged_link
 from k210_host.operations.flashing.installed import collect_saved_events, start_scripts
-from k210_host.telemetry.health import VIRTUAL_MARK
 
 # Start-up hashes the model, loads it, probes the camera and lets its exposure settle.
-START_TIMEOUT_S = 20
+START_TIMEOUT_S = 40
 FRAME_TIMEOUT_S = 6
 
 # The user's own code may have a network to join first.
 _SCRIPTS_TIMEOUT_S = 60
+# From a restart to the first record, with the slowest sensor.
+_RESTART_S = 14
 _FRAME = re.compile(rb"^@[0-9BTI]", re.MULTILINE)
 _FATAL_FAULT = re.compile(rb'^@X (?!.*"kind": ?"app").*\n', re.MULTILINE)
 _MARK = re.compile(rb"^=(started|done)\r*\n", re.MULTILINE)
-_BOOT = re.compile(rb"^\[MaixPy\] init end", re.MULTILINE)
+_BOOT = re.compile(rb"^\[(MaixPy|CanMV)\] init end", re.MULTILINE)
 _IMPORT_FAILURE = re.compile(rb'^=[0-9a-f]{8}\[null, "(.*)"\]', re.MULTILINE)
 _RESET_TEXT = "the board restarted in mid-run"
 
@@ -80,20 +81,19 @@ def start_run(
     """`scripts` start the recogniser, as they do at power-up. Without them it is started directly."""
     if "/flash/k210_app.py" not in board.files:
         raise BoardError(f"the board on {board.port.name} does not have our firmware yet; run `host flash` first")
+    if "/flash/k210_maix.py" not in board.files:
+        raise BoardError(f"the board on {board.port.name} has an earlier release's firmware; run `host flash` first")
     if board.just_booted:
         collect_saved_events(board)
     request = {"frames": frames, "preview": preview, "tensors": tensors, "pictures": pictures}
     code = checked(call_text("recognise", request, scripts))
-    # The first release's firmware takes the emulated chip for hardware.
-    is_mistaken = board.source == "virtual" and not board.is_stand_in and "/flash/k210_loop.py" not in board.files
-    mark = f"[host] a virtual board ({VIRTUAL_MARK})\r\n".encode() * is_mistaken
     for _ in range(CALL_TRIES):
         with suppress(LinkError):
             repl.start(board.port, code)
             first = _first_output(board.port)
             # Damaged code is refused without a word, or ends in a traceback.
             if not first.startswith(repl.END_OF_OUTPUT):
-                return Run(board, follow(board.port, mark + first, scripts))
+                return Run(board, follow(board.port, first, scripts))
         repl.resynchronise(board.port)
     raise damaged_link(board.port)
 
@@ -145,7 +145,7 @@ def _why_silent(port: Port) -> tuple[str, str]:
     baud = port.baud
     port.set_baud(BOOT_BAUD)
     port.discard()
-    if baud != BOOT_BAUD and port.waits_for(b"\r\n@", FRAME_TIMEOUT_S):
+    if baud != BOOT_BAUD and port.waits_for(b"\r\n@", _RESTART_S):
         return "reset", _RESET_TEXT
     port.set_baud(baud)
     return "silence", f"no frame came for {FRAME_TIMEOUT_S} s or more"

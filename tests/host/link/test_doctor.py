@@ -59,7 +59,6 @@ def test_a_new_board_does_not_pass_for_one_that_holds_the_bundle(doctor):
     ("options", "topic", "text"),
     [
         ("fault=no-maixpy", "board", "host flash --firmware"),
-        ("build=canmv", "board", "runs CanMV"),
         ("fault=dead-camera", "camera", "[MAIXPY]: no sensor; OSError: Reset Failed. Power off, reseat"),
         ("fault=capped-lens", "camera", "Take the cap off"),
         ("fault=small-heap:300", "memory", "need at least"),
