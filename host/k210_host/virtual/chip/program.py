@@ -11,6 +11,7 @@ from k210_host.virtual.chip.machine import Crash, Device, Machine, picoseconds
 from k210_host.virtual.chip.pins import CONSOLE_RX, CONSOLE_TX, Pins
 from k210_host.virtual.chip.spi import Dma, FlashBus, Spi
 from k210_host.virtual.chip.state import SECOND
+from k210_host.virtual.chip.streams import I2s, UartDma
 from k210_host.virtual.chip.system import PIN_RESET, Calendar, SerialNumber, Sha256, Sysctl, Timer, Watchdog
 from k210_host.virtual.events import Disconnected, Jump, Reset
 from k210_host.virtual.stage import Parts, Stage
@@ -23,7 +24,6 @@ _PLIC_PENDING = 0x0C00_1000
 _MISSING_UNITS = {
     0x4200_0000: "FFT",
     0x5024_0000: "SPI slave",
-    **{0x5025_0000 + (number << 16): "I2S" for number in range(3)},
     0x5045_0000: "AES",
 }
 _LONGEST_RUN_S = 0.05
@@ -59,6 +59,8 @@ class Program(Stage):
         Calendar(machine)
         for number in range(3):
             I2c(machine, sysctl, self._pins, number, self._find_on_i2c)
+            I2s(machine, sysctl, dma, number)
+            UartDma(machine, dma, 1 + number)
             Timer(machine, sysctl, number)
         for number in range(2):
             Watchdog(machine, sysctl, number)

@@ -54,6 +54,10 @@ class Sysctl(Device):
     def i2c_hz(self, number: int) -> int:
         return self._divided(self._pll_hz(0), 5, number + 1)
 
+    def i2s_hz(self, number: int) -> int:
+        divider = self[self._DIVIDERS + 12 + 4 * (number >> 1)] >> 16 * (number & 1) & 0xFFFF
+        return max(1, self._pll_hz(2) // (2 * divider + 2))
+
     def watchdog_hz(self, number: int) -> int:
         return self._divided(CRYSTAL_HZ, 6, number)
 
@@ -215,7 +219,7 @@ class SerialNumber(Device):
 class Sha256(Device):
     """MaixPy's `unique_id()` is the digest of the serial number. That one digest is the id itself, to keep its mark."""
 
-    _INPUT, _MODE, _BLOCK_BYTES = 0x20, 0x2C, 64
+    _INPUT, _BLOCK_COUNT, _MODE, _BLOCK_BYTES = 0x20, 0x28, 0x2C, 64
 
     def __init__(self, machine: Machine, unique_id: bytes) -> None:
         super().__init__(machine, 0x502C_0000)
@@ -238,5 +242,8 @@ class Sha256(Device):
         self._input.drain()
         if not self._digest:
             message = self._padded[: int.from_bytes(self._padded[-8:], "big") // 8]
+            # The unit stops after the count of blocks that it was given, so too low a count gives a wrong digest.
+            counted = self._padded[: self._BLOCK_BYTES * (self[self._BLOCK_COUNT] & 0xFFFF)]
+            message = message if len(counted) == len(self._padded) else counted
             self._digest = self._unique_id if message == self._unique_id else hashlib.sha256(message).digest()
         return int(np.frombuffer(self._digest, "<u4")[index])
