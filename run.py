@@ -3,18 +3,24 @@
     python run.py demo      any `host` command works in place of `demo`
     python run.py test      further words go to pytest
 
-What is needed is installed into .venv on first use, and again when pyproject.toml changes.
+What is needed is installed into .venv on first use, and again when pyproject.toml changes. A clone with a long path
+on Windows keeps it in %LOCALAPPDATA%\\k210-host instead.
 """
 
 import hashlib
 import os
 import subprocess
 import sys
+import sysconfig
 import venv
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent
+# Windows allows a path 259 characters, and PyTorch's longest takes 191 of them below the clone.
+LONGEST_CLONE_PATH = 60
 ENVIRONMENT = ROOT / ".venv"
+if os.name == "nt" and len(str(ROOT)) > LONGEST_CLONE_PATH:
+    ENVIRONMENT = Path(os.environ["LOCALAPPDATA"], "k210-host", hashlib.sha256(bytes(ROOT)).hexdigest()[:6])
 PYTHON = ENVIRONMENT / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
 
 EXTRA_OF_COMMAND = {
@@ -41,6 +47,8 @@ def install(extra: str) -> None:
 def main(command: str = "--help", *words: str) -> int:
     if sys.version_info < (3, 11):  # noqa: UP036
         sys.exit("k210-host needs Python 3.11 or newer.")
+    if sysconfig.get_platform() in ("win32", "win-arm64"):
+        sys.exit("k210-host needs the 64-bit (x64) Python from python.org, which also runs on ARM64 Windows.")
     needs_onnx = any(word == "--onnx" or word.lower().endswith((".onnx", ".tflite")) for word in words)
     install(EXTRA_OF_COMMAND.get(command, "[compile]" if needs_onnx else ""))
     if any(word.startswith("--firmware") for word in words) and any("sim" in word for word in words):

@@ -1,10 +1,12 @@
 """kfpkg files: a zip whose flash-list.json gives each member an address in flash."""
 
 import io
+import lzma
 import re
 import zipfile
 import zlib
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,6 +18,9 @@ from k210_host.base.files import read_bytes, replacing
 from k210_host.base.limits import MAX_FIRMWARE_BYTES, MAX_SETTINGS_BYTES
 
 LISTING = "flash-list.json"
+ZIP_FAULTS = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, ValueError, RuntimeError, EOFError, OSError)
+# zipfile unpacks all that it reads of these at once, and a few bytes can hold a great deal.
+_BYTES_AT_A_TIME = {zipfile.ZIP_BZIP2: 32, zipfile.ZIP_LZMA: 1024}
 
 
 class Entry(NamedTuple):
@@ -45,7 +50,7 @@ def parse_kfpkg(data: bytes, name: str) -> list[Entry]:
     try:
         with zipfile.ZipFile(io.BytesIO(data)) as package:
             return _entries(package)
-    except (InputError, zipfile.BadZipFile, zlib.error, ValueError, RuntimeError, EOFError, OSError) as error:
+    except (InputError, *ZIP_FAULTS) as error:
         raise InputError(f"{name} is not a usable kfpkg: {error}") from error
 
 
@@ -85,7 +90,9 @@ def read_member(package: zipfile.ZipFile, name: str, limit_bytes: int) -> bytes:
     if name not in package.namelist():
         raise InputError(f"it has no {name}")
     member = package.getinfo(name)
-    if member.file_size > limit_bytes or member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
-        raise InputError(f"{name} is not plainly zipped, or takes it over the limit of {MAX_FIRMWARE_BYTES:,} bytes")
+    if member.file_size > limit_bytes:
+        raise InputError(f"{name} unpacks to {member.file_size:,} bytes, over the limit of {limit_bytes:,}")
     with package.open(member) as file:
-        return file.read(member.file_size + 1)
+        step = _BYTES_AT_A_TIME.get(member.compress_type, member.file_size + 1)
+        file.MIN_READ_SIZE = step  # type: ignore[attr-defined]
+        return b"".join(iter(partial(file.read, step), b""))

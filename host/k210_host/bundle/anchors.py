@@ -14,7 +14,7 @@ _NAME_OR_HEADER = re.compile(
     re.IGNORECASE,
 )
 _WORD = re.compile(r"""[^\s,;，；()\[\]{}（）"']+""")
-
+_LEAST_UNIT_RATIO, _ROUNDING, _MOST_CELLS = 3.9, 1.12, 14
 
 Anchors = tuple[tuple[float, float], ...]
 
@@ -44,7 +44,7 @@ def parse_anchors(text: str, path: PurePath) -> Anchors:
 def _pairs(text: str, path: PurePath) -> Anchors:
     if "." not in text and (";" in text or "\t" in text):
         text = text.replace(",", ".")  # A spreadsheet with decimal commas.
-    sides = []
+    rows: dict[int, list[float]] = {}
     for line_number, line in enumerate(text.splitlines(), 1):
         for word in _WORD.findall(_NAME_OR_HEADER.sub("", line)):
             try:
@@ -56,7 +56,21 @@ def _pairs(text: str, path: PurePath) -> Anchors:
                     f"{path}, line {line_number}: {word[:40]!r} is not an anchor's side; "
                     "give widths and heights in grid cells, such as 1.08, 1.19"
                 )
-            sides.append(side)
+            rows.setdefault(line_number, []).append(side)
+    sides = _in_one_unit(list(rows.values()))
     if not sides or len(sides) % 2:
         raise InputError(f"{path} holds {len(sides)} numbers; anchors are pairs of width and height")
     return tuple(zip(sides[::2], sides[1::2], strict=True))
+
+
+def _in_one_unit(rows: list[list[float]]) -> list[float]:
+    """Canaan's trainer writes the anchors in pixels, and on the next line the same ones in cells."""
+    if len(rows) == 2 and len(rows[0]) == len(rows[1]) > 2:
+        smaller, larger = sorted(rows, key=sum)
+        ratios = [large / small for small, large in zip(smaller, larger, strict=True)]
+        if all(
+            min(side) > _LEAST_UNIT_RATIO and max(side) < _ROUNDING * min(side) for side in (ratios[::2], ratios[1::2])
+        ):
+            are_fractions_and_cells = max(smaller) <= 1 and max(larger) < _MOST_CELLS
+            return larger if are_fractions_and_cells else smaller
+    return [side for row in rows for side in row]

@@ -3,7 +3,6 @@
 import operator
 import re
 import zipfile
-import zlib
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property, partial
@@ -12,8 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from k210_host.base.errors import InputError
 from k210_host.base.files import decode_text, read_bytes
-from k210_host.base.kfpkg import LISTING, parse_kfpkg
-from k210_host.base.kfpkg import read_member as zipread_member
+from k210_host.base.kfpkg import LISTING, ZIP_FAULTS, parse_kfpkg, read_member
 from k210_host.base.limits import MAX_FIRMWARE_BYTES, MAX_KMODEL_BYTES, MAX_SETTINGS_BYTES
 from k210_host.bundle.anchors import Anchors, anchor_lists, parse_anchors
 from k210_host.bundle.labels import label_lists, parse_labels
@@ -26,6 +24,7 @@ Value = TypeVar("Value", bound=Hashable)
 
 _MODEL_SUFFIXES = (".kmodel", ".smodel", ".emodel")
 _MOST_FILES_READ = 200
+_MOST_BYTES_READ = 3 * MAX_FIRMWARE_BYTES
 _LABELS_FILE = re.compile(r"(?:labels?|class(?:es)?|names)\.(?:txt|json|csv)|.*\.names", re.IGNORECASE)
 _ANCHORS_FILE = re.compile(r".*anchors?\.txt", re.IGNORECASE)
 _ADDRESS = re.compile(r"(?:\.load(?:_kmodel)?\(|model_addr\w* *=) *(0x[0-9a-f]+)", re.IGNORECASE)
@@ -49,7 +48,8 @@ class Download:
     """Each fact is looked for only when it is asked for, so an option can settle one on which the files disagree."""
 
     def __init__(self, source: Path) -> None:
-        self._files = dict(read_members(source))
+        self._source, self._bytes_read = source, 0
+        self._files = dict(_members(source))
         models = {model.data: model for model in sorted(self._models(), key=lambda model: model.address or 0)}
         if len(models) != 1:
             found = f"several: {', '.join(model.path.name for model in models.values())}" if models else "none"
@@ -89,16 +89,28 @@ class Download:
     def _models(self) -> Iterator[_Model]:
         for path, read in self._files.items():
             if path.suffix.lower() in _MODEL_SUFFIXES:
-                yield _Model(path, read(MAX_KMODEL_BYTES))
+                yield _Model(path, self._counted(read(MAX_KMODEL_BYTES)))
             elif path.suffix.lower() == ".kfpkg":
-                for entry in parse_kfpkg(read(MAX_FIRMWARE_BYTES), str(path)):
-                    if identify(entry.data) or entry.name.lower().endswith(_MODEL_SUFFIXES):
+                for entry in parse_kfpkg(self._counted(read(MAX_FIRMWARE_BYTES)), str(path)):
+                    if identify(self._counted(entry.data)) or entry.name.lower().endswith(_MODEL_SUFFIXES):
                         yield _Model(path / entry.name, entry.data, entry.address)
+
+    def _counted(self, data: bytes) -> bytes:
+        """Archives within archives multiply, so the limit is on all that comes out."""
+        self._bytes_read += len(data)
+        if self._bytes_read > _MOST_BYTES_READ:
+            raise InputError(
+                f"the models and scripts in {self._source} are over the limit of {_MOST_BYTES_READ:,} bytes in all; "
+                "give the folder or file of one model"
+            )
+        return data
 
     @cached_property
     def _texts(self) -> dict[PurePath, str]:
         return {
-            path: decode_text(read(MAX_SETTINGS_BYTES), path) for path, read in self._files.items() if _is_text(path)
+            path: decode_text(self._counted(read(MAX_SETTINGS_BYTES)), path)
+            for path, read in self._files.items()
+            if _is_text(path)
         }
 
     def _in_scripts(self, pattern: re.Pattern[str]) -> Iterator[tuple[str, re.Match[str]]]:
@@ -108,7 +120,7 @@ class Download:
             yield from ((f"`{found[0]}` in {path}", found) for found in pattern.finditer(code))
 
 
-def read_members(source: Path) -> Iterator[tuple[PurePath, Callable[[int], bytes]]]:
+def _members(source: Path) -> Iterator[tuple[PurePath, Callable[[int], bytes]]]:
     """Each file that may matter, with a way to read it up to a limit. Nothing is unpacked to disk."""
     members: list[tuple[PurePath, Callable[[int], bytes]]]
     if source.is_dir():
@@ -130,13 +142,13 @@ def _opened(source: Path) -> Iterator[zipfile.ZipFile]:
     try:
         with zipfile.ZipFile(source) as archive:
             yield archive
-    except (zipfile.BadZipFile, zlib.error, ValueError, RuntimeError, EOFError, OSError) as error:
+    except ZIP_FAULTS as error:
         raise InputError(f"{source} is not a zip file that can be read: {error}") from error
 
 
 def _unzipped(source: Path, name: str, limit_bytes: int) -> bytes:
     with _opened(source) as archive:
-        return zipread_member(archive, name, limit_bytes)
+        return read_member(archive, name, limit_bytes)
 
 
 def _is_text(path: PurePath) -> bool:

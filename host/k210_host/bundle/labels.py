@@ -68,7 +68,7 @@ def _parse(text: str, path: PurePath, may_have_header: bool) -> list[Label]:
     if len(found) > 1:
         starts = sorted(", ".join(label.en for label in labels[:3]) for labels in found)
         raise InputError(f"it has several lists of names ({'; '.join(starts)}); save the right one in its own file")
-    if not found and is_script(text):
+    if not found and (is_script(text) or text.startswith(("'''\n", '"""\n'))):
         raise InputError("this script has no list of names such as labels = ['apple', 'banana']")
     return list(found.pop()) if found else _from_list(_ASSIGNMENT.sub("", text).strip(), may_have_header)
 

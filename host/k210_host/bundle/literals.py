@@ -11,7 +11,9 @@ from warnings import catch_warnings
 from k210_host.base.errors import InputError
 
 _STRING = r"""(?:"(?:[^"\\\n]|\\.)*+"|'(?:[^'\\\n]|\\.)*+')"""
-_STRING_OR_COMMENT = re.compile(rf"({_STRING})|(?:^|(?<=[\s,\])]))#.*", re.MULTILINE)
+# People put code out of use by making it one long string.
+_LONG_STRING = r"'{3}[\s\S]*?(?:'{3}|\Z)" + r'|"{3}[\s\S]*?(?:"{3}|\Z)'
+_STRING_OR_COMMENT = re.compile(rf"{_LONG_STRING}|({_STRING})|(?:^|(?<=[\s,\])]))#.*", re.MULTILINE)
 _STRING_OR_BRACKET = re.compile(rf"{_STRING}|([\[({{])|([\])}}])")
 _YAML_BLOCK = re.compile(r"(?:\n(?:[ \t-].*|$))++", re.MULTILINE)
 _SCRIPT = re.compile(r"^[ \t]*(?:import [\w., ]+|from [\w.]+ import .+|def \w+\(.*)$", re.MULTILINE)

@@ -2,7 +2,6 @@
 
 import atexit
 import gc
-import io
 import sys
 from importlib import import_module
 from pathlib import Path
@@ -11,7 +10,8 @@ from typing import NamedTuple
 import click
 
 from k210_host.base.errors import HostError, InputError
-from k210_host.commands.options import PATH
+from k210_host.base.terminal import for_any_reader
+from k210_host.commands.options import PATH, with_patterns_expanded
 from k210_host.commands.output import fail, report_error, start_reports
 
 
@@ -86,6 +86,7 @@ class LazyGroup(click.Group):
         name, command, words = super().resolve_command(ctx, args)
         if name and command and not ctx.resilient_parsing:
             start_reports(ctx, name, command, words)
+            words = with_patterns_expanded(command, words)
         return name, command, words
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
@@ -133,8 +134,6 @@ def cli(ctx: click.Context, trace: Path | None) -> None:
 
 def main() -> None:
     atexit.register(gc.freeze)  # The last collection would walk every object of numba and torch, for nothing.
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):
-            # A console that cannot show a label must not stop the run.
-            stream.reconfigure(errors="backslashreplace")
+    sys.stdout, sys.stderr = map(for_any_reader, (sys.stdout, sys.stderr))
+    # Windows has no shell that expands patterns. click would expand them all, and --camera takes one as it is.
     cli(prog_name="host", windows_expand_args=False)

@@ -9,6 +9,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
 from k210_host.base.errors import InputError
+from k210_host.base.terminal import is_terminal
 from k210_host.base.text import printable
 
 if TYPE_CHECKING:
@@ -59,7 +60,7 @@ def changes_text(changes: "Changes", headline: str) -> str:
 
 def ask_to_replace(port: str, bars: Progress) -> None:
     question = f"{port} holds a different model or other data. Replace it with the demo model?"
-    if sys.stdin.isatty():
+    if is_terminal(sys.stdin):
         with _ONE_QUESTION_AT_A_TIME:
             was_shown = bars.live.is_started
             bars.stop()

@@ -98,6 +98,8 @@ class _Writer:
         self._names = {(graph.inputs[0], channels_last): graph.tensors[graph.inputs[0]].name}
         """By a tensor's index and whether this copy of it is channels first."""
         self._title = ""
+        self._dilations: dict[int, list[int]] = {}
+        """Of the tensors between SPACE_TO_BATCH_ND and BATCH_TO_SPACE_ND, which are kept as one map."""
         self.writers: dict[str, Callable[[Operator], Written]] = {
             **dict.fromkeys([*_ELEMENTWISE, *_CLIPS, "LEAKY_RELU", "GELU", "SQUARE", "RSQRT"], self._elementwise),
             **dict.fromkeys(["CONV_2D", "DEPTHWISE_CONV_2D"], self._conv),
@@ -108,6 +110,8 @@ class _Writer:
             **dict.fromkeys(["SOFTMAX", "LOG_SOFTMAX"], self._softmax),
             **dict.fromkeys(["SPACE_TO_DEPTH", "DEPTH_TO_SPACE"], self._blocks),
             **dict.fromkeys(_REDUCTIONS, self._reduce),
+            "SPACE_TO_BATCH_ND": self._to_batch,
+            "BATCH_TO_SPACE_ND": self._from_batch,
             "FULLY_CONNECTED": self._dense,
             "CONCATENATION": self._concat,
             "STRIDED_SLICE": self._strided_slice,
@@ -131,6 +135,9 @@ class _Writer:
             self._tensors[op.outputs[0]] = source
             return
         self._title = result.name
+        blocks = next((self._dilations[index] for index in op.inputs if index in self._dilations), None)
+        if blocks and op.kind != "BATCH_TO_SPACE_ND":
+            self._dilations[op.outputs[0]] = self._checked_dilation(op, blocks)
         names, first = self.writers[op.kind](op)
         names = [self._activated(op, names)] if isinstance(names, str) else names
         self._names |= {(index, first): name for index, name in zip(op.outputs, names, strict=True)}
@@ -215,7 +222,8 @@ class _Writer:
 
     def _conv(self, op: Operator) -> Written:
         weights = self._fixed(op, 1).transpose(TO_CHANNELS_FIRST if op.kind == "CONV_2D" else (3, 0, 1, 2))
-        dilations = op.options.DilationHFactor(), op.options.DilationWFactor()
+        rows, columns = self._dilations.get(op.inputs[0], (1, 1))
+        dilations = rows * op.options.DilationHFactor(), columns * op.options.DilationWFactor()
         groups = self._tensors[op.inputs[0]].shape[3] // weights.shape[1]
         settings = self._window(op, weights.shape[2:], dilations)
         settings |= {"dilations": dilations, "group": groups}
@@ -254,6 +262,33 @@ class _Writer:
     def _blocks(self, op: Operator) -> Written:
         kind = op.kind.title().replace("_", "")
         return self._node(kind, self.held(op.inputs[0], True), blocksize=op.options.BlockSize()), True
+
+    def _to_batch(self, op: Operator) -> Written:
+        """Blocks of 1x1 only pad, which K210 YOLO scripts rely on. Larger ones dilate the convolution that follows."""
+        blocks = self._fixed(op, 1).tolist()
+        if len(blocks) != 2:
+            raise InputError(f"{self._title} ({op.kind}) must work on the rows and columns of a map")
+        if blocks != [1, 1]:
+            self._dilations[op.outputs[0]] = blocks
+        amounts = np.vstack([np.zeros((2, 2), int), self._fixed(op, 2)])
+        return self._node("Pad", self.held(op.inputs[0], True), amounts.T.ravel()), True
+
+    def _checked_dilation(self, op: Operator, blocks: list[int]) -> list[int]:
+        is_conv = op.kind in ("CONV_2D", "DEPTHWISE_CONV_2D")
+        is_plain = (
+            is_conv and op.options.Padding() != _SAME_PADDING and op.options.StrideH() == op.options.StrideW() == 1
+        )
+        if not is_plain and self.writers[op.kind] != self._elementwise:
+            raise InputError(
+                f"{self._title} ({op.kind}) works on a batch of maps, which no K210 does; use a dilated convolution"
+            )
+        return blocks
+
+    def _from_batch(self, op: Operator) -> Written:
+        if self._fixed(op, 1).tolist() != self._dilations.get(op.inputs[0], [1, 1]):
+            raise InputError(f"{self._title} ({op.kind}) does not undo the SPACE_TO_BATCH_ND before it")
+        starts, ends = self._fixed(op, 2).T
+        return self._node("Slice", self.held(op.inputs[0], True), starts, np.where(ends, -ends, _FAR), [2, 3]), True
 
     def _pad(self, op: Operator) -> Written:
         first = self._is_first(op)

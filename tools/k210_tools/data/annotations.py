@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from k210_host.base.errors import InputError
+from k210_host.base.label_names import name_key
 from k210_host.base.limits import MAX_CLASSES
 from k210_host.vision.images import stored_geometry
 from k210_tools.data.dataset import LabelledBox
@@ -31,6 +32,12 @@ def class_number(value: float, where: str) -> int:
     if not 0 <= value < MAX_CLASSES or value != int(value):
         raise InputError(f"{where}: class {str(value)[:20]} is not a whole number from 0 to {MAX_CLASSES - 1}")
     return int(value)
+
+
+def class_id_in(names: dict[str, str], name: str) -> int:
+    """A new name is added to `names`, whose order gives the class ids."""
+    names.setdefault(name_key(name), name)
+    return list(names).index(name_key(name))
 
 
 def box_between(corners: Corners, class_id: int, where: str, difficult: bool = False) -> LabelledBox:

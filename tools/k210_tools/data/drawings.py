@@ -13,13 +13,16 @@ from defusedxml import DefusedXmlException, ElementTree
 
 from k210_host.base.errors import InputError
 from k210_host.base.files import read_text
-from k210_host.base.label_names import name_key
+from k210_host.base.label_names import means_background
 from k210_host.base.limits import MAX_ANNOTATION_BYTES
 from k210_host.bundle.manifest import Label
-from k210_tools.data.annotations import Corners, PixelFrame, number
-from k210_tools.data.dataset import Dataset, LabelledBox, Sample, Split, some_of
+from k210_tools.data.annotations import Corners, PixelFrame, class_id_in, number
+from k210_tools.data.dataset import SPLITS, Dataset, LabelledBox, Sample, Split, some_of
 from k210_tools.data.layout import group_in, lines_of, place_of, setting_of, split_named
 from k210_tools.data.relabel import relabel
+
+# LabelMe's names for a region that is not to count, and for one that shows nothing.
+_IGNORED, _NOTHING = "__ignore__", "_background_"
 
 
 class _Shape(NamedTuple):
@@ -32,6 +35,8 @@ class _Drawing(NamedTuple):
     photo_name: str
     size_px: tuple[float, float]
     shapes: list[_Shape]
+    flags: dict[str, bool] | None = None
+    """LabelMe's tick boxes, with which it labels a whole photo."""
 
 
 def read_drawings(root: Path, photos: Sequence[Path], files: Sequence[Path]) -> Dataset:
@@ -44,15 +49,19 @@ def read_drawings(root: Path, photos: Sequence[Path], files: Sequence[Path]) -> 
     listed = _image_sets({folder for file in drawings for folder in file.parents[1:3]})
     names: dict[str, str] = {}
     samples = []
+    has_shapes = any(drawing.shapes for drawing in drawings.values())
     for file, photo in _paired(drawings, photos, root, notes):
         try:
             boxes = tuple(_boxes(drawings[file], file, photo, names))
+            class_id = None if boxes else _flagged_class(drawings[file], file, has_shapes, names)
         except InputError as error:
             notes.append(f"left out {error}")
             continue
         split = listed.get((file.parent.parent, file.stem)) or listed.get((file.parent.parent.parent, file.stem))
         split = split or place_of(photo.parent, root).split or place_of(file.parent, root).split
-        samples.append(Sample(photo, boxes=boxes, negative=not boxes, split=split, group=group_in(photo)))
+        samples.append(
+            Sample(photo, class_id, boxes, negative=not boxes and class_id is None, split=split, group=group_in(photo))
+        )
     found = Dataset(tuple(map(Label, names.values())), tuple(samples), tuple(notes))
     return relabel(found, tuple(map(Label, sorted(names.values()))))
 
@@ -89,11 +98,23 @@ def _paired(
 
 
 def _boxes(drawing: _Drawing, file: Path, photo: Path, names: dict[str, str]) -> Iterator[LabelledBox]:
-    """New class names are added to `names`, whose order gives the class ids."""
     frame = PixelFrame(photo, *drawing.size_px)
     for count, (name, corners_px, difficult) in enumerate(drawing.shapes, 1):
-        names.setdefault(name_key(name), name)
-        yield frame.box(corners_px, list(names).index(name_key(name)), f"{file}, object {count}", difficult)
+        if name not in (_IGNORED, _NOTHING):
+            yield frame.box(corners_px, class_id_in(names, name), f"{file}, object {count}", difficult)
+
+
+def _flagged_class(drawing: _Drawing, file: Path, set_has_shapes: bool, names: dict[str, str]) -> int | None:
+    """For a photo with no box. None if it shows nothing."""
+    ticked = [name for name, is_set in (drawing.flags or {}).items() if is_set and not means_background(name)]
+    if _IGNORED in (*ticked, *(shape.name for shape in drawing.shapes)):
+        raise InputError(f"{file}: it is marked {_IGNORED}")
+    if ticked and (set_has_shapes or len(ticked) > 1):
+        cause = "has no box" if set_has_shapes else "can have only one class"
+        raise InputError(f"{file}: it is flagged {some_of(ticked)}, but {cause}")
+    if drawing.flags and not set_has_shapes and not any(drawing.flags.values()):
+        raise InputError(f"{file}: none of its flags is ticked")
+    return class_id_in(names, ticked[0]) if ticked else None
 
 
 def _read_voc(file: Path) -> _Drawing:
@@ -129,6 +150,7 @@ class _LabelMeShape(msgspec.Struct):
 
 class _LabelMe(msgspec.Struct, rename="camel"):
     shapes: list[_LabelMeShape]
+    flags: dict[str, bool] | None = None
     image_path: str | None = None
     image_width: float | None = None
     image_height: float | None = None
@@ -145,7 +167,9 @@ def _read_labelme(file: Path) -> _Drawing:
             raise InputError(f"{file}, object {count}: it needs a label, and a rectangle or a polygon")
         xs, ys = zip(*shape.points, strict=True)
         shapes.append(_Shape(shape.label.strip(), (min(xs), min(ys), max(xs), max(ys))))
-    return _Drawing(content.image_path or "", (content.image_width or 0, content.image_height or 0), shapes)
+    return _Drawing(
+        content.image_path or "", (content.image_width or 0, content.image_height or 0), shapes, content.flags
+    )
 
 
 def _image_sets(folders: set[Path]) -> dict[tuple[Path, str], Split]:
@@ -158,4 +182,21 @@ def _image_sets(folders: set[Path]) -> dict[tuple[Path, str], Split]:
                 for _, line in lines_of(listing) if listing.is_file() else ():
                     stems = (line, PureWindowsPath(line).stem)
                     splits |= {(folder, stem): split_named(name) or "train" for stem in stems}
+        splits = _class_sets(folder) | splits
     return splits
+
+
+def _class_sets(folder: Path) -> dict[tuple[Path, str], Split]:
+    """VoTT writes only lists such as `nut_val.txt`, with 1 after a photo that shows the class and -1 after the rest.
+
+    A photo follows the lists of the classes that it shows, and is held out if any of those holds it out.
+    """
+    rows = []
+    for listing in (folder / "ImageSets" / "Main").glob("*.[tT][xX][tT]"):
+        if split := split_named(listing.stem.rpartition("_")[2]):
+            for _, line in lines_of(listing):
+                name, *sign = re.split(r"\s(-?)[01]$", line)
+                rows.append(("-" not in sign, SPLITS.index(split), name.strip()))
+    return {
+        (folder, stem): SPLITS[rank] for _, rank, name in sorted(rows) for stem in (name, PureWindowsPath(name).stem)
+    }

@@ -1,5 +1,6 @@
 """One folder for each class, above or below the folders of the splits."""
 
+import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
@@ -10,11 +11,15 @@ from k210_tools.data.dataset import Dataset, Sample, some_of
 from k210_tools.data.layout import Place, group_in, is_called, place_of, split_named
 
 _SYSTEM_FILES = frozenset({"thumbs.db", "ehthumbs.db", "desktop.ini", "picasa.ini"})
+# `cat.12.jpg`, as on Kaggle, and `lime.1.jpg.3hf8.ingestion-7c.jpg`, as Edge Impulse exports it.
+_CLASS_IN_FILE_NAME = re.compile(r"([^\W\d][^.]*)\.(?:\d+|.*ingestion-.*)")
 
 
 def read_class_folders(root: Path, photos: Sequence[Path], known: Sequence[Label] = ()) -> Dataset:
     """Folders inside a class's folder are source groups. A folder with no class folders is itself one class."""
     places = {folder: place_of(folder, root) for folder in dict.fromkeys(photo.parent for photo in photos)}
+    if by_file_names := _read_file_names(photos, places, known):
+        return by_file_names
     places, notes = _with_misread_class(places, root, known)
     only = _only_top_folder(places.values())
     if only and (root / only).is_dir() and not means_background(only) and not _is_among(only, known):
@@ -42,6 +47,27 @@ def read_class_folders(root: Path, photos: Sequence[Path], known: Sequence[Label
 
     ids_only = numbered and [int(name) for name in names] == list(range(len(names)))
     return Dataset(tuple(map(Label, names)), tuple(map(sample, photos)), tuple(notes), named=not ids_only)
+
+
+def _read_file_names(photos: Sequence[Path], places: dict[Path, Place], known: Sequence[Label]) -> Dataset | None:
+    """Where no folder tells the classes apart, and the file names do."""
+    folders = {place.folders for place in places.values()}
+    if len(folders) != 1 or any(_is_among(name, known) or means_background(name) for name in folders.pop()):
+        return None
+    # Kaggle's test photos have only numbers.
+    found = {photo: match[1] for photo in photos if (match := _CLASS_IN_FILE_NAME.fullmatch(photo.stem))}
+    spellings = {name_key(name): name for name in found.values()}
+    all_named = all(photo in found or places[photo.parent].split == "board_acceptance" for photo in photos)
+    if not (all_named and 2 <= len(spellings) <= len(found) / 2):
+        return None
+    if known and not any(_is_among(name, known) for name in spellings.values()):
+        return None
+    names = sorted(spellings.values())
+    class_ids = {photo: names.index(spellings[name_key(name)]) for photo, name in found.items()}
+    samples = (Sample(photo, class_ids.get(photo), split=places[photo.parent].split) for photo in photos)
+    return Dataset(
+        tuple(map(Label, names)), tuple(samples), ("the classes were taken from the start of the file names",)
+    )
 
 
 def _with_misread_class(

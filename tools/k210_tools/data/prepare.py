@@ -1,7 +1,7 @@
 """From raw sources to a data set that is safe to train on: read, checked, hashed and split."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -22,7 +22,7 @@ from k210_tools.data.layout import Remap
 from k210_tools.data.read import read_afresh, read_dataset, read_negatives
 from k210_tools.data.relabel import merge, relabel
 from k210_tools.data.sampling import class_counts
-from k210_tools.data.splitting import assign_splits, families_of
+from k210_tools.data.splitting import assign_splits, families_of, with_kinds_in_runs
 
 DEV_SHARE = 0.15
 ACCEPTANCE_SHARE = 0.1
@@ -63,10 +63,16 @@ def prepare(
     parts += [part.having(replace(sample, split="board_acceptance") for sample in part.samples) for part in held_out]
     dataset = merge(parts + [read_negatives(source, remap) for source in negatives])
     dataset, thumbnails = _checked(_without_contradictions(_trainable(dataset, plan.group_by)))
+    dataset = with_kinds_in_runs(dataset)
     families = families_of(dataset.samples, lookalikes(thumbnails))
     shares, carve = _shares(dataset, plan)
-    notes = [f"the data has no {split} split, so {shares[split]:.0%} of train was held out for it" for split in carve]
     dataset = assign_splits(dataset, families, shares, carve, plan.seed)
+    sizes = Counter(sample.split for sample in dataset.samples)
+    given = sum(sizes[split] for split in ("train", *carve))
+    notes = [
+        f"the data has no {split} split, so {sizes[split] / max(given, 1):.0%} of train was held out for it"
+        for split in carve
+    ]
     return dataset.having(dataset.samples, [*notes, *_imbalance(dataset)])
 
 

@@ -1,6 +1,7 @@
 """Giving each photo a split, so that nothing held out has a relative in training."""
 
 import hashlib
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -10,6 +11,31 @@ from k210_tools.data.sampling import class_counts, rarest_class
 
 Family = list[int]
 """Indices of samples that must share a split: duplicates, and photos of one source group."""
+
+# More subfolders than this in a class are videos or sittings. Those have a number or a date in their names more often.
+_MOST_KINDS, _MOST_NUMBERED_KINDS = 6, 2
+_RUNS_IN_A_KIND = 12
+_RUN = ", run "
+
+
+def with_kinds_in_runs(dataset: Dataset) -> Dataset:
+    """A class's few subfolders are kinds of it, such as `loose` and `wrapped`, and the model must learn each.
+
+    So none is held out whole. Its photos are dealt in runs, since neighbours by name may be frames of one video.
+    """
+    subfolders: dict[int | None, dict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
+    for index, sample in enumerate(dataset.samples):
+        if sample.split in (None, "train") and sample.group == sample.image.parent.as_posix():
+            subfolders[sample.class_id][sample.group].append(index)
+    samples = list(dataset.samples)
+    for groups in subfolders.values():
+        are_numbered = all(re.search(r"\d[^/]*$", group) for group in groups)
+        if len(groups) <= (_MOST_NUMBERED_KINDS if are_numbered else _MOST_KINDS):
+            for group, indices in groups.items():
+                for place, index in enumerate(indices):
+                    run = place * _RUNS_IN_A_KIND // len(indices)
+                    samples[index] = replace(samples[index], group=f"{group}{_RUN}{run}")
+    return dataset.having(samples)
 
 
 def families_of(samples: Sequence[Sample], lookalikes: Iterable[tuple[int, int]]) -> list[Family]:
@@ -90,8 +116,10 @@ def _hold_out(
     for pool in by_class.values():
         pool.sort(key=lot)
         total = sum(map(len, pool))
-        # The largest family always trains, so that no class is held out whole.
-        pool.remove(max(pool, key=len))
+        # So that no class is held out whole, nor any kind of it.
+        first_runs = [family for family in pool if any(samples[index].group.endswith(f"{_RUN}0") for index in family)]
+        for family in first_runs or [max(pool, key=len)]:
+            pool.remove(family)
         for split, share in shares.items():
             wanted = max(1, round(total * share)) if share else 0
             while pool and wanted > 0:

@@ -16,6 +16,7 @@ from k210_tools.data.box_list import BOX_LINE, read_box_lists
 from k210_tools.data.coco import read_coco
 from k210_tools.data.dataset import Dataset, Sample, some_of
 from k210_tools.data.drawings import read_drawings
+from k210_tools.data.edge_impulse import LISTINGS, read_edge_impulse
 from k210_tools.data.folders import passed_over, read_class_folders
 from k210_tools.data.frozen import FILE_NAMES, INDEX_NAME, is_frozen
 from k210_tools.data.jsonl import read_jsonl
@@ -40,7 +41,7 @@ def read_folder(root: Path, remap: Remap, labels: Sequence[Label] | None) -> Dat
     photos = list(filter(is_photo, files))
     parts, read = _read_annotations(root, files, photos, remap)
     dataset = _combined(parts) if parts else None
-    is_listed = any(file.suffix.lower() in (".jsonl", *SETTINGS_SUFFIXES) for file in read)
+    is_listed = any(file.suffix.lower() in (".jsonl", ".labels", *SETTINGS_SUFFIXES) for file in read)
     if dataset and (is_listed or not _are_few_among_classes(max(len(dataset.samples), len(read)), photos, root)):
         return _with_unlisted(dataset.having(dataset.samples, _unread(files, read)), photos, root)
     if empty := [
@@ -98,6 +99,8 @@ def _read_annotations(
         parts.append(merge([read_coco(file, root, remap) for file in instances]))
     if box_lists:
         parts.append(read_box_lists(box_lists, root, remap))
+    if exports := [file for file in files if file.name.lower() in LISTINGS]:
+        parts.append(read_edge_impulse(root, exports))
     first = [read_manifests(manifests, remap)] if manifests else []
     covered = {sample.image for part in first + parts for sample in part.samples}
     stems = {file.stem for file in files if file.suffix.lower() in (".xml", ".json")}
@@ -111,7 +114,7 @@ def _read_annotations(
         parts.append(read_yolo(root, photos, remap, drawn))
     else:
         label_files = set()
-    return first + parts, {*manifests, *settings, *drawings, *coco, *box_lists, *label_files}
+    return first + parts, {*manifests, *settings, *drawings, *coco, *box_lists, *exports, *label_files}
 
 
 def _combined(parts: list[Dataset]) -> Dataset:
@@ -169,8 +172,8 @@ def _read_by_folder_names(root: Path, photos: list[Path], labels: Sequence[Label
         return replace(relabel(dataset, classes), named=dataset.named)
     if not any(place_of(folder, root).folders for folder in {photo.parent for photo in photos}):
         # A folder of loose photos is a class only if its name is one.
-        dataset = relabel(dataset, labels)
-        if dataset.other_classes:
+        classes_found, dataset = dataset.labels, relabel(dataset, labels)
+        if dataset.other_classes and len(classes_found) == 1:
             return Dataset((), tuple(replace(sample, negative=False) for sample in dataset.samples))
     return dataset
 

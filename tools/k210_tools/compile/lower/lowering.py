@@ -27,6 +27,7 @@ _ADVICE = {
     "LogSoftmax": "export the logits",
 }
 _READS_MAPS = ("Conv", "MaxPool", "AveragePool")
+_PARTLY_DENSE = "a fully connected layer must take all of a vector or flattened map, or the channels of each pixel"
 ATTENTION = "its weights depend on the picture, as in attention; use a network without it, such as YOLOv8"
 
 
@@ -221,11 +222,24 @@ class Lowering:
     def _dense(self, node: Node) -> Tags:
         weights, attributes, tags = self._constant(node, 1), node.attributes, self._input(node)
         weights = attributes.get("alpha", 1.0) * (weights if attributes.get("transB") else weights.T)
-        if weights.ndim != 2 or weights.shape[1] != tags.size:
-            raise UnsupportedError("a fully connected layer must take all of a vector or flattened map; use a 1x1 conv")
+        if weights.ndim != 2 or weights.shape[1] not in (tags.size, tags.shape[-1]):
+            raise UnsupportedError(_PARTLY_DENSE)
         bias = attributes.get("beta", 1.0) * np.resize(self._constant(node, 2, 0.0), len(weights))
+        if weights.shape[1] != tags.size:
+            return self._dense_on_each_pixel(node, tags, weights, bias)
         source, weights = self._sources.as_columns(node.name, tags, weights)
         return self._new(ops.Dense(node.name, [source], (len(weights), 1, 1), weights, bias), node)
+
+    def _dense_on_each_pixel(self, node: Node, tags: Tags, weights: Floats, bias: Floats) -> Tags:
+        """A 1x1 convolution. Exporters often lay the pixels out in one long row first."""
+        planes = tags.reshape(-1, tags.shape[-1]).T
+        size = pair(tags.shape[1:3]) if tags.ndim == 4 else self._sources.all[views.numbers_of(tags.max())].map.size
+        if not views.is_planar(planes) or math.prod(size) != planes.shape[1]:
+            raise UnsupportedError(_PARTLY_DENSE)
+        source = self._sources.as_map(node.name, planes.reshape(-1, *size))
+        sliding = Sliding((1, 1), (1, 1), (0, 0), size)
+        result = self._new(convolved(node.name, source, weights[:, :, None, None], bias, sliding, depthwise=False))
+        return result.reshape(len(weights), -1).T.reshape(self._shape(node.outputs[0]))
 
     def _over_a_vector(self, node: Node) -> Tags:
         tags = self._input(node)
