@@ -28,6 +28,13 @@ def test_the_demo_passes_with_no_extras_in_a_chinese_folder_on_an_ascii_console(
     assert [scene["scene"] for scene in result["scenes"]] == ["banana", "empty"]
 
 
+def test_piped_the_demo_tells_a_short_story(host):
+    lines = host("demo").stdout.splitlines()
+    assert len(lines) <= 12
+    assert [line.split()[:2] for line in lines if "PASS" in line] == [["PASS", "banana"], ["PASS", "empty"]]
+    assert any("VIRTUAL" in line for line in lines)
+
+
 def test_a_command_that_needs_an_extra_says_which():
     Path("photos").mkdir()
     done = base_install("train", "photos", "-o", "run")

@@ -1,0 +1,45 @@
+"""The demo: the shipped model on a virtual board that is thrown away afterwards."""
+
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+from k210_host.base.errors import BoardError
+from k210_host.bundle.store import Bundle, load_bundle
+from k210_host.demo import BUNDLE_FOLDER
+from k210_host.demo.scenes import EMPTY, write_scenes
+from k210_host.judging.scene import DEFAULT_FRAMES
+from k210_host.judging.verdict import Verdict
+from k210_host.operations.accept import accept
+from k210_host.operations.flash import Flashed, flash
+from k210_host.operations.flashing.installer import Progress
+from k210_host.telemetry.records import Record
+
+SCENES = ("banana", EMPTY)
+
+
+class DemoBoard(NamedTuple):
+    scratch: Path
+    bundle: Bundle
+
+    @property
+    def port(self) -> str:
+        return f"sim:{self.scratch / 'board'}"
+
+    def flash(self, progress: Progress | None = None) -> Flashed:
+        flashed = flash(self.bundle, self.port, backups=self.scratch, progress=progress)
+        if flashed.error:
+            raise BoardError(flashed.error)
+        return flashed
+
+    def accept(self, scene: str, preview: bool, on_records: Callable[[list[Record]], None]) -> Verdict:
+        camera = write_scenes(self.scratch / scene, scene, DEFAULT_FRAMES)
+        return accept(scene, self.port, camera=camera, bundle=self.bundle, preview=preview, on_records=on_records)
+
+
+@contextmanager
+def demo_board() -> Iterator[DemoBoard]:
+    with tempfile.TemporaryDirectory(prefix="k210-demo-", ignore_cleanup_errors=True) as name:
+        yield DemoBoard(Path(name), load_bundle(BUNDLE_FOLDER))
