@@ -4,8 +4,8 @@ import k210_events
 import k210_rule
 import k210_stock
 import k210_telemetry
-from k210_stock import IN, OUT
 from k210_telemetry import sealed
+from k210_tracks import IN, OUT, Sampler
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -75,7 +75,7 @@ class Clerk:
         self._labels, self._board_id = settings["labels"], board_id
         self._host = Peer(host, queue.host)
         self._controller = Peer(controller, queue.controller) if controller else None
-        self._beats = k210_stock.Beats()
+        self._beats = Sampler()
         self._now_ms = queue.epoch_ms
         self._counted = ()  # type: tuple | list
         self._told = (0, False, self.direction)
@@ -85,7 +85,7 @@ class Clerk:
         """Return the frame's status."""
         stock = self.stock
         self._now_ms = now_ms + self.queue.epoch_ms
-        beat = self._beats.strikes(now_ms)
+        beat = self._beats.is_due(now_ms)
         if decision == k210_rule.ACCEPTED or decision in k210_rule.REJECTIONS:
             # A pause drops events but goes on tracking, so that what is in view at its end is not counted then.
             counted = stock.step(sightings, decision == k210_rule.ACCEPTED, beat)

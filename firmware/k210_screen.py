@@ -5,7 +5,7 @@ from image import Image
 
 import k210_storage
 from k210_rule import ACCEPTED, REASONS
-from k210_stock import CONFIRMING, HOLDING
+from k210_tracks import CONFIRMING, HOLDING
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

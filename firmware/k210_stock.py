@@ -1,133 +1,26 @@
-"""Turns frames into one event for each item that goes in or out. The host replays logs through this same file.
+"""Turns frames into one count for each item that goes in or out. The host replays logs through this same file."""
 
-Durations are counted in beats. A beat is a frame, but there are at most ten a second, so that a setting means the same
-time at 10 frames a second and at 30.
-"""
-
-IDLE = "I"
-CONFIRMING = "C"
-HOLDING = "H"
-
-IN = "in"
-OUT = "out"
-NOTHING = -1
-
-BEAT_MS = 100
-_BEAT_SLACK_MS = 16
+# On the PC these files are a package.
+if "." in __name__:
+    from k210_firmware.k210_box_counter import BoxCounter
+    from k210_firmware.k210_tracks import MAX_TRACKS, NOTHING, UNKNOWN, Count, Counter, Track
+else:
+    from k210_box_counter import BoxCounter  # type: ignore[no-redef]
+    from k210_tracks import MAX_TRACKS, NOTHING, UNKNOWN, Count, Counter, Track  # type: ignore[no-redef]
 
 # A class is still in view while it is this share of the way from a guess to the threshold. Where the empty view
 # itself scores about as much, it takes more, up to the second share.
 _TRACE_SHARES = (0.38, 0.75)
 _ABOVE_EMPTY = 0.1
-# A box whose score is within this many thousandths of the threshold is apt to vanish while its item stays.
-_MARGINAL = 80
-# A box that scores this much more than such an item did is another item.
-_STRONGER = 60
-# Such an item is remembered for `release` once more for each time that it has flickered, up to this many times.
-_LONG_MEMORY = 30
-# An item is still if its doubled centre moves by less than its size over this in a frame.
-_STILL = 8
-# Distances, in hundredths of a box. At 100 two boxes only just touch.
-_SAME_PLACE = 25
-_NEAR = 50
-_REACH = 60
-_FIRST_REACH = 100
-# Two boxes that share this many hundredths of their area are on one item: of one class, and of two.
-_COVERED = 40
-_COVERED_BY_ANOTHER = 70
-# A box must be clear of the line by this share of the picture to be on one side of it.
-_LINE_BAND = 0.04
-MAX_TRACKS = 40
 
-_NO_EVENTS = ()
-
-
-class Beats:
-    def __init__(self) -> None:
-        self._due_ms = -1
-
-    def strikes(self, now_ms: int) -> bool:
-        """Whether the frame at this time is a beat."""
-        due_ms = self._due_ms
-        if now_ms < due_ms - _BEAT_SLACK_MS:
-            return False
-        self._due_ms = (due_ms if due_ms >= 0 and now_ms - due_ms < BEAT_MS else now_ms) + BEAT_MS
-        return True
-
-
-class Track:
-    """One item. `recent` has a bit for each beat of the window, and `votes` is how many are set."""
-
-    def __init__(self, item: int, at_start: bool) -> None:
-        self.item = item
-        self.at_start = at_start
-        self.counted = False
-        self.score = self.trace = 0.0
-        self.recent = self.votes = self.absent = 0
-        self.box = ()  # type: tuple
-
-
-class Counter:
-    """An item is confirmed by `agree` of the last `window` beats, and gone after `release` beats with no trace of it.
-
-    `step(sightings, accepted, beat)` takes a frame and returns its events, as (class id, score, direction, at_start).
-    Only a line gives a direction. `at_start` marks an item that was in view from the start, and so may have been
-    counted before it. Leave out frames in which the model could not look: they do not show that anything has gone.
-    """
-
-    def __init__(self, settings: dict) -> None:
-        self.agree = settings["agree"]
-        self.state = IDLE
-        self.item = NOTHING
-        self.votes = 0
-        self.tracks = []  # type: list
-        self.settled = False
-        """Whether every item that was in view at the start has been counted, or has gone."""
-        self.changes = 0
-        """Goes up whenever `held()` or `settled` may have changed."""
-        self._window = settings["window"]
-        self._oldest_bit = 1 << (self._window - 1)
-        self._release = settings["release"]
-        self._threshold = settings["threshold"]
-        self._opening = max(self._release, self._window)
-
-    def step(self, sightings: list, accepted: bool, beat: bool = True) -> "tuple | list":
-        raise NotImplementedError
-
-    def held(self) -> list:
-        """The class of each item in view that has been counted."""
-        return [track.item for track in self.tracks if track.counted]
-
-    def _vote(self, track: Track, vote: bool) -> None:
-        recent = track.recent
-        if recent >= self._oldest_bit:
-            recent -= self._oldest_bit
-            track.votes -= 1
-        if vote:
-            track.recent = recent + recent + 1
-            track.votes += 1
-        else:
-            track.recent = recent + recent
-
-    def _end_beat(self, gone: "list | None") -> None:
-        tracks = self.tracks
-        for track in gone or ():
-            tracks.remove(track)
-            self.changes += track.counted
-        if self._opening:
-            self._opening -= 1
-        if not (self.settled or self._opening or [one for one in tracks if one.at_start and not one.counted]):
-            self.settled = True
-            self.changes += 1
-        # An item on its way to being counted says more than one that has been.
-        state, item, votes = IDLE, NOTHING, 0
-        for track in tracks:
-            if track.counted:
-                if state != CONFIRMING:
-                    state, item, votes = HOLDING, track.item, self.agree
-            elif track.votes > (votes if state == CONFIRMING else 0 if state == IDLE else 1):
-                state, item, votes = CONFIRMING, track.item, track.votes
-        self.state, self.item, self.votes = state, item, votes
+# How far a found item may be from its track, in hundredths of its size: while it is followed, and once it is lost.
+_REACH = 120
+_REACH_WHEN_LOST = 50
+_LOST_SAMPLES = 3
+# An item rests while it stays within this much of one place.
+_RESTING = 15
+# Two boxes that share this many hundredths of the smaller one are on one item, or one hides the other.
+_COVERED = 60
 
 
 class ClassCounter(Counter):
@@ -137,16 +30,16 @@ class ClassCounter(Counter):
         Counter.__init__(self, settings)
         guess = min(self._threshold, 1 / len(settings["labels"]))
         self._traces = [guess + share * (self._threshold - guess) for share in _TRACE_SHARES]
-        self._idle_beats = 0
+        self._idle_samples = 0
         self._empty = self._lately = []  # type: list
         """Sightings of the empty view. The later ones may show an item on its way in."""
 
-    def step(self, sightings: list, accepted: bool, beat: bool = True) -> "tuple | list":
+    def step(self, sightings: list, accepted: bool, is_sample: bool = True) -> "tuple | list":
         tracks = self.tracks
         best = sightings[0][0] if accepted else NOTHING
         known = contested = False
         for track in tracks:
-            track.absent += beat
+            track.absent += is_sample
             for sighting in sightings:
                 if sighting[0] == track.item and sighting[1] >= track.trace:
                     track.absent = 0
@@ -154,14 +47,14 @@ class ClassCounter(Counter):
                     contested = contested or track.counted
             if track.item == best:
                 known, track.score = True, sightings[0][1]
-        if not beat:
-            return _NO_EVENTS
+        if not is_sample:
+            return ()
         if accepted and not known:
             tracks.append(self._new_track(best, sightings[0][1]))
-        self._idle_beats = 0 if tracks else self._idle_beats + 1
-        if self._idle_beats >= self._window:
-            self._idle_beats, self._empty, self._lately = 0, self._lately, sightings
-        events, gone = _NO_EVENTS, []  # type: tuple, list
+        self._idle_samples = 0 if tracks else self._idle_samples + 1
+        if self._idle_samples >= self._window:
+            self._idle_samples, self._empty, self._lately = 0, self._lately, sightings
+        events, gone = (), []  # type: tuple, list
         newest = NOTHING
         for track in tracks:
             if not track.counted:
@@ -170,7 +63,7 @@ class ClassCounter(Counter):
                     track.counted = True
                     self.changes += 1
                     self._opening = 0
-                    events = ((track.item, track.score, "", track.at_start),)
+                    events = (Count(track),)
             if track.counted and not track.absent:
                 newest = track.item
         # An item that another has replaced need not be waited for as long.
@@ -178,7 +71,7 @@ class ClassCounter(Counter):
         for track in tracks:
             if track.absent >= release and (track.counted or not track.votes):
                 gone.append(track)
-        self._end_beat(gone)
+        self._end_sample(gone)
         return events
 
     def _new_track(self, item: int, score: float) -> Track:
@@ -188,224 +81,140 @@ class ClassCounter(Counter):
         return track
 
 
-class BoxTrack(Track):
-    def __init__(self, box: tuple, at_start: bool) -> None:
-        Track.__init__(self, box[0], at_start)
-        self.box, self.score = box, box[1]
-        # The centre is doubled, so that it stays an integer: on the board every float is an allocation.
-        self.x, self.y = box[2] + box[2] + box[4], box[3] + box[3] + box[5]
-        self.dx = self.dy = 0
-        """Its motion in a frame, smoothed."""
-        self.missed = 0
-        """Frames since its box was last seen."""
-        self.lead = 0
-        """How many more frames have given it its class than another. Once counted, minus the beats of another."""
-        self.doubted = False
-        self.level = int(box[1] * 1000)
-        """Its score in thousandths, smoothed."""
-        self.flickers = 0
-        """How often its box has vanished for a beat or more, and come back."""
-        self.side = 0
+def _distance(one: tuple, other: tuple) -> int:
+    """Between two boxes' centres, in hundredths of their size, and more if their sizes differ."""
+    width, height = one[4] + other[4] + 1, one[5] + other[5] + 1
+    across = abs(2 * (one[2] - other[2]) + one[4] - other[4]) * 100 // width
+    down = abs(2 * (one[3] - other[3]) + one[5] - other[5]) * 100 // height
+    return max(across, down) + abs(one[4] + one[5] - other[4] - other[5]) * 50 // (width + height)
 
-    def distance(self, box: tuple) -> int:
-        """From where it was, or from where it was heading, in hundredths of the two boxes' size."""
-        mine = self.box
-        width, height = mine[4] + box[4] + 1, mine[5] + box[5] + 1
-        across, down = box[2] + box[2] + box[4] - self.x, box[3] + box[3] + box[5] - self.y
-        frames = self.missed
-        still = max(abs(across) * 100 // width, abs(down) * 100 // height)
-        moving = max(abs(across - self.dx * frames) * 100 // width, abs(down - self.dy * frames) * 100 // height)
-        return min(still, moving) + abs(mine[4] + mine[5] - box[4] - box[5]) * 50 // (width + height)
 
-    def covers(self, box: tuple) -> bool:
-        """Whether a box is a second one on this item: a part of it, a frame around it, or another class for it."""
+def is_same_place(one: tuple, other: tuple) -> bool:
+    """Of two boxes, as (x, y, w, h)."""
+    return _distance((0, 0) + tuple(one), (0, 0) + other) < _RESTING
+
+
+def _overlap(one: tuple, other: tuple) -> bool:
+    """Whether most of the smaller box lies in the larger."""
+    (x, y, w, h), (left, top, width, height) = one[2:], other[2:]
+    across, down = min(x + w, left + width) - max(x, left), min(y + h, top + height) - max(y, top)
+    return across > 0 and 100 * across * down > _COVERED * min(w * h, width * height)
+
+
+class ItemTrack(Track):
+    def __init__(self, item: tuple, at_start: bool) -> None:
+        Track.__init__(self, item[0], at_start)
+        self.box = self.resting_place = item
+        self.is_seen = True
+        self.names = []  # type: list
+        """Its name in each sample of the window, which is NOTHING where it was not found."""
+        self.rested = 0
+        self.was_away = False
+        """Whether it has been out of sight since it last had the name that it was counted under."""
+
+    def centre(self) -> tuple:
         _, _, x, y, w, h = self.box
-        across = min(x + w, box[2] + box[4]) - max(x, box[2])
-        if across <= 0:
-            return False
-        shared = across * (min(y + h, box[3] + box[5]) - max(y, box[3]))
-        areas = w * h, box[4] * box[5]
-        return 100 * shared > (_COVERED * min(areas) if box[0] == self.item else _COVERED_BY_ANOTHER * max(areas))
+        return x + x + w, y + y + h
 
 
-class BoxCounter(Counter):
-    """For a detector. A frame's sightings are its boxes, as (class id, score, x, y, w, h), each judged by itself."""
+class ItemCounter(Counter):
+    """For a finder and a namer. Sightings are items, as (class id or UNKNOWN, score, x, y, w, h).
 
-    def __init__(self, settings: dict) -> None:
-        Counter.__init__(self, settings)
-        self._margin = settings["margin"]
-        background = settings["background"]
-        self._backgrounds = (background,) if isinstance(background, int) else background
-        self._marginal = int(self._threshold * 1000) + _MARGINAL
-        self._order = []  # type: list
-        self._line = -1
-        if settings.get("line") is not None:
-            inward = settings["inward"]
-            self._upright = inward in ("left", "right")
-            self._inner_side = 1 if inward in ("right", "down") else -1
-            length = 2 * settings["input"][0 if self._upright else 1]
-            self._line, self._band = int(settings["line"] * length), int(_LINE_BAND * length)
+    An item is followed by its place alone, so its name may flicker. A food counts as soon as its name is confirmed. An
+    unknown item counts once it has come to rest, and once more, as the same track, if it turns out to be a food.
+    """
 
-    def step(self, sightings: list, accepted: bool, beat: bool = True) -> "tuple | list":
-        tracks = self.tracks
-        for track in tracks:
-            track.missed += 1
-        self._match(sightings, beat)
-        if not beat:
-            return _NO_EVENTS
-        events, gone = [], []  # type: list, list
-        for track in tracks:
-            if track.missed:
-                track.absent += 1
-            else:
-                track.level += (int(track.score * 1000) - track.level) >> 2
-            if not track.counted:
-                self._vote(track, not (track.missed or track.doubted))
-                track.doubted = False
-                if track.votes >= self.agree:
-                    track.counted, track.lead = True, 0
-                    self.changes += 1
-                    if self._line < 0 and not self._has_returned(track):
-                        events.append((track.item, track.score, "", track.at_start))
-                elif not track.votes and track.absent >= self._window:
-                    gone.append(track)
-            elif track.absent >= self._release and not (self._line < 0 and self._may_be_hidden(track)):
-                gone.append(track)
-            if self._line >= 0 and track.counted and not track.missed:
-                self._cross(track, events)
-        self._end_beat(gone)
-        return events
-
-    def _match(self, boxes: list, beat: bool) -> None:
-        """Decoders list boxes in much the same order each frame, so most find their track without a search."""
-        order, threshold, backgrounds = self._order, self._threshold, self._backgrounds
-        known = len(order)
-        at = -1
-        strays = None
-        for box in boxes:
-            at += 1
-            item, score, x, y, w, h = box
-            if not score >= threshold or item in backgrounds:
-                continue
-            track = order[at] if at < known else None
-            if track and track.missed == 1 and track.item == item:
-                across, down = x + x + w - track.x, y + y + h - track.y
-                if -w < 3 * across < w and -h < 3 * down < h:
-                    track.x += across
-                    track.y += down
-                    track.dx = (track.dx + across) >> 1
-                    track.dy = (track.dy + down) >> 1
-                    track.box, track.score = box, score
-                    track.missed = track.absent = 0
-                    track.lead = 0 if track.counted else track.lead + 1
-                    continue
-            if strays is None:
-                strays = []
-            strays.append(at)
-        if strays:
-            order += [None] * (len(boxes) - known)
-            self._search(boxes, strays, beat)
-
-    def _search(self, boxes: list, strays: list, beat: bool) -> None:
-        """The nearest pairs of box and track first. A box left over is a new item, or a second on an old one."""
-        order, pairs = self._order, []
-        free = [track for track in self.tracks if track.missed and not self._is_hidden(track)]
-        for at in strays:
-            order[at] = None
-            box = boxes[at]
-            item, x, reach = box[0], box[2] + box[2] + box[4], box[4] + box[4]
-            index = -1
-            for track in free:
-                index += 1
-                if track.missed == 1 and abs(x - track.x) > reach + track.box[4]:
-                    continue
-                distance = track.distance(box)
-                if track.item != item:
-                    if distance < _SAME_PLACE:
-                        pairs.append((distance + _NEAR) << 20 | at << 8 | index)
-                elif distance < self._reach(track):
-                    pairs.append(distance << 20 | at << 8 | index)
-        pairs.sort()
-        for pair in pairs:
-            at, track = pair >> 8 & 0xFFF, free[pair & 0xFF]
-            if track.missed and not order[at]:
-                order[at] = track
-                self._follow(track, boxes[at], beat)
-        for _, at in sorted([(-boxes[at][1], at) for at in strays if not order[at]]):
-            order[at] = self._new_track(boxes[at])
-
-    def _reach(self, track: BoxTrack) -> int:
-        """A new item's speed is not known yet. Far from one that has been lost, a box is more likely the next item."""
-        if self._line >= 0:
-            return _FIRST_REACH
-        return _NEAR if track.absent > 1 else _REACH if track.counted and track.flickers else _FIRST_REACH
-
-    def _follow(self, track: BoxTrack, box: tuple, beat: bool) -> None:
-        x, y = box[2] + box[2] + box[4], box[3] + box[3] + box[5]
-        track.dx = (track.dx + (x - track.x) // track.missed) >> 1
-        track.dy = (track.dy + (y - track.y) // track.missed) >> 1
-        track.flickers += track.absent > 0
-        track.x, track.y, track.box = x, y, box
-        track.missed = track.absent = 0
-        if box[0] == track.item:
-            track.score = box[1]
-            track.lead = 0 if track.counted else track.lead + 1
-            return
-        track.lead -= beat or not track.counted
-        if track.counted and track.lead <= -self._window:
-            # Another class for this long is another item in the same place.
-            track.counted = track.at_start = False
-            track.recent, track.votes = (1 << self._window) - 1, self._window
-            self.changes += 1
-        if not track.counted and track.lead < 0:
-            track.item, track.score, track.lead = box[0], box[1], 0
-
-    def _new_track(self, box: tuple) -> "BoxTrack | None":
+    def step(self, sightings: list, accepted: bool, is_sample: bool = True) -> "tuple | list":
+        self._match(sightings)
+        if not is_sample:
+            return ()
+        counts, gone = [], []  # type: list, list
         for track in self.tracks:
-            if not track.missed and track.covers(box):
-                track.doubted = track.doubted or (box[0] != track.item and abs(track.score - box[1]) < self._margin)
-                return None
-        if len(self.tracks) >= MAX_TRACKS:
-            return None
-        track = BoxTrack(box, self._opening > 0)
-        for hidden in self.tracks:
-            # A glimpse of a hidden item is too little to confirm it, but shows that it has not gone.
-            if self._is_hidden(hidden) and hidden.item == box[0] and track.distance(hidden.box) < _NEAR:
-                hidden.absent = self._release
-                hidden.flickers += 1
-        if self._line >= 0:
-            track.side = 1 if (track.x if self._upright else track.y) >= self._line else -1
-        self.tracks.append(track)
-        return track
+            self._sample(track)
+            if track.is_seen:
+                self._judge(track, counts)
+            elif track.absent >= (self._release if track.counted else self._window):
+                gone.append(track)
+        self._end_sample(gone)
+        return counts
 
-    def _is_hidden(self, track: BoxTrack) -> bool:
-        return track.counted and track.absent >= self._release
+    def _match(self, items: list) -> None:
+        """The nearest pairs first. An item left over is new, unless it is a second box on one that is followed."""
+        tracks, pairs = self.tracks, []
+        for index, track in enumerate(tracks):
+            track.is_seen = False
+            reach = _REACH if self.line or track.absent < _LOST_SAMPLES else _REACH_WHEN_LOST
+            for at, item in enumerate(items):
+                distance = _distance(track.box, item)
+                if distance < reach:
+                    pairs.append(distance << 16 | at << 8 | index)
+        pairs.sort()
+        left = list(items)  # type: list
+        for pair in pairs:
+            at, track = pair >> 8 & 0xFF, tracks[pair & 0xFF]
+            if left[at] and not track.is_seen:
+                track.box, track.is_seen, left[at] = left[at], True, None
+        for item in left:
+            if item and len(tracks) < MAX_TRACKS and not self._is_covered(item):
+                track = ItemTrack(item, self._opening > 0)
+                track.side = self.line.side_of(*track.centre()) if self.line else 0
+                tracks.append(track)
 
-    def _may_be_hidden(self, track: BoxTrack) -> bool:
-        """A box that was barely good enough has probably dipped, if it has done so at rest or if others stay."""
-        box = track.box
-        if track.level >= self._marginal or track.absent >= _LONG_MEMORY * self._release:
+    def _is_covered(self, box: tuple) -> bool:
+        return any(track.is_seen and _overlap(track.box, box) for track in self.tracks)
+
+    def _sample(self, track: ItemTrack) -> None:
+        name = track.box[0] if track.is_seen else NOTHING
+        track.names = (track.names + [name])[-self._window :]
+        if not track.is_seen:
+            # Two items that touch are sometimes found as one.
+            track.absent += not (track.counted and self._is_covered(track.box) and self._has_neighbour(track))
+            track.was_away = track.was_away or track.absent > 1
+            return
+        track.absent = 0
+        track.was_away = track.was_away and name != track.item
+        if _distance(track.box, track.resting_place) < _RESTING:
+            track.rested += 1
+        else:
+            track.resting_place, track.rested = track.box, 0
+
+    def _has_neighbour(self, track: ItemTrack) -> bool:
+        """Whether a box over this track is large enough to hold a second item, and so has not just taken its place."""
+        area = track.box[4] * track.box[5]
+        return any(one.is_seen and 2 * one.box[4] * one.box[5] > 3 * area for one in self.tracks)
+
+    def _judge(self, track: ItemTrack, counts: list) -> None:
+        name = track.box[0]
+        votes = track.names.count(name)
+        if track.counted and track.was_away and votes == self._window and track.item != UNKNOWN != name:
+            # Another food has taken its place.
+            track.counted = track.at_start = False
+        if not track.counted:
+            track.item, track.votes = name, min(votes, self.agree - 1)
+        if name != UNKNOWN and votes >= self.agree and (not track.counted or track.item == UNKNOWN):
+            self._confirm(track, name, counts)
+        elif not track.counted and self._is_due_as_unknown(track):
+            self._confirm(track, UNKNOWN, counts)
+        direction = self.line.crossing(track, *track.centre()) if self.line and track.counted else ""
+        if direction:
+            counts.append(Count(track, direction))
+
+    def _is_due_as_unknown(self, track: ItemTrack) -> bool:
+        if track.box[0] != UNKNOWN:
             return False
-        is_still = _STILL * abs(track.dx) <= box[4] and _STILL * abs(track.dy) <= box[5]
-        if is_still and track.absent < self._release * (1 + track.flickers):
-            return True
-        return min([other.absent for other in self.tracks]) < self._release // 2
+        if self.line:
+            return track.names.count(UNKNOWN) >= self.agree
+        return track.rested >= self._window + self.agree - 2
 
-    def _has_returned(self, track: BoxTrack) -> bool:
-        """Whether a newly confirmed item is a hidden one, whose place it then takes."""
-        for hidden in self.tracks:
-            is_like = hidden.item == track.item and track.level < hidden.level + _STRONGER
-            if is_like and self._is_hidden(hidden) and track.distance(hidden.box) < _REACH:
-                track.flickers += hidden.flickers + 1
-                hidden.counted, hidden.recent, hidden.votes = False, 0, 0
-                return True
-        return False
-
-    def _cross(self, track: BoxTrack, events: list) -> None:
-        if ((track.x if self._upright else track.y) - self._line) * track.side < -self._band:
-            track.side = -track.side
-            events.append((track.item, track.score, IN if track.side == self._inner_side else OUT, False))
+    def _confirm(self, track: ItemTrack, name: int, counts: list) -> None:
+        track.item, track.score = name, track.box[1]
+        if not self.line:
+            counts.append(Count(track, was_unknown=track.counted))
+        track.counted, track.was_away = True, False
+        self.changes += 1
 
 
 def counter(settings: dict) -> Counter:
+    if settings.get("finder"):
+        return ItemCounter(settings)
     return BoxCounter(settings) if settings["task"] == "detector" else ClassCounter(settings)

@@ -29,18 +29,21 @@ def read(path: str, mode: str = "r") -> "Any":
         return b"" if "b" in mode else ""
 
 
-def write(path: str, data: bytes) -> bool:
+def write(path: str, data: bytes, mode: str = "wb") -> bool:
     """A full file system must not stop recognition."""
     try:
-        with open(path, "wb") as file:
+        with open(path, mode) as file:
             file.write(data)
     except OSError:
         return False
     return True
 
 
-def remove(path: str) -> None:
-    os.remove(path)
+def remove(*paths: str) -> None:
+    names = os.listdir("/flash")
+    for path in paths:
+        if path.split("/")[-1] in names:
+            os.remove(path)
 
 
 def _short_hash(data: bytes) -> str:

@@ -1,9 +1,9 @@
-"""The text of each serial record. docs/telemetry.md describes them."""
+"""The text of each serial record. docs/internals/telemetry.md describes them."""
 
 import binascii
 import json
 
-VERSION = 2
+VERSION = 3
 SEQUENCE_MODULUS = 10000
 TENSOR_PIECE_BYTES = 1536
 
@@ -24,8 +24,8 @@ def quoted(label: str) -> str:
     return repr(label).encode("ascii", "backslashreplace").decode()
 
 
-def status(decision: str, state: str, votes: int, beat: bool = True) -> str:
-    return decision + (state if beat else state.lower()) + _DIGITS[votes]
+def status(decision: str, state: str, votes: int, is_sample: bool = True) -> str:
+    return decision + (state if is_sample else state.lower()) + _DIGITS[votes]
 
 
 def _ascii_json(fields: dict) -> str:
@@ -59,8 +59,22 @@ class ClassifierLines:
         self._logits_format = head + "%.4f %s"
         self._probabilities_format = head + "%s %s"
 
-    def frame(self, seq: int, elapsed_ms: int, values: tuple, ids: list, lse: "float | None", status: str) -> str:
-        """Both lines of a frame. `lse` is None where the values are probabilities already."""
+    def frame(
+        self,
+        seq: int,
+        elapsed_ms: int,
+        values: tuple,
+        ids: list,
+        lse: "float | None",
+        status: str,
+        items: "tuple | list" = (),
+    ) -> str:
+        """Both lines of a frame. `lse` is None where the values are probabilities already.
+
+        Each item is (class id or -1, score, x, y, w, h).
+        """
+        for class_id, score, x, y, w, h in items:
+            status += " %d,%d,%d,%d,%d,%d" % (class_id, int(score * 1000 + 0.5) if 0 <= score < 2 else 0, x, y, w, h)
         known = self._quoted
         fields = [elapsed_ms]  # type: list
         add = fields.append

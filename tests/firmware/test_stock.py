@@ -6,7 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from k210_firmware.k210_stock import CONFIRMING, HOLDING, IDLE, MAX_TRACKS, NOTHING, Beats, counter
+from k210_firmware.k210_stock import counter
+from k210_firmware.k210_tracks import CONFIRMING, HOLDING, IDLE, MAX_TRACKS, NOTHING, UNKNOWN, Sampler
 
 SETTINGS = {"agree": 4, "window": 6, "release": 10, "threshold": 0.5, "margin": 0.0, "background": -1}
 SETTINGS |= {"labels": list("ABCDEFGHIJKLMNOPQRSTUVWXYZ"), "input": (200, 100, 3)}
@@ -21,6 +22,10 @@ def detector(**changes):
     return counter(SETTINGS | {"task": "detector"} | changes)
 
 
+def fields(counts):
+    return [(count.class_id, count.score, count.direction, count.at_start) for count in counts]
+
+
 def sighted(letter):
     if letter == ".":
         return [(25, 0.05), (24, 0.04)], False
@@ -29,10 +34,10 @@ def sighted(letter):
 
 def counted(film, stock=None, fps=10):
     """The events' labels, with a star for an item that was in view at the start."""
-    stock, beats, text = stock or classifier(), Beats(), ""
+    stock, sampler, text = stock or classifier(), Sampler(), ""
     for number in range(len(film) * fps // 10):
-        for item, _, _, at_start in stock.step(*sighted(film[number * 10 // fps]), beats.strikes(number * 1000 // fps)):
-            text += chr(ord("A") + item) + "*" * at_start
+        for count in stock.step(*sighted(film[number * 10 // fps]), sampler.is_due(number * 1000 // fps)):
+            text += chr(ord("A") + count.class_id) + "*" * count.at_start
     return text
 
 
@@ -60,15 +65,15 @@ def test_a_classifier_counts_the_same_at_any_frame_rate(film, events, fps):
 
 
 @pytest.mark.parametrize("fps", [8, 10, 11, 12, 15, 24, 30, 37])
-def test_there_are_ten_beats_a_second_or_one_for_each_frame(fps):
-    beats = Beats()
-    assert abs(sum(beats.strikes(number * 1000 // fps) for number in range(60 * fps)) - 60 * min(10, fps)) <= 1
+def test_there_are_ten_samples_a_second_or_one_for_each_frame(fps):
+    sampler = Sampler()
+    assert abs(sum(sampler.is_due(number * 1000 // fps) for number in range(60 * fps)) - 60 * min(10, fps)) <= 1
 
 
 def test_a_stall_is_not_made_up_for_and_a_frame_may_be_a_little_early():
-    beats = Beats()
+    sampler = Sampler()
     times_ms = (0, 83, 84, 5000, 5033, 5066, 5100)
-    assert [beats.strikes(now_ms) for now_ms in times_ms] == [True, False, True, True, False, False, True]
+    assert [sampler.is_due(now_ms) for now_ms in times_ms] == [True, False, True, True, False, False, True]
 
 
 @pytest.mark.parametrize(
@@ -101,8 +106,8 @@ def test_the_start_is_not_settled_while_an_item_from_it_may_yet_be_counted():
 
 def test_an_event_has_the_score_of_its_frame():
     stock = classifier(agree=2)
-    assert [list(stock.step([(3, score)], True)) for score in (0.6, 0.7)] == [[], [(3, 0.7, "", True)]]
-    assert list(classifier(agree=1).step([(3, 0.6)], True)) == [(3, 0.6, "", True)]
+    assert [fields(stock.step([(3, score)], True)) for score in (0.6, 0.7)] == [[], [(3, 0.7, "", True)]]
+    assert fields(classifier(agree=1).step([(3, 0.6)], True)) == [(3, 0.6, "", True)]
 
 
 def test_a_second_opinion_on_a_counted_item_is_no_second_item():
@@ -125,7 +130,7 @@ def test_every_event_has_its_votes_and_follows_an_absence(agree, spare, release,
     window, since = agree + spare, {}
     stock = classifier(agree=agree, window=window, release=release)
     for at, letter in enumerate(film):
-        for item, *_ in stock.step(*sighted(letter)):
+        for item, *_ in fields(stock.step(*sighted(letter))):
             assert film[max(0, at + 1 - window) : at + 1].count("AB"[item]) >= agree
             if item in since:
                 between = "".join("x" if one.upper() == "AB"[item] else "." for one in film[since[item] : at])
@@ -138,18 +143,18 @@ def box(x, y=30, item=0, score=0.9, w=40, h=40):
 
 
 def tracked(frames, repeat=1, stock=None, **changes):
-    """Each frame lasts a beat, and is seen `repeat` times. Returns each event's class, or its direction."""
+    """Each frame lasts a sample, and is seen `repeat` times. Returns each event's class, or its direction."""
     stock = stock or detector(**changes)
     steps = [stock.step(boxes, bool(boxes), not at) for boxes in frames for at in range(repeat)]
-    return [direction or item for events in steps for item, _, direction, _ in events]
+    return [count.direction or count.class_id for counts in steps for count in counts]
 
 
-def held(boxes, beats=5):
-    return [boxes] * beats
+def held(boxes, samples=5):
+    return [boxes] * samples
 
 
-def gap(beats):
-    return [[]] * beats
+def gap(samples):
+    return [[]] * samples
 
 
 WEAK = box(50, score=0.55)
@@ -251,12 +256,12 @@ def test_a_detector_counts_the_same_at_three_times_the_frame_rate(name):
     assert tracked(frames, repeat=3) == events
 
 
-def test_background_boxes_and_close_rivals_are_not_counted():
+def test_background_boxes_and_close_runners_up_are_not_counted():
     boxes = [box(0), box(60, item=1), box(120, item=2)]
     assert (tracked(held(boxes), background=1), tracked(held(boxes), background=[0, 2])) == ([0, 2], [1])
-    rivals = [[box(50), box(50, item=1, score=score)] for score in (0.85, 0.7)]
-    assert [tracked(held(boxes, 20), margin=0.1) for boxes in rivals] == [[], [0]]
-    assert tracked(held(rivals[0]) + held([box(50)]), margin=0.1) == [0]
+    seconds = [[box(50), box(50, item=1, score=score)] for score in (0.85, 0.7)]
+    assert [tracked(held(boxes, 20), margin=0.1) for boxes in seconds] == [[], [0]]
+    assert tracked(held(seconds[0]) + held([box(50)]), margin=0.1) == [0]
 
 
 def test_a_crowd_is_limited_and_forgotten_once_it_has_gone():
@@ -269,7 +274,7 @@ def test_a_crowd_is_limited_and_forgotten_once_it_has_gone():
 def test_each_box_in_view_at_the_start_is_marked_and_has_its_last_score():
     stock = detector()
     frames = held([box(0), box(60, item=1)], 3) + held([box(0, score=0.8), box(70, item=1, score=0.7)], 7)
-    events = [event for boxes in frames + held([box(140, item=2)]) for event in stock.step(boxes, True)]
+    events = [event for boxes in frames + held([box(140, item=2)]) for event in fields(stock.step(boxes, True))]
     assert events == [(0, 0.8, "", True), (1, 0.7, "", True), (2, 0.9, "", False)]
 
 
@@ -298,6 +303,53 @@ def test_a_line_gives_each_crossing_its_direction(inward, onward, places, crossi
 
 def test_a_crossing_is_never_taken_for_an_item_that_a_restart_shows_again():
     stock = detector(line=0.4, inward="right")
-    assert [event for boxes in path(range(50, 150, 10), True) for event in stock.step(boxes, True)] == [
+    assert [event for boxes in path(range(50, 150, 10), True) for event in fields(stock.step(boxes, True))] == [
         (0, 0.9, "in", False)
     ]
+
+
+def finder(**changes):
+    return classifier(finder={"address": 1}, camera_window=(200, 100), **changes)
+
+
+APPLE, PEAR, STRANGER = box(50), box(50, item=1), box(50, item=UNKNOWN, score=0.2)
+ITEM_FILMS = {
+    "a food": (held([APPLE], 4), [0]),
+    "a glimpse": (held([APPLE], 3) + gap(9), []),
+    "two of a kind that touch": (held([APPLE, box(88)]), [0, 0]),
+    "an unknown item at rest": (held([STRANGER], 99), [UNKNOWN]),
+    "an unknown item that is only passing": ([[box(x, item=UNKNOWN)] for x in range(0, 200, 5)], []),
+    "a food that flickers to unknown": ([[APPLE], [APPLE], [STRANGER]] * 30, [0]),
+    "a food that is unknown for a while": (held([APPLE]) + held([STRANGER], 50) + held([APPLE], 9), [0]),
+    "a food that flickers to another": (held([APPLE]) + held([PEAR], 20) + held([APPLE], 20), [0]),
+    "an unknown item that flickers to a food": ([[STRANGER], [STRANGER], [APPLE]] * 30, [UNKNOWN]),
+    "a food that is unknown on its way in": ([[box(x, item=UNKNOWN)] for x in range(0, 50, 5)] + held([APPLE]), [0]),
+    "a hand passes": (held([APPLE]) + gap(9) + held([APPLE], 9), [0]),
+    "it leaves and another comes": (held([APPLE]) + gap(10) + held([APPLE]), [0, 0]),
+    "another comes elsewhere at once": (held([APPLE]) + gap(3) + held([box(80)]), [0, 0]),
+    "another kind takes its place at once": (held([APPLE]) + gap(2) + held([PEAR], 9), [0, 1]),
+    "it is moved": (held([APPLE]) + [[box(x)] for x in range(50, 500, 30)], [0]),
+    "a second box on it": (held([APPLE]) + held([APPLE, box(55, w=20, h=20)], 20), [0]),
+    "two are found as one": (held([APPLE, box(88)]) + held([box(50, w=78)], 50) + held([APPLE, box(88)], 9), [0, 0]),
+}
+
+
+@pytest.mark.parametrize("repeat", [1, 3])
+@pytest.mark.parametrize("name", ITEM_FILMS)
+def test_a_finder_counts_each_item_once(name, repeat):
+    frames, events = ITEM_FILMS[name]
+    assert tracked(frames, repeat, finder()) == events
+
+
+def test_an_unknown_item_that_turns_out_to_be_a_food_says_so():
+    stock = finder()
+    counts = [count for items in held([STRANGER], 12) + held([APPLE], 30) for count in stock.step(items, True)]
+    assert [(count.class_id, count.was_unknown) for count in counts] == [(UNKNOWN, False), (0, True)]
+    assert counts[0].track is counts[1].track
+
+
+@pytest.mark.parametrize("name", [0, UNKNOWN])
+def test_found_items_cross_the_line(name):
+    stock, places = finder(line=0.5, inward="right"), [*range(0, 160, 10), *range(160, 0, -10)]
+    counts = [count for x in places for count in stock.step([box(x, item=name)], True)]
+    assert [(count.class_id, count.direction) for count in counts] == [(name, "in"), (name, "out")]

@@ -77,6 +77,17 @@ class Log:
         status, event = self._step(decision or self._rule.detect(boxes)[0], boxes)
         return self._add(k210_telemetry.detector_frame(self.sequence, elapsed_ms, boxes, status) + event)
 
+    def items(self, items, count=1):
+        """A finder's frames. Each item is (class id or -1, score, x, y, w, h)."""
+        labels, main = self.settings.labels, items[0] if items else (0, 0.0)
+        values = tuple(main[1] * (at == max(main[0], 0)) for at in range(len(labels)))
+        for _ in range(count):
+            status, event = self._step("N" if not items else "S" if main[0] < 0 else "A", items)
+            self._add(
+                self._writer.frame(self.sequence, 25, values, k210_rule.rank(values)[0], None, status, items) + event
+            )
+        return self
+
     def fault(self, kind, text):
         return self.say(k210_telemetry.fault(kind, text))
 
@@ -101,18 +112,18 @@ class Log:
         stock, accepted = self._stock, decision == k210_rule.ACCEPTED
         changes, records = stock.changes, []
         counted = stock.step(sightings, accepted) if accepted or decision in k210_rule.REJECTIONS else ()
-        for class_id, score, direction, at_start in counted:
+        for count in counted:
             self.events += 1
             event = {
                 "id": f"{self.run}-{self.events}",
                 "seq": self.sequence,
-                "class": class_id,
-                "label": self.settings.labels[class_id],
-                "score": round(score, 4),
+                "class": count.class_id,
+                "label": self.settings.labels[count.class_id] if count.class_id >= 0 else "",
+                "score": round(count.score, 4),
                 "ms": 60 * self.sequence,
-                "at_start": at_start,
+                "at_start": count.at_start,
             }
-            more = {"board": self.board, "direction": direction or self.direction} if self.board else {}
+            more = {"board": self.board, "direction": count.direction or self.direction} if self.board else {}
             records.append(k210_telemetry.stock_in(event | more))
         if self.board and stock.changes != changes:
             queue = {"board": self.board, "run": self.run, "first": 1, "last": self.events}

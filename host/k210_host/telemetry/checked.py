@@ -60,6 +60,15 @@ def read_checked(text: str, labels: Sequence[str]) -> Record | None:
         return None
 
 
+def read_items(listed: str, labels: Sequence[str]) -> tuple[Box, ...]:
+    numbers = (map(int, item.split(",")) for item in listed.split())
+    return tuple(Box(at, score / 1000, x, y, w, h, _label(at, labels)) for at, score, x, y, w, h in numbers)
+
+
+def _label(class_id: int, labels: Sequence[str]) -> str:
+    return "" if class_id < 0 else labels[class_id] if class_id < len(labels) else f"class {class_id}"
+
+
 def _start(body: str) -> Start:
     version = msgspec.json.decode(body, type=_Versioned).v
     if version > VERSION:
@@ -83,7 +92,9 @@ def _detector_frame(body: str, labels: Sequence[str]) -> Frame | None:
     boxes = _decode_boxes(f"[[{listed.replace(' ', '],[')}]]") if listed else ()
     top_label, top_score = None, -math.inf
     for box in boxes:
-        box.label = labels[box.class_id] if box.class_id < len(labels) else f"class {box.class_id}"
+        if box.class_id < 0:
+            return None
+        box.label = _label(box.class_id, labels)
         if box.score > top_score:
             top_label, top_score = box.label, box.score
     return Frame(int(elapsed_ms), top_label, decision, 0, "", int(sequence), state, int(votes, 36), None, boxes)

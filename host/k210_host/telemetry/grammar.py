@@ -13,6 +13,7 @@ _LABEL = "(?:{})".format(
 NUMBER = r"-?(?:[0-9]{1,40}+(?:\.[0-9]{1,40}+)?+(?:e[-+]?[0-9]{1,3})?+|nan|inf|//?\./{1,9}+(?:e\+64)?+)"
 STATUS = r"([ASMGNFDO])([ICHich])([0-9a-zA-Z])"
 
+_ITEM = r"(?:-1|[0-9]{1,5}),[0-9]{1,4}(?:,-?[0-9]{1,4}){4}"
 _PAIR = re.compile(rf"\(({_LABEL}), ({NUMBER})\)")
 _VALUE = re.compile(rf"\({_LABEL}, ([^)]++)\)")
 _LATER_PAIR = rf", \({_LABEL}, {NUMBER}\)"
@@ -20,7 +21,7 @@ _LATER_PAIR = rf", \({_LABEL}, {NUMBER}\)"
 CLASSIFIER_FRAME = re.compile(
     r"V3_FORWARD n=([0-9]{1,6}) elapsed_ms=(-?[0-9]{1,10}) "
     rf"top5=\[(\(({_LABEL}), {NUMBER}\)(?:((?:{_LATER_PAIR}){{4}})|(?:{_LATER_PAIR}){{0,3}}))\]"
-    rf"(?:\n?@([0-9]{{1,4}}) ({NUMBER}|-) {STATUS} ([0-9a-f]{{6}}))?\n?"
+    rf"(?:\n?@([0-9]{{1,4}}) ({NUMBER}|-) {STATUS}((?: {_ITEM})*+) ([0-9a-f]{{6}}))?\n?"
 )
 """Groups: n, elapsed_ms, the pairs, the first label, pairs 2 to 5 if all are there, then the second line's fields."""
 

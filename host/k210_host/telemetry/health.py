@@ -14,7 +14,7 @@ VIRTUAL_MARK = "Flash:0x56:"
 MAX_ERRORS_KEPT = 100
 _MAX_CLUES = 4
 # The reason for a traceback is often in a line that C code printed before it.
-_CLUE = re.compile(r"\[MAIXPY\](?:: |kpu)|^Cause 0x|Out of memory|we only support V3|//\.///")
+_CLUE = re.compile(r"\[(?:MAIXPY|CANMV)\](?:: |kpu)|^Cause 0x|Out of memory|SYSCALL: Out|we only support V3|//\.///")
 _CLUE_CHARS = 200
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from k210_firmware.k210_rule import NOT_FINITE, plausible
 from k210_firmware.k210_telemetry import checksum, sealed
 from k210_host.base.errors import InputError
-from k210_host.telemetry.checked import CHECKED_KINDS, read_checked
+from k210_host.telemetry.checked import CHECKED_KINDS, read_checked, read_items
 from k210_host.telemetry.grammar import CLASSIFIER_FRAME, read_number, read_values, unquote
 from k210_host.telemetry.health import VIRTUAL_MARK
 from k210_host.telemetry.records import (
@@ -31,7 +31,7 @@ _MAX_CHECKSUM_CANDIDATES = 16
 
 _CHECKED_START = re.compile(rf"@[{CHECKED_KINDS}] ")
 _CHECKED_END = re.compile(r" ([0-9a-f]{6})(?![0-9a-f,.])")
-_SECOND_LINE = re.compile(r"^@[0-9]|(?:^| )[ASMGNFDO][ICHich][0-9a-zA-Z] [0-9a-f]{6}$")
+_SECOND_LINE = re.compile(r"^@[0-9]|(?:^| )[ASMGNFDO][ICHich][0-9a-zA-Z](?: [-0-9,]{11,40})* [0-9a-f]{6}$")
 _SECOND_LINE_START = re.compile(r"@[0-9]")
 _BOX_FRAGMENT = re.compile(r"@B |[0-9],[01]\.[0-9]+,-?[0-9]+,.{0,200} [0-9a-f]{6}$")
 _CHECKED_FRAGMENT = re.compile(rf"@[{CHECKED_KINDS}] |^@| [0-9a-f]{{6}}$")
@@ -45,7 +45,7 @@ _BOOT_SIGN = re.compile(r"""(?<!['"])\[MaixPy\](?: ?Pll0:| ?gc heap=|: soft rebo
 
 
 class Parser:
-    """Feed it bytes in chunks of any size. `labels` name a detector's classes until a start record does."""
+    """Feed it bytes in chunks of any size. `labels` name the classes of boxes and items until a start record does."""
 
     def __init__(self, labels: Sequence[str] = ()) -> None:
         self._labels = labels
@@ -90,7 +90,7 @@ class Parser:
         return records
 
     def _classifier_frame(self, match: re.Match[str], text: str, finite: bool) -> Frame | None:
-        count, elapsed_ms, pairs, label, four_more, sequence, offset, decision, state, votes, crc = match.groups()
+        count, elapsed, pairs, label, four_more, sequence, offset, decision, state, votes, items, crc = match.groups()
         classes = int(count)
         if (classes < 5 or not four_more) and len(read_values(pairs)) != min(5, classes):
             return None
@@ -98,9 +98,9 @@ class Parser:
         if crc is None:
             if self._numbered or _SECOND_LINE_START.match(text, match.end()):
                 return None
-            return Frame(int(elapsed_ms), unquote(label), UNDECIDED if finite else NOT_FINITE, classes, pairs)
+            return Frame(int(elapsed), unquote(label), UNDECIDED if finite else NOT_FINITE, classes, pairs)
         self._numbered = True
-        covered = text[match.start() : match.start(11) - 1]
+        covered = text[match.start() : match.start(12) - 1]
         if "\n" not in covered:
             covered = "\n@".join(covered.rsplit("@", 1))
         if checksum(covered.encode()) != int(crc, 16):
@@ -108,9 +108,12 @@ class Parser:
         log_sum_exp = None if offset == "-" else read_number(offset)
         if not finite or (log_sum_exp and not math.isfinite(log_sum_exp)):
             decision = NOT_FINITE
-        return Frame(
-            int(elapsed_ms), unquote(label), decision, classes, pairs, int(sequence), state, int(votes, 36), log_sum_exp
+        frame = Frame(
+            int(elapsed), unquote(label), decision, classes, pairs, int(sequence), state, int(votes, 36), log_sum_exp
         )
+        if items:
+            frame.items = read_items(items, self._labels)
+        return frame
 
     def _read_lines(self, text: str, records: list[Record]) -> None:
         for line in text.split("\n"):

@@ -1,4 +1,4 @@
-"""What a serial stream holds. docs/telemetry.md gives each record's wire format."""
+"""What a serial stream holds. docs/internals/telemetry.md gives each record's wire format."""
 
 import math
 from typing import Annotated, Literal
@@ -20,7 +20,8 @@ Source = Literal["hardware", "virtual", "unknown"]
 
 
 class Box(Struct, array_like=True, gc=False):
-    class_id: Annotated[int, Meta(ge=0)]
+    class_id: Annotated[int, Meta(ge=-1)]
+    """-1 for an unknown item, whose label is empty."""
     score: float
     x: int
     y: int
@@ -44,9 +45,15 @@ class Frame(Struct, gc=False):
     votes: int = 0
     log_sum_exp: float | None = None
     boxes: tuple[Box, ...] | None = None
+    items: tuple[Box, ...] = ()
+    """What a finder found, in the camera window's pixels. The first is the main item, which the rest is about."""
 
     @property
     def on_beat(self) -> bool:
+        return self.is_sample
+
+    @property
+    def is_sample(self) -> bool:
         """Whether the frame counts towards `agree`, `window` and `release`. Ten a second do, at most."""
         return not self.state.islower()
 
@@ -107,7 +114,7 @@ BoardId = Annotated[str, Meta(pattern=r"^[0-9A-Za-z_-]{0,64}\Z")]
 
 
 class StockIn(Struct, kw_only=True):
-    """An item that went in, or out."""
+    """An item that went in, or out. An unknown item has class -1 and an empty label."""
 
     id: str
     """The run's id and the event's number in it, joined by a hyphen."""
@@ -119,6 +126,10 @@ class StockIn(Struct, kw_only=True):
     uptime_ms: Milliseconds = field(name="ms")
     at_start: bool = False
     direction: Direction = "in"
+    box: tuple[int, int, int, int] | None = None
+    """Left, top, width and height, in the pixels of its frame's boxes."""
+    replaces: EventNumber = 0
+    """The number of the event in which this same item was unknown."""
 
     @property
     def run(self) -> str:

@@ -7,7 +7,7 @@ from itertools import zip_longest
 from rich.console import Console, ConsoleOptions, RenderResult
 from rich.text import Text
 
-from k210_firmware import k210_rule, k210_stock
+from k210_firmware import k210_rule, k210_tracks
 from k210_host.base.text import one_line
 from k210_host.judging.scene import Outcome, hits_needed
 from k210_host.telemetry.health import percentile
@@ -202,7 +202,7 @@ class _Page:
         if frame is None or not frame.state:
             return Text()
         letter = frame.state.upper()
-        word = Text.assemble((STATE_WORDS[letter], "green" if letter == k210_stock.HOLDING else ""))
+        word = Text.assemble((STATE_WORDS[letter], "green" if letter == k210_tracks.HOLDING else ""))
         if settings is None:
             return word
         agree = min(settings.agree, 35)

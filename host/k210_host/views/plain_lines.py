@@ -1,6 +1,6 @@
 """One line of plain text for each record, for pipes and files."""
 
-from k210_firmware import k210_rule, k210_stock
+from k210_firmware import k210_rule, k210_tracks
 from k210_host.base.text import one_line
 from k210_host.telemetry.records import (
     UNDECIDED,
@@ -19,7 +19,7 @@ from k210_host.telemetry.records import (
     StockIn,
 )
 
-STATE_WORDS = {k210_stock.IDLE: "idle", k210_stock.CONFIRMING: "confirming", k210_stock.HOLDING: "holding"}
+STATE_WORDS = {k210_tracks.IDLE: "idle", k210_tracks.CONFIRMING: "confirming", k210_tracks.HOLDING: "holding"}
 AT_START = "in view at start-up"
 _MESSAGE_CHARS = 300
 

@@ -230,8 +230,8 @@ def test_an_endless_line_is_refused_by_name(tmp_path):
 
 
 def test_a_newer_format_is_refused():
-    with pytest.raises(InputError, match="format 3"):
-        list(parse([wire([k210_telemetry.sealed('@S {"v": 3}')])]))
+    with pytest.raises(InputError, match="format 4"):
+        list(parse([wire([k210_telemetry.sealed('@S {"v": 4}')])]))
 
 
 def test_the_version_1_sample_opens():
@@ -272,3 +272,15 @@ def test_a_start_up_that_xcom_cuts_in_two_is_still_a_reset():
 def test_an_unknown_prefix_does_not_turn_rejected_frames_into_bare_hits():
     data = each_line(b"COM9 | ")(wire(Log().see("banana", 40, score=0.3).lines[1:]))
     assert not judge(parse([data]), "banana").passed
+
+
+def test_a_classifier_frame_carries_its_items_under_the_checksum():
+    log = Log().items([(1, 0.9731, 40, 52, 80, 76), (-1, 0.2, 0, 3, 50, 60)]).items([])
+    first, second = (record for record in parse([log.bytes()]) if type(record) is Frame)
+    assert [(one.label, one.score, one.x, one.h) for one in first.items] == [
+        ("banana", 0.973, 40, 76),
+        ("", 0.2, 0, 60),
+    ]
+    assert (first.label, first.boxes, second.items, second.decision) == ("banana", None, (), "N")
+    damaged = parse([log.bytes().replace(b",973,", b",873,")])
+    assert [record.sequence for record in damaged if type(record) is Frame] == [1]
