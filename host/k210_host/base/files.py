@@ -1,5 +1,6 @@
 """Reading users' files, and writing ours so that a kill never leaves half of one."""
 
+import glob
 import hashlib
 import os
 import re
@@ -56,7 +57,7 @@ def text_encoding(data: bytes) -> str:
 
 
 def _is_chinese_in_disguise(data: bytes) -> bool:
-    """One common Chinese character in seven is also valid UTF-8: 虾 (shrimp) reads as Ϻ, and 莓 (berry) as Syriac."""
+    """Many Chinese characters in GBK are also valid UTF-8: 虾 (shrimp) reads as a Greek letter."""
     try:
         text, _ = data.decode(), data.decode("gb2312")
     except UnicodeDecodeError:
@@ -73,6 +74,15 @@ def decode_text(data: bytes, name: object) -> str:
     except UnicodeDecodeError as error:
         line = error.object[: error.start].count(b"\n") + 1
         raise InputError(f"{name}, line {line}: this is not UTF-8 or GBK text; save the file as UTF-8") from error
+
+
+def paths_matching(pattern: str | Path) -> list[Path]:
+    """What a name with `*` or `?` stands for, in order. Nothing for any other name, or for one that a file has."""
+    text = os.path.expanduser(pattern)  # noqa: PTH111
+    if not {"*", "?"} & set(text) or os.path.exists(text):  # noqa: PTH110
+        return []
+    # Brackets are ordinary letters in Windows' patterns, and common in its folder names.
+    return [Path(name) for name in sorted(glob.glob(text.replace("[", "[[]"), recursive=True))]  # noqa: PTH207
 
 
 def sha256_of(path: Path) -> str:

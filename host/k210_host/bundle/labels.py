@@ -2,6 +2,7 @@
 
 import csv
 import re
+import tomllib
 from collections.abc import Sequence
 from itertools import count
 from pathlib import Path, PurePath
@@ -62,6 +63,8 @@ def label_lists(text: str) -> list[str]:
 
 
 def _parse(text: str, path: PurePath, may_have_header: bool) -> list[Label]:
+    if path.suffix.lower() == ".toml":
+        return _from_entries(_toml(text))
     if text.startswith(("{", "[")) or path.suffix.lower() == ".json":
         return _from_list(text, may_have_header, path.suffix.lower() == ".json")
     found = {tuple(_from_list(one, may_have_header=False)) for one in label_lists(text)}
@@ -73,9 +76,17 @@ def _parse(text: str, path: PurePath, may_have_header: bool) -> list[Label]:
     return list(found.pop()) if found else _from_list(_ASSIGNMENT.sub("", text).strip(), may_have_header)
 
 
+def _toml(text: str) -> dict[str, Any]:
+    """Such as another bundle's manifest."""
+    try:
+        return tomllib.loads(text)
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise InputError(f"this is not valid TOML: {error}") from error
+
+
 def _from_list(text: str, may_have_header: bool, is_json: bool = False) -> list[Label]:
     if is_json or text.startswith("{") or re.match(r"""[\[(]\s*["'{]""", text):
-        return _from_literal(text)
+        return _from_entries(read_literal(text))
     return _from_text(text, may_have_header)
 
 
@@ -197,8 +208,7 @@ def _from_line(line: str) -> Label:
     return Label(cells[0] if len(cells) == 1 else line)
 
 
-def _from_literal(text: str) -> list[Label]:
-    entries = read_literal(text)
+def _from_entries(entries: Any) -> list[Label]:
     if isinstance(entries, dict):
         entries = next((entries[key] for key in _JSON_WRAPPERS if isinstance(entries.get(key), list | dict)), entries)
     if isinstance(entries, dict) and all(isinstance(value, int) for value in entries.values()):

@@ -1,12 +1,13 @@
 """Options that several commands share."""
 
-import glob
 import os
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import click
+
+from k210_host.base.files import paths_matching
 
 
 class TypedPath(click.Path):
@@ -34,9 +35,9 @@ junit_option = click.option("--junit", type=PATH, metavar="FILE", help="Also wri
 def with_patterns_expanded(command: click.Command, words: list[str]) -> list[str]:
     """Each argument such as `logs\\*.log` becomes the paths that it matches, as in a Unix shell.
 
-    So does the value of an option that may be repeated. A file that has the very name is taken as it is.
+    So does the value of an option that may be repeated.
     """
-    if not any(map(_matches, words)):
+    if not any(map(paths_matching, words)):
         return words
     given: dict[str, Any] = {}
     with suppress(click.UsageError):  # The command itself reports it.
@@ -45,15 +46,8 @@ def with_patterns_expanded(command: click.Command, words: list[str]) -> list[str
         is_argument, value = isinstance(param, click.Argument), given.get(param.name or "")
         if isinstance(param.type, click.Path) and (is_argument or param.multiple):
             for pattern in value if isinstance(value, list | tuple) else [value]:
-                if pattern in words and (paths := _matches(pattern)):
+                if pattern in words and (paths := list(map(str, paths_matching(pattern)))):
                     at, between = words.index(pattern), [] if is_argument else param.opts[:1]
                     spread = [word for path in paths for word in (*between, path)][len(between) :]
                     words = [*words[:at], *spread, *words[at + 1 :]]
     return words
-
-
-def _matches(word: str) -> list[str]:
-    if not {"*", "?"} & set(word) or os.path.exists(word):  # noqa: PTH110
-        return []
-    # Brackets are ordinary letters in Windows' patterns, and common in its folder names.
-    return sorted(glob.glob(os.path.expanduser(word).replace("[", "[[]"), recursive=True))  # noqa: PTH111, PTH207

@@ -1,5 +1,6 @@
 import json
 import shutil
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -81,3 +82,11 @@ def test_a_download_without_exactly_one_model_is_refused(host, download):
     assert "holds none" in host("bundle", "empty", "-o", "out", status=2).stderr
     Path("cut.zip").write_bytes(Path(shutil.make_archive("model", "zip", "download")).read_bytes()[:-40])
     assert "not a zip" in host("bundle", "cut.zip", "-o", "out", status=2).stderr
+
+
+def test_many_small_archives_that_unpack_to_a_great_deal_are_refused(host):
+    write_kfpkg(Path("big.kfpkg"), [Entry(0x300000, colour_classifier().ljust(8 << 20, b"\0"), "m.kmodel")])
+    with zipfile.ZipFile("m.zip", "w") as archive:
+        for number in range(199):
+            archive.write("big.kfpkg", f"{number}.kfpkg")
+    assert "bytes in all" in host("bundle", "m.zip", "-o", "out", status=2).stderr

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pytest
 
 from k210_host.base.errors import InputError
@@ -170,3 +172,37 @@ def test_every_form_gives_the_same_anchors(saved, text):
 def test_bad_anchors_name_the_place(saved, text, cause):
     with pytest.raises(InputError, match=cause):
         read_anchors(saved(text))
+
+
+@pytest.mark.parametrize("quotes", ["'''", '"""'])
+def test_lists_inside_a_long_string_do_not_count(saved, quotes):
+    retired = f"{quotes}\nlabels = ['b', 'a']  # it's old\nanchors = [3, 4]\n{quotes}\n"
+    script = saved(f"import lcd\n{retired}labels = ['a', 'b']\nanchors = [1, 2]\n")
+    assert (read_labels(script), read_anchors(script)) == ((Label("a"), Label("b")), ((1, 2),))
+    with pytest.raises(InputError, match="no list of names"):
+        read_labels(saved(f"{retired}labels = open('l.txt').read().split()\n"))
+
+
+def test_a_manifest_gives_its_labels():
+    Path("bundle.toml").write_text(
+        'format = 2\n[[labels]]\nen = "kiwi"\nzh = "猕猴桃"\n[[labels]]\nen = "fig"\n', "utf-8"
+    )
+    assert read_labels(Path("bundle.toml")) == (Label("kiwi", "猕猴桃"), Label("fig"))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "32.00, 64.00, 96.00, 48.00\n1.00, 2.00, 3.00, 1.50\n",
+        "1,2,3,1.5\r\n\r\n16,32,49,24",
+        "32,68,96,51\n1,2,3,1.5",
+        "0.143 0.286 0.429 0.214\n1 2 3 1.5",
+    ],
+)
+def test_anchors_given_in_two_units_count_once_in_cells(saved, text):
+    assert read_anchors(saved(text)) == ((1, 2), (3, 1.5))
+
+
+@pytest.mark.parametrize("text", ["10,14,23,27\n81,82,135,300", "1,2,3,4\n2,4,6,8"])
+def test_two_lines_of_different_anchors_all_count(saved, text):
+    assert len(read_anchors(saved(text))) == 4

@@ -156,8 +156,8 @@ def test_small_channels_survive_beside_large_ones_under_one_table():
     x = silu(g, g.node("Mul", g.conv("x", 3, 12), sizes))
     x = silu(g, g.node("Conv", x, g.weights(12, 1, 3, 3) / sizes.reshape(12, 1, 1, 1), group=12, pads=[1] * 4))
     model = g.model(g.conv(x, 12, 4, 1))
-    ungraded = quantise(read_network(model, *UNIT).order, pictures_for(model, 24))
-    assert snr_db(*both_outputs(model, compiled(model))) > 30 > 20 > snr_db(*both_outputs(model, ungraded))
+    one_scale = quantise(read_network(model, *UNIT).order, pictures_for(model, 24))
+    assert snr_db(*both_outputs(model, compiled(model))) > 30 > 20 > snr_db(*both_outputs(model, one_scale))
 
 
 def test_a_batch_norm_after_relu_has_room_for_a_channel_that_calibration_never_woke():

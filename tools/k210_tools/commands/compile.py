@@ -18,7 +18,7 @@ from k210_tools.commands.data_options import remap_option
 from k210_tools.compile.calibration import DEFAULT_COUNT, MAX_COUNT, read_calibration_set
 from k210_tools.compile.compiler import Compiler, compile_bundle, compile_kmodel
 
-_KMODEL_OPTIONS = ("mean", "std", "compiler", "count", "crop_ratio", "force")
+_KMODEL_OPTIONS = ("mean", "std", "compiler", "count", "bgr", "crop_ratio", "force")
 
 
 @click.command("compile")
@@ -27,6 +27,7 @@ _KMODEL_OPTIONS = ("mean", "std", "compiler", "count", "crop_ratio", "force")
 @click.option("--calibration", type=EXISTING, required=True, help="Photos like the camera's, in any data format.")
 @click.option("--count", type=click.IntRange(1, MAX_COUNT), default=DEFAULT_COUNT, help="How many of them to use.")
 @click.option("--compiler", type=click.Choice(get_args(Compiler)), default="k210-host", show_default=True)
+@click.option("--bgr", is_flag=True, help="It was trained on blue, green, red, as OpenCV reads photos.")
 @click.option("--skip-range-check", "check_range", flag_value=False, default=True, help="Even if it only guesses.")
 @remap_option
 @click.option("--output", "-o", type=PATH, required=True, help="The folder to write.")

@@ -27,13 +27,13 @@ from k210_host.kmodel.v3.container import write_model
 from k210_host.readers.onnx_file import OnnxSession, load_onnx, picture_shape, stated_normalisation
 from k210_host.vision.preprocess import Fit, InputRange, normalise, preprocess
 from k210_tools.compile.calibration import DEFAULT_COUNT, Calibration, coverage, pick_calibration
-from k210_tools.compile.check.input_range import checked_accuracy, refuse_scaling_twice
+from k210_tools.compile.check.input_range import checked_accuracy, refuse_scaling_twice, taking_rgb
 from k210_tools.compile.check.layer_errors import snr_db
-from k210_tools.compile.check.network import Network, graded_order, read_network
+from k210_tools.compile.check.network import Network, read_network, with_scale_groups
 from k210_tools.compile.lay_out.assembly import assemble
-from k210_tools.compile.look.tails import Tail
 from k210_tools.compile.nncase.route import compile_with_nncase
 from k210_tools.compile.ops import Op
+from k210_tools.compile.precheck.tails import Tail
 from k210_tools.compile.quantise.quantiser import most_pictures, quantise
 from k210_tools.data.dataset import Sample
 
@@ -68,6 +68,7 @@ def compile_bundle(
     std: Sequence[float] | None = None,
     compiler: Compiler = "k210-host",
     count: int = DEFAULT_COUNT,
+    bgr: bool = False,
     check_range: bool = True,
     check_likeness: bool = True,
     known_images: Iterable[str] = (),
@@ -81,6 +82,7 @@ def compile_bundle(
     """
     refuse_existing_bundle(folder, force)
     model = load_onnx(source) if isinstance(source, Path) else onnx.load_from_string(source)
+    model = taking_rgb(model) if bgr else model
     described["decoder"] = described.get("decoder") or Tail(model).likely_decoder(bool(described.get("anchors")))
     is_detector = bool(described["decoder"] or described.get("anchors"))
     network, input_range = _prepared(model, mean, std, compiler, is_detector)
@@ -115,6 +117,7 @@ def compile_kmodel(
     compiler: Compiler = "k210-host",
     count: int = DEFAULT_COUNT,
     crop_ratio: float = 1.0,
+    bgr: bool = False,
     raw_maps: bool = False,
     force: bool = False,
 ) -> dict[str, Any]:
@@ -123,7 +126,8 @@ def compile_kmodel(
         raise InputError(f"{folder} is a file or holds a bundle; choose another folder, or give --labels for a bundle")
     for name in (KMODEL_NAME, COMPILE_REPORT_NAME):
         refuse_overwrite(folder / name, force)
-    network, input_range = _prepared(load_onnx(source), mean, std, compiler, raw_maps)
+    model = taking_rgb(load_onnx(source)) if bgr else load_onnx(source)
+    network, input_range = _prepared(model, mean, std, compiler, raw_maps)
     channels, height, width = network.order[0].shape
     fit: Fit = "crop" if all(math.prod(shape) == max(shape) for shape in network.output_shapes) else "stretch"
     as_input = partial(preprocess, width=width, height=height, fit=fit, crop_ratio=crop_ratio, channels=channels)
@@ -183,7 +187,7 @@ def _calibration(
 def _compiled(
     network: Network, input_range: InputRange, calibration: Calibration, compiler: Compiler, strict: bool = True
 ) -> tuple[bytes, dict[str, Any]]:
-    order = graded_order(network, input_range, calibration.pictures) if compiler == "k210-host" else network.order
+    order = with_scale_groups(network, input_range, calibration.pictures) if compiler == "k210-host" else network.order
     kmodel = _COMPILERS[compiler](order, calibration.pictures)
     if faults := check_structure(kmodel):
         raise InputError(f"the {compiler} compiler made a model that the chip cannot run: {'; '.join(faults)}")

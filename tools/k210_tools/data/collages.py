@@ -19,7 +19,7 @@ ENOUGH_PX = 200
 """A photo need not be decoded larger than this."""
 
 _LONGEST_PX = 400
-_SHORTEST_PX = 32
+_SHORTEST_PX, _SMALLEST_PX = 32, 96
 _POINTS_ON_A_LINE = 80
 # A line nearer to the edge cuts off a caption or a frame, not a photo.
 _MARGIN_SHARE = 0.16
@@ -41,6 +41,8 @@ def find_collages(photos: Sequence[Path]) -> list[Path]:
 
 
 def is_collage(picture: Image.Image) -> bool:
+    if max(picture.size) < _SMALLEST_PX:
+        return False
     factor = min(math.ceil(max(picture.size) / _LONGEST_PX), math.ceil(2 * min(picture.size) / ENOUGH_PX))
     picture = picture.convert("RGB").reduce(factor)
     grey = np.asarray(picture.convert("L"))

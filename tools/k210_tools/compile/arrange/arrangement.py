@@ -8,7 +8,7 @@ import numpy as np
 from k210_host.kmodel.layout import LINE_BYTES
 from k210_tools.compile import ops
 from k210_tools.compile.arrange import fusion
-from k210_tools.compile.arrange.grading import Grading, grade_channels
+from k210_tools.compile.arrange.scale_groups import Grouping, group_by_scale
 from k210_tools.compile.arrange.splitting import pieces_for_wide_sums, split
 from k210_tools.compile.lay_out.placement import KpuRamError, place_maps
 from k210_tools.compile.lower.activations import LINEAR, SIGMOID
@@ -19,7 +19,7 @@ LARGEST_FLOAT_HEAD = 1 << 17
 _MOST_PIECES = 16
 
 
-def arranged(ends: Op, largest_float_head: int, grading: Grading | None) -> list[Op]:
+def arranged(ends: Op, largest_float_head: int, grouping: Grouping | None) -> list[Op]:
     """The ops in run order. If their maps do not fit KPU RAM, the wide layers are split until they do, if they can."""
     _share_the_picture(ends)
     # An embedding needs no float weights, so its projection stays ahead of the pooling, at a byte a weight.
@@ -31,10 +31,10 @@ def arranged(ends: Op, largest_float_head: int, grading: Grading | None) -> list
     _place_vector_layers(ends, largest_float_head)
     whole = ops.in_run_order(ends)
     pieces = defaultdict(lambda: 1, pieces_for_wide_sums(whole))
-    grades = grade_channels(whole, pieces, *grading) if grading else {}
+    group_sizes = group_by_scale(whole, pieces, *grouping) if grouping else {}
     unsplit: list[Op] = []
     while True:
-        ends, whole_of = split(whole, pieces, grades)
+        ends, whole_of = split(whole, pieces, group_sizes)
         fusion.fuse(ends, fusion.merge_picks)
         order = _with_conversions(ends)
         unsplit = unsplit or order

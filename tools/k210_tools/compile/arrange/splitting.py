@@ -23,10 +23,10 @@ _PIECE_HEADROOM = 1.4
 """A piece of the class scores may not have seen the high scores that another piece has."""
 
 
-def split(order: list[Op], wanted: Mapping[Op, int], grades: Mapping[Op, list[int]]) -> tuple[Op, dict[Op, Op]]:
+def split(order: list[Op], wanted: Mapping[Op, int], group_sizes: Mapping[Op, list[int]]) -> tuple[Op, dict[Op, Op]]:
     """A new graph, and for each of its ops the one in `order` that it is a piece of.
 
-    `wanted` has the least number of pieces for some of the dense convolutions, and `grades` the sizes of runs of
+    `wanted` has the least number of pieces for some of the dense convolutions, and `group_sizes` the sizes of runs of
     channels that must not share a piece.
     """
     pieces: dict[Op, list[Op]] = {}
@@ -36,10 +36,10 @@ def split(order: list[Op], wanted: Mapping[Op, int], grades: Mapping[Op, list[in
             sources = [part for source in sources for part in _vector_parts(source)]
         if op.by_channel:
             pieces[op] = _following(op, sources)
-        elif isinstance(op, Conv) and op not in grades and _can_add_piecewise(op, pieces):
+        elif isinstance(op, Conv) and op not in group_sizes and _can_add_piecewise(op, pieces):
             pieces[op] = _sums_of_pieces(op, [pieces[source] for source in op.sources])
         elif isinstance(op, Conv):
-            pieces[op] = _dense_pieces(op, sources, wanted.get(op, 1), grades.get(op, [op.shape[0]]))
+            pieces[op] = _dense_pieces(op, sources, wanted.get(op, 1), group_sizes.get(op, [op.shape[0]]))
         else:
             whole = copy.copy(op)
             whole.sources = [ops.join_op(op.name, pieces[source]) for source in op.sources]
@@ -114,7 +114,7 @@ def _following(op: Op, sources: list[Op]) -> list[Op]:
     return [_piece(op, [source], slice(end - source.shape[0], end)) for source, end in zip(sources, ends, strict=True)]
 
 
-def _dense_pieces(conv: Conv, sources: list[Op], wanted: int, grades: list[int]) -> list[Op]:
+def _dense_pieces(conv: Conv, sources: list[Op], wanted: int, group_sizes: list[int]) -> list[Op]:
     groups: list[list[Op]] = [[]]
     for source in sources:
         if groups[-1] and _channels([*groups[-1], source]) > MAX_CHANNELS:
@@ -126,7 +126,7 @@ def _dense_pieces(conv: Conv, sources: list[Op], wanted: int, grades: list[int])
     most = min(most, -(-conv.shape[0] // wanted))
     pieces = [
         _piece(conv, sources, slice(start + rows.start, start + rows.stop))
-        for start, size in zip(accumulate([0, *grades]), grades, strict=False)
+        for start, size in zip(accumulate([0, *group_sizes]), group_sizes, strict=False)
         for rows in _even_ranges(size, -(-size // most))
     ]
     for piece in pieces:

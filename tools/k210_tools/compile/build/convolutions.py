@@ -16,6 +16,10 @@ _FEW_CHANNELS = 12
 
 
 def convolved(name: str, source: Map, weights: Floats, bias: Floats, sliding: Sliding, depthwise: bool) -> Map:
+    if not depthwise and isinstance(source.op, ops.Select) and list(map(type, source.op.sources)) == [ops.Picture]:
+        # Swapped colours go into the weights now, since only the picture itself can be given an exact border.
+        weights = np.einsum("oiyx,ij->ojyx", weights, source.op.weights[:, :, 0, 0])
+        source = source._replace(op=source.op.sources[0])
     weights, sliding = _without_idle_taps(weights, sliding, source.size)
     if sliding.size == (1, 1) and sliding.kernel == source.size and (not depthwise or source.size == (1, 1)):
         if depthwise:

@@ -3,13 +3,14 @@
 from collections.abc import Sequence
 
 import numpy as np
+import onnx
 
 from k210_host.base.cores import map_on_cores
 from k210_host.base.errors import InputError
 from k210_host.bundle.manifest import Manifest
 from k210_host.inference.model import detect_with
 from k210_host.kmodel.layout import Bytes
-from k210_host.readers.onnx_file import OnnxSession
+from k210_host.readers.onnx_file import OnnxSession, graph_inputs, picture_shape
 from k210_host.vision.preprocess import RAW_PIXELS, USUAL_RANGES, InputRange, normalise
 from k210_tools.compile.calibration import Calibration
 from k210_tools.compile.lower.activations import Floats
@@ -21,6 +22,17 @@ _CLEAR_GAIN = 0.2
 _LEAST_PHOTOS = 6
 _NO_RANGE = 0.05
 _WAY_ON = "; --skip-range-check compiles it as it is, such as an untrained network for a trial of speed"
+
+
+def taking_rgb(model: onnx.ModelProto) -> onnx.ModelProto:
+    """A network that was trained on blue, green, red, behind a swap of the channels. The model is changed in place."""
+    if picture_shape(model)[0] != 3:
+        raise InputError("--bgr is for a network that takes colour, and this one takes grey")
+    picture = graph_inputs(model)[0]
+    bgr, picture.name = picture.name, f"{picture.name}/rgb"
+    model.graph.initializer.append(onnx.numpy_helper.from_array(np.array([2, 1, 0], np.int64), f"{bgr}/order"))
+    model.graph.node.insert(0, onnx.helper.make_node("Gather", [picture.name, f"{bgr}/order"], [bgr], axis=1))
+    return model
 
 
 def refuse_scaling_twice(first: Op, given: InputRange) -> None:
@@ -71,8 +83,8 @@ def checked_accuracy(session: OnnxSession, calibration: Calibration, manifest: M
     chance = _chance(answers, truths, len(manifest.labels))
     if accuracy <= chance + _NEAR_CHANCE * (1 - chance):
         raise InputError(
-            f"{seen}, which is near chance, and no usual range does much better; check --mean, --std and the order "
-            f"of the labels{_WAY_ON}"
+            f"{seen}, which is near chance, and no usual range does much better; check --mean, --std, --bgr and "
+            f"the order of the labels{_WAY_ON}"
         )
     return accuracy
 

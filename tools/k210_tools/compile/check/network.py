@@ -15,13 +15,13 @@ from k210_host.readers.tflite_onnx import CUT_KEY
 from k210_host.vision.preprocess import InputRange
 from k210_tools.compile import ops
 from k210_tools.compile.arrange.arrangement import LARGEST_FLOAT_HEAD, arranged
-from k210_tools.compile.arrange.grading import PRICES, Grading, has_table
+from k210_tools.compile.arrange.scale_groups import PRICES, Grouping, has_table
 from k210_tools.compile.arrange.twin_channels import make_twins
 from k210_tools.compile.build import geometry
-from k210_tools.compile.look.obstacles import Problem, input_problems, problems_of, refuse, refuse_the_huge
-from k210_tools.compile.look.tails import Cut, Tail
 from k210_tools.compile.lower.lowering import Lowering
 from k210_tools.compile.ops import Op
+from k210_tools.compile.precheck.obstacles import Problem, input_problems, problems_of, refuse, refuse_the_huge
+from k210_tools.compile.precheck.tails import Cut, Tail
 from k210_tools.compile.probe.run import Probe, probe_graph
 
 _TOLERANCE, _TOLERANCE_WITH_TABLES = 1e-3, 2e-2
@@ -52,7 +52,7 @@ def read_network(
     *,
     raw_maps: bool = False,
     for_nncase: bool = False,
-    grading: Grading | None = None,
+    grouping: Grouping | None = None,
 ) -> Network:
     """A tail that cannot run is cut off. With `raw_maps`, so is one that decodes boxes, which the firmware does itself.
 
@@ -72,7 +72,7 @@ def read_network(
         last = ops.Ends("the outputs", list(map(lowering.result, probe.outputs)), (0, 1, 1))
     finally:
         geometry.forget_moves()
-    order = arranged(last, 0 if for_nncase else LARGEST_FLOAT_HEAD, grading)
+    order = arranged(last, 0 if for_nncase else LARGEST_FLOAT_HEAD, grouping)
     if too_large := list(input_problems(model)):
         refuse([*too_large, *((op.name, op.cause) for op in order if isinstance(op, ops.Obstacle) and op.cause)])
     refuse(problems_of(order))
@@ -82,11 +82,11 @@ def read_network(
     return Network(order, cut.model if cut else model, [probe.values[name].shape for name in probe.outputs], cut)
 
 
-def graded_order(network: Network, input_range: InputRange, pictures: Sequence[Bytes]) -> list[Op]:
-    """The ops again, with as many of the layers that grading.py adds as there is room for."""
+def with_scale_groups(network: Network, input_range: InputRange, pictures: Sequence[Bytes]) -> list[Op]:
+    """The ops again, with as many of the layers that scale_groups.py adds as there is room for."""
     for price in PRICES if any(map(has_table, network.order)) else ():
         with suppress(InputError):
-            return read_network(network.model, *input_range, grading=Grading(pictures, price)).order
+            return read_network(network.model, *input_range, grouping=Grouping(pictures, price)).order
     return network.order
 
 

@@ -1,8 +1,8 @@
-"""Sorts a layer's channels into grades by their size, where one scale for all of them would lose too much.
+"""Sorts a layer's channels into groups by their size, where one scale for all of them would lose too much.
 
 After ReLU each channel has a scale of its own. After SiLU or any other table they cannot, because the table is shared,
 and in a depthwise network one channel is often a hundred times the size of the next. So such a layer runs as several
-KPU layers, one for each grade, each with its own table and scale. The multiplies are the same as before.
+KPU layers, one for each group, each with its own table and scale. The multiplies are the same as before.
 """
 
 from collections.abc import Container, Sequence
@@ -16,9 +16,9 @@ from k210_tools.compile.lower.activations import Floats
 from k210_tools.compile.ops import Conv, Op
 
 _PICTURES = 12
-_MOST_GRADES = 8
+_MOST_GROUPS = 8
 PRICES = (3e-4, 3e-3, 3e-2)
-"""The noise that one more grade must remove, as a share of the variance of the next layer's result.
+"""The noise that one more group must remove, as a share of the variance of the next layer's result.
 
 The later ones are for a network that has little room for more layers.
 """
@@ -32,18 +32,18 @@ class _Sizes(NamedTuple):
     variance: Floats
 
 
-class Grading(NamedTuple):
+class Grouping(NamedTuple):
     pictures: Sequence[Bytes]
     price: float
 
 
-def grade_channels(
+def group_by_scale(
     order: list[Op], fixed: Container[Op], pictures: Sequence[Bytes], price: float
 ) -> dict[Op, list[int]]:
-    """Reorders channels in place, and returns the number of channels in each grade of the layers that have several."""
+    """Reorders channels in place, and returns the number of channels in each group of the layers that have several."""
     readers, sizes = ops.readers(order), _measured(order, pictures[:: -(-len(pictures) // _PICTURES)])
     harm = _harm_of_noise(order, readers, sizes)
-    grades = {}
+    group_sizes = {}
     for root in order:
         family = _with_followers(root, readers)
         tables = [] if root in fixed else list(filter(has_table, family))
@@ -52,8 +52,8 @@ def grade_channels(
             groups = _grouped(peaks, np.array([harm[op] for op in tables]), price)
             if len(groups) > 1:
                 _reorder(family, readers, np.concatenate(groups))
-                grades[root] = list(map(len, groups))
-    return grades
+                group_sizes[root] = list(map(len, groups))
+    return group_sizes
 
 
 def has_table(op: Op) -> bool:
@@ -106,7 +106,7 @@ def _columns(reader: ops.Affine, source: Op) -> slice | None:
 def _grouped(noise: Floats, harm: Floats, price: float) -> list[Floats]:
     """Both are [layers, channels]. Every channel of a group gets the noise of the group's largest."""
     groups = [np.arange(noise.shape[1])]
-    while len(groups) < _MOST_GRADES:
+    while len(groups) < _MOST_GROUPS:
         splits = [
             (*_best_split(noise, harm, group[np.argsort(key[group], kind="stable")]), number)
             for number, group in enumerate(groups)
