@@ -22,6 +22,12 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+def pytest_collection_modifyitems(config, items):
+    if os.name == "nt":
+        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("posix")])
+        items[:] = [item for item in items if not item.get_closest_marker("posix")]
+
+
 def skip_outside_ci(reason):
     (pytest.fail if os.environ.get("K210_NO_SKIPS") else pytest.skip)(reason)
 
