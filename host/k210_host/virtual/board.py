@@ -13,13 +13,12 @@ from k210_host.base.flash_map import SECTOR_BYTES
 from k210_host.virtual.camera import Scene
 from k210_host.virtual.events import Halt, Jump, Reset
 from k210_host.virtual.flash import Flash, is_machine_code, stand_in_build
-from k210_host.virtual.folder import CARD_FILE, FLASH_FILE, changed_files, lock, prepare, unique_id
+from k210_host.virtual.folder import CARD_FILE, FLASH_FILE, Volumes, changed_files, lock, prepare, unique_id
 from k210_host.virtual.header import Header
 from k210_host.virtual.isp import Loader
 from k210_host.virtual.options import STAND_IN_FAULTS, Options
 from k210_host.virtual.stage import Parts, Stage
 from k210_host.virtual.standin.maixpy import IDE_MODE_FILE, MaixPy
-from k210_host.virtual.volumes import Volumes
 from k210_host.virtual.wire import Wire, packets, wire_time_s
 from k210_host.virtual.wiring import Lines, Pins, pin_changes
 
@@ -74,7 +73,7 @@ class Board:
     def switch_off(self, abruptly: bool = False) -> None:
         with self._held:
             self.stage.stop(power_lost=abruptly)
-            (self.parts.glass or self.parts.panel).save(self._folder)
+            self.parts.screen.save(self._folder)
 
     def set_lines(self, lines: Lines) -> None:
         before, self._lines = self._lines, lines

@@ -6,7 +6,14 @@ from pathlib import Path
 
 from k210_host.base.errors import InputError
 from k210_host.base.files import read_bytes, write_atomically
-from k210_host.base.flash_map import FIRMWARE_WRAPPING_BYTES, Region, check_layout, wrap_firmware
+from k210_host.base.flash_map import (
+    FILE_SYSTEM_START,
+    FIRMWARE_WRAPPING_BYTES,
+    FLASH_BYTES,
+    Region,
+    check_layout,
+    wrap_firmware,
+)
 from k210_host.base.kfpkg import read_kfpkg
 from k210_host.base.limits import MAX_FIRMWARE_BYTES
 from k210_host.virtual.board import require_emulator
@@ -69,13 +76,13 @@ def files_under(volume: str, paths: Sequence[Path]) -> dict[str, Path]:
     return files
 
 
-def fit(folder: Path, flash_bytes: int, regions: Sequence[Region], files: Mapping[str, Path]) -> None:
-    check_layout(regions)
+def fit(folder: Path, flash_bytes: int, regions: Sequence[Region], contents: Mapping[str, bytes]) -> None:
+    # A vendor's package may bring a whole file system.
+    check_layout([region for region in regions if region.span != (FILE_SYSTEM_START, FLASH_BYTES - FILE_SYSTEM_START)])
     if beyond := [region for region in regions if region.span.end > flash_bytes]:
         raise InputError(f"{beyond[0]} does not fit a flash of {flash_bytes >> 20} MiB")
     if any(region.address == 0 for region in regions):
         require_emulator()
-    contents = {name: read_bytes(path, MAX_FIRMWARE_BYTES) for name, path in files.items()}
     with ExitStack() as held:
         held.callback(lock(folder).release)
         prepare(folder)

@@ -3,6 +3,7 @@
 import errno
 import hashlib
 import os
+import shutil
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -15,10 +16,9 @@ from k210_host.base.files import read_text, sha256_of, write_atomically
 from k210_host.virtual.flash import factory_image
 
 FORMAT_VERSION = 1
-MARKER_FILE, FLASH_FILE, CARD_FILE, LCD_FILE = "board.json", "flash.bin", "sd.img", "lcd.png"
+MARKER_FILE, FLASH_FILE, CARD_FILE = "board.json", "flash.bin", "sd.img"
 # The stand-in keeps its own in another form, from which a real MaixPy would take a wrong clock.
 _STAND_IN_SETTINGS = "freq.conf"
-LCD_MARK = "k210-host: a virtual board's LCD"
 
 
 class Marker(msgspec.Struct, omit_defaults=True):
@@ -29,6 +29,20 @@ class Marker(msgspec.Struct, omit_defaults=True):
 
     def save(self, folder: Path) -> None:
         write_atomically(folder / MARKER_FILE, msgspec.json.encode(self))
+
+
+class Volumes:
+    """The files for /flash and /sd."""
+
+    def __init__(self, folder: Path, has_sd_card: bool) -> None:
+        self.roots = {name: folder / name for name in (["flash", "sd"] if has_sd_card else ["flash"])}
+        self.flash = self.roots["flash"]
+        for root in self.roots.values():
+            root.mkdir(exist_ok=True)
+
+    def format_flash(self) -> None:
+        shutil.rmtree(self.flash)
+        self.flash.mkdir()
 
 
 def lock(folder: Path) -> filelock.BaseFileLock:

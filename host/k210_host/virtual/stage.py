@@ -5,18 +5,14 @@ import math
 from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from k210_host.virtual.camera import Scene
 from k210_host.virtual.flash import Flash
+from k210_host.virtual.folder import Volumes
 from k210_host.virtual.header import Header
 from k210_host.virtual.options import Options
-from k210_host.virtual.standin.lcd import Panel
-from k210_host.virtual.volumes import Volumes
+from k210_host.virtual.screen import Screen
 from k210_host.virtual.wire import Wire
-
-if TYPE_CHECKING:
-    from k210_host.virtual.chip.lcd import Glass
 
 
 @dataclass
@@ -36,8 +32,7 @@ class Parts:
     """How often the board has ever started."""
     crash: str | None = None
     """How the emulated chip last crashed."""
-    panel: Panel = field(default_factory=Panel)
-    glass: "Glass | None" = None
+    screen: Screen = field(default_factory=Screen)
     _strikes: Counter[str] = field(default_factory=Counter)
 
     def power_up_noise(self, count: int) -> bytes:

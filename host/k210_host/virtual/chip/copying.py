@@ -10,6 +10,7 @@ from k210_host.virtual.chip.program import Program
 from k210_host.virtual.events import Reset
 from k210_host.virtual.header import Header
 from k210_host.virtual.options import Options
+from k210_host.virtual.screen import Screen
 from k210_host.virtual.stage import Parts
 from k210_host.virtual.wire import BOOT_BAUD, Wire
 
@@ -39,7 +40,10 @@ class _Console:
         options = Options(flash_mib=parts.options.flash_mib)
         self._wire = wire = Wire(options, 0, BOOT_BAUD)
         wire.host_follows_board = True
-        self._parts, self._image = replace(parts, options=options, wire=wire, header=Header(wire), glass=None), program
+        self._parts, self._image = (
+            replace(parts, options=options, wire=wire, header=Header(wire), screen=Screen()),
+            program,
+        )
         self.program = Program(self._parts, program)
 
     def close(self) -> None:

@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable
+from typing import Literal
 
 from k210_host.virtual.chip.machine import Device, Machine
 from k210_host.virtual.chip.pins import Pins
@@ -44,8 +45,8 @@ class PowerChip(Target):
     """An AXP192 or AXP173, on USB power and with a full battery. Nobody presses its key."""
 
     address = 0x34
-    CLOCK_PINS = (24, 28, 30)
-    """Where an Amigo, an M5StickV and a Cube have it."""
+    PINS = ((24, 27), (28, 29), (30, 31))
+    """The clock and the data on an Amigo, an M5StickV and a Cube."""
     _CAMERA_VOLTAGE, _INTERRUPT_FLAGS = 0x28, range(0x44, 0x48)
 
     def __init__(self) -> None:
@@ -107,3 +108,50 @@ class I2c(Device):
     def _take(self) -> int:
         self[self._RECEIVED] = max(0, self[self._RECEIVED] - 1)
         return self._replies.popleft() if self._replies else 0
+
+
+class SoftwareBus:
+    """A target on two GPIO pins that the firmware toggles itself, as MaixPy's I2C3 does."""
+
+    _BITS = 8
+
+    def __init__(self, target: Target) -> None:
+        self._target = target
+        self._clock = self._data = True
+        self._role: Literal["idle", "address", "listen", "talk"] = "idle"
+        self._pulses = self._byte = 0
+        self._pulls_low = False
+
+    def follow(self, clock: bool, data: bool) -> bool:
+        """Take the levels that the chip drives, and return whether the target now pulls the data line low."""
+        if clock and self._clock and data != self._data:
+            self._role, self._pulses, self._pulls_low = "idle" if data else "address", 0, False
+        elif clock and not self._clock:
+            self._pulses += 1
+            if self._role != "talk":
+                self._byte = (self._byte << 1 | data) & 255
+            elif self._pulses > self._BITS and data and not self._pulls_low:
+                self._role = "idle"
+        elif self._clock and not clock:
+            self._pulls_low = self._next_bit_is_low()
+        self._clock, self._data = clock, data
+        return self._pulls_low
+
+    def _next_bit_is_low(self) -> bool:
+        if self._pulses == self._BITS:
+            return self._acknowledges()
+        self._pulses %= self._BITS + 1
+        if self._role == "talk" and not self._pulses:
+            self._byte = self._target.answer()
+        return self._role == "talk" and not self._byte << self._pulses & 0x80
+
+    def _acknowledges(self) -> bool:
+        if self._role == "listen":
+            self._target.hear(self._byte)
+        elif self._role == "address" and self._byte >> 1 == self._target.address:
+            self._target.begin()
+            self._role = "talk" if self._byte & 1 else "listen"
+        else:
+            self._role = "talk" if self._role == "talk" else "idle"
+            return False
+        return True

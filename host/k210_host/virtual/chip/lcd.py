@@ -1,41 +1,35 @@
 """The LCD's controller, an ST7789 or one of its kin, on the first SPI bus."""
 
 from collections.abc import Callable
-from pathlib import Path
 
 import numpy as np
 from PIL import Image
-from PIL.PngImagePlugin import PngInfo
 
 from k210_host.virtual.chip.machine import Machine
 from k210_host.virtual.chip.pins import Pins
 from k210_host.virtual.chip.spi import Dma, Spi
 from k210_host.virtual.chip.system import Sysctl
-from k210_host.virtual.folder import LCD_FILE, LCD_MARK
+from k210_host.virtual.screen import Screen
 from k210_host.vision import rgb565
 
-_DATA_GPIO = 31
 _COLUMNS, _ROWS, _PIXELS, _ORIENTATION = 0x2A, 0x2B, 0x2C, 0x36
+_PIXEL_FORMAT = 0x3A
 _SWAPS_AXES = 0x20
 _LARGEST_SIDE = 512
 
 
-class Glass:
+class Glass(Screen):
     """The picture, as the firmware addresses it. It outlives a reset."""
 
     def __init__(self) -> None:
         self.pixels = np.zeros((_LARGEST_SIDE, _LARGEST_SIDE), ">u2")
         self.size = (0, 0)
 
-    def save(self, folder: Path) -> None:
-        if all(self.size):
-            width, height = self.size
-            planes = rgb565.unpack(self.pixels[:height, :width].tobytes(), width, height)
-            about = PngInfo()
-            about.add_text("Source", LCD_MARK)
-            Image.fromarray(planes.transpose(1, 2, 0)).save(folder / LCD_FILE, compress_level=1, pnginfo=about)
-            # Only the stand-in knows which text it drew.
-            (folder / "lcd.txt").unlink(missing_ok=True)
+    def picture(self) -> Image.Image | None:
+        width, height = self.size
+        if not (width and height):
+            return None
+        return Image.fromarray(rgb565.unpack(self.pixels[:height, :width].tobytes(), width, height).transpose(1, 2, 0))
 
 
 class Lcd(Spi):
@@ -47,9 +41,15 @@ class Lcd(Spi):
         self._command, self._written, self._data = 0, 0, b""
         self._spans = {_COLUMNS: range(0), _ROWS: range(0)}
         self._swaps_axes: int | None = None
+        self._data_line = self._last_outputs = 0
 
     def send(self, data: bytes) -> None:
-        if not self._pins.fast_output(_DATA_GPIO):
+        outputs = self._pins.outputs
+        # Each driver has its own GPIO to tell data from commands: the one that rises after a command that takes data.
+        if not self._data_line and self._command in (_COLUMNS, _ORIENTATION, _PIXEL_FORMAT):
+            self._data_line = outputs & ~self._last_outputs
+        self._last_outputs = outputs
+        if not outputs & self._data_line:
             self._command, self._written, self._data = data[-1], 0, b""
             return
         data = self._data + data

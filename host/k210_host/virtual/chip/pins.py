@@ -1,6 +1,6 @@
 """What reaches the chip's pins: the FPIOA, which gives each pin a function, the two GPIO units and the UARTs."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import groupby
 from typing import NamedTuple
@@ -38,6 +38,8 @@ class Pins:
         self._fpioa, self._fast, self._slow = (Device(machine, at) for at in (0x502B_0000, 0x3800_1000, 0x5020_0000))
         self._uarts = machine.state["uarts"]
         self._gpio_pins: dict[int, int] = {}
+        self.buses: dict[tuple[int, int], Callable[[bool, bool], bool]] = {}
+        """By a clock pin and a data pin: what takes their levels, and says whether it pulls the data low."""
         self._fpioa.read_as_memory()
         self._fpioa.words[:PIN_COUNT] = _UNUSED
         # The boot ROM leaves UART3 on the console's pins, at 115200 baud and with its receive interrupt off.
@@ -55,8 +57,10 @@ class Pins:
             self._fast.on_write(enable + 4, partial(self._clear_pending, enable + 4))
         self._route()
 
-    def fast_output(self, number: int) -> int:
-        return self._fast[self._OUT] >> number & 1
+    @property
+    def outputs(self) -> int:
+        """Both units are treated as one, whose bits 32 and up are the slow unit's."""
+        return self._fast[self._OUT] | self._slow[self._SLOW_OUT] << 32
 
     def pin_of(self, function: int) -> int:
         """-1 if no pin has that function."""
@@ -80,9 +84,7 @@ class Pins:
         self.update()
 
     def update(self, _: int = 0) -> None:
-        """Both units are treated as one, whose bits 32 and up are the slow unit's."""
-        fast, slow, levels = self._fast, self._slow, 0
-        outputs = fast[self._OUT] | slow[self._SLOW_OUT] << 32
+        fast, slow, outputs, levels = self._fast, self._slow, self.outputs, 0
         is_output = fast[self._OUT_ENABLE] | slow[self._SLOW_DIRECTION] << 32
         at_s = self._born_s + self._machine.now / SECOND
         for pin, function in self._gpio_pins.items():
@@ -91,6 +93,10 @@ class Pins:
             level = self._header.level(pin)
             # A pin that nothing pulls either way reads high, as most are wired.
             levels |= (not self._fpioa[4 * pin] & _PULL_DOWN if level is None else level) << bit
+        for (clock, data), follow in self.buses.items():
+            is_wired = clock in self._gpio_pins and data in self._gpio_pins
+            if is_wired and follow(self._header.level(clock) != 0, self._header.level(data) != 0):
+                levels &= ~(1 << self._gpio_pins[data] - _FIRST_FAST_GPIO)
         before, now, slow[self._SLOW_IN] = fast[self._IN], levels & _ALL, levels >> 32
         fast[self._IN], raised = now, 0
         for enable, bits in zip(

@@ -4,7 +4,7 @@ from k210_host.base import slip
 from k210_host.base.flash_map import BLOCK_BYTES, FILE_SYSTEM_START
 from k210_host.virtual.chip.camera import CameraModule, Dvp
 from k210_host.virtual.chip.card import Card, make_card
-from k210_host.virtual.chip.i2c import I2c, PowerChip, Target
+from k210_host.virtual.chip.i2c import I2c, PowerChip, SoftwareBus, Target
 from k210_host.virtual.chip.kpu import Kpu
 from k210_host.virtual.chip.lcd import Glass, Lcd
 from k210_host.virtual.chip.machine import Crash, Device, Machine, picoseconds
@@ -43,9 +43,11 @@ class Program(Stage):
         self._pins = Pins(machine, parts.header, self._born_s)
         self.flash_bus = FlashBus(machine, sysctl, dma, parts.flash, self._spoils_write)
         self._power = PowerChip()
+        self._pins.buses = {pins: SoftwareBus(self._power).follow for pins in PowerChip.PINS}
         self.sensor = CameraModule(machine, parts.options, parts.scene, self._power)
-        parts.glass = parts.glass or Glass()
-        Lcd(machine, sysctl, dma, self._pins, parts.glass, self.sensor.camera.note_use)
+        if not isinstance(parts.screen, Glass):
+            parts.screen = Glass()
+        Lcd(machine, sysctl, dma, self._pins, parts.screen, self.sensor.camera.note_use)
         if parts.card:
             if not parts.card.exists():
                 make_card(parts.card)
@@ -133,7 +135,7 @@ class Program(Stage):
 
     def _find_on_i2c(self, address: int, clock_pin: int) -> Target | None:
         """A config.json may move the camera to any pins but the power chip's."""
-        if clock_pin in PowerChip.CLOCK_PINS:
+        if clock_pin in dict(PowerChip.PINS):
             return self._power if address == self._power.address else None
         return self.sensor if address == self.sensor.address and self.sensor.is_present else None
 

@@ -11,13 +11,13 @@ from k210_host.bundle.syntax import first_unsupported_line
 from k210_host.virtual.events import Halt, Raised
 from k210_host.virtual.stage import Parts
 from k210_host.virtual.standin.console import CTRL_C, Barked, Console, Timed
+from k210_host.virtual.standin.files import Files
 from k210_host.virtual.standin.kpu import Kpu
-from k210_host.virtual.standin.lcd import Lcd
+from k210_host.virtual.standin.lcd import Lcd, Panel
 from k210_host.virtual.standin.pins import Pins
 from k210_host.virtual.standin.process import Child
 from k210_host.virtual.standin.sensor import Sensor
 from k210_host.virtual.standin.system import System
-from k210_host.virtual.volumes import Files
 
 # Calls take no modelled time, so a loop of them would stop the clock. After enough in a row, each takes a little.
 _FREE_CALLS = 5000
@@ -43,13 +43,15 @@ class Interpreter:
         self._idle_since_s = -math.inf
         sensor = Sensor(parts.options, parts.scene, console, system.heap)
         parts.wire.on_send = sensor.camera.note_use
+        if not isinstance(parts.screen, Panel):
+            parts.screen = Panel()
         self._services = {
             "console": console,
             "files": self.files,
             "system": system,
             "sensor": sensor,
             "image": sensor.images,
-            "lcd": Lcd(parts.panel, system.heap, sensor.camera.note_use),
+            "lcd": Lcd(parts.screen, system.heap, sensor.camera.note_use),
             "kpu": Kpu(parts, console, system, self.files, sensor),
             "pins": Pins(parts.header, console),
             "interpreter": self,

@@ -8,9 +8,9 @@ from k210_host.base.flash_map import FLASH_BYTES
 from k210_host.virtual.events import Halt, Raised
 from k210_host.virtual.stage import Parts
 from k210_host.virtual.standin.console import Console, Timed
+from k210_host.virtual.standin.files import Files
 from k210_host.virtual.standin.sensor import Sensor
 from k210_host.virtual.standin.system import System
-from k210_host.virtual.volumes import Files
 
 if TYPE_CHECKING:
     from k210_host.kmodel.summary import Summary

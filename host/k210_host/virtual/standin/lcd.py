@@ -2,10 +2,10 @@
 
 import errno
 from collections.abc import Callable
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from k210_host.virtual.events import Raised
+from k210_host.virtual.screen import Screen
 from k210_host.virtual.standin.heap import Heap
 from k210_host.virtual.standin.images import Layout, Marks, draw, render
 
@@ -17,7 +17,7 @@ _BUFFER_BYTES = 152 * 1024
 _MAX_MARKS = 200
 
 
-class Panel:
+class Panel(Screen):
     """Nothing is drawn until somebody looks."""
 
     def __init__(self) -> None:
@@ -25,25 +25,21 @@ class Panel:
         self.frame: tuple[Layout, Marks, bytes] | None = None
         self.marks: Marks = []
 
-    @property
     def text(self) -> list[str]:
         marks = (self.frame[1] if self.frame else []) + self.marks
         return [detail[0] for kind, _, _, detail in marks if kind == "string"]
 
-    def picture(self) -> "Image":
+    def picture(self) -> "Image | None":
+        if self.background is None:
+            return None
         from PIL import Image
 
-        screen = Image.new("RGB", _SIZE_PX, tuple(self.background or (0, 0, 0)))
+        screen = Image.new("RGB", _SIZE_PX, tuple(self.background))
         if self.frame:
             frame = render(*self.frame)
             screen.paste(frame, ((screen.width - frame.width) // 2, (screen.height - frame.height) // 2))
         draw(screen, self.marks)
         return screen
-
-    def save(self, folder: Path) -> None:
-        if self.background is not None:
-            self.picture().save(folder / "lcd.png", compress_level=1)
-            (folder / "lcd.txt").write_text("".join(f"{line}\n" for line in self.text), "utf-8", errors="replace")
 
 
 class Lcd:

@@ -1,16 +1,16 @@
-"""The board's files: SPIFFS as /flash and an SD card as /sd, each kept as a folder."""
+"""The calls behind `uos`, `open` and `import`, with the limits of SPIFFS as /flash and of an SD card as /sd."""
 
 import errno
 import math
 import posixpath
 import re
-import shutil
 from pathlib import Path
 from typing import BinaryIO
 from urllib.parse import unquote
 
 from k210_host.base.flash_map import FILE_SYSTEM_START, FLASH_BYTES
 from k210_host.virtual.events import Raised
+from k210_host.virtual.folder import Volumes
 from k210_host.virtual.wire import Wire
 
 _PAGE_BYTES = 4096
@@ -33,24 +33,11 @@ def _pages(file_bytes: int) -> int:
     return 1 + math.ceil(file_bytes / _PAGE_BYTES)
 
 
-class Volumes:
-    def __init__(self, folder: Path, has_sd_card: bool) -> None:
-        self.roots = {name: folder / name for name in (["flash", "sd"] if has_sd_card else ["flash"])}
-        self.flash = self.roots["flash"]
-        for root in self.roots.values():
-            root.mkdir(exist_ok=True)
-
-    def format_flash(self) -> None:
-        shutil.rmtree(self.flash)
-        self.flash.mkdir()
-
-    def free_flash_pages(self) -> int:
-        return _FLASH_PAGES - sum(_pages(path.stat().st_size) for path in self.flash.iterdir())
+def _free_flash_pages(volumes: Volumes) -> int:
+    return _FLASH_PAGES - sum(_pages(path.stat().st_size) for path in volumes.flash.iterdir())
 
 
 class Files:
-    """The calls behind `uos`, `open` and `import`."""
-
     def __init__(self, volumes: Volumes, wire: Wire) -> None:
         self._volumes = volumes
         self._wire = wire
@@ -97,7 +84,7 @@ class Files:
 
     def statvfs(self, path: str) -> list[int]:
         in_flash = self._in_flash(self.locate(path))
-        total, free = (_FLASH_PAGES, self._volumes.free_flash_pages()) if in_flash else (_SD_PAGES, _SD_PAGES)
+        total, free = (_FLASH_PAGES, _free_flash_pages(self._volumes)) if in_flash else (_SD_PAGES, _SD_PAGES)
         total, free = total // _BLOCK_PAGES, free // _BLOCK_PAGES
         return [*[_BLOCK_PAGES * _PAGE_BYTES] * 2, total, free, free, 0, 0, 0, 0, _MAX_NAME_BYTES + 2]
 
@@ -129,7 +116,7 @@ class Files:
         creates = "w" in mode or "x" in mode
         if self._in_flash(place):
             open_count = sum(self._in_flash(Path(file.name)) for file in self._open.values())
-            can_create = creates and self._volumes.free_flash_pages() > 0
+            can_create = creates and _free_flash_pages(self._volumes) > 0
             if open_count >= _MAX_OPEN_FLASH_FILES or not (place.is_file() or can_create):
                 raise Raised(OSError, errno.ENOENT)
         disk_mode = "w+b" if creates else "a+b" if "a" in mode else "r+b" if "+" in mode else "rb"
@@ -154,7 +141,7 @@ class Files:
         file = self._file(handle)
         place = Path(file.name)
         growth_pages = _pages(file.tell() + len(data)) - _pages(place.stat().st_size)
-        if growth_pages > 0 and self._in_flash(place) and growth_pages > self._volumes.free_flash_pages():
+        if growth_pages > 0 and self._in_flash(place) and growth_pages > _free_flash_pages(self._volumes):
             raise Raised(OSError, errno.ENOSPC)
         return file.write(data)
 
