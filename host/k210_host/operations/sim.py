@@ -108,7 +108,7 @@ def model_hint(project: Project, ending: Ending) -> str | None:
     source = project.script.read_bytes() if project.script else b""
     named = [int(text, 16) for text in _LOAD_CALL.findall(source)]
     if named and set(named) <= set(placed):
-        return "The script loads from where the model is, so this firmware cannot read that file; try `host inspect` on it."
+        return "The model is where the script looks, so this firmware cannot read it; try `host inspect` on it."
     wanted = next((f"{address:#x}" for address in named if address not in placed), "ADDRESS")
     given = ", and ".join(f"{name} is at {address:#x}" for address, name in placed.items()) or "no model was given"
     return (

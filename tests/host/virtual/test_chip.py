@@ -95,9 +95,9 @@ def test_the_watchdog_restarts_a_chip_that_does_not_feed_it():
     [
         ("illegal", f"illegal instruction at {RAM + 8:#x} on core 0"),
         ("li t0 0x70000000; lwu t0 t0 0", f"fault load at {RAM + 24:#x} on core 0; there is nothing at 0x70000000"),
-        ("sw zero zero 0", f"fault store at {RAM + 8:#x} on core 0"),
+        ("li t0 0x70000000; sw zero t0 0", f"fault store at {RAM + 24:#x} on core 0"),
         ("li t0 0x90000000; jalr zero t0 0", "fault fetch at 0x90000000"),
-        ("li t0 0x50250000; lwu t0 t0 0", "it has no I2S unit"),
+        ("li t0 0x50450000; lwu t0 t0 0", "it has no AES unit"),
     ],
 )
 def test_a_crash_is_a_board_fault_with_its_address(host, program, said):

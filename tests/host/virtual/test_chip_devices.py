@@ -81,7 +81,7 @@ def test_dma_pointed_outside_memory_is_a_crash(start):
 
 def test_sha256(start):
     chip = start()
-    chip[SHA + 0x2C] = 1
+    chip[SHA + 0x28] = chip[SHA + 0x2C] = 1
     for (word,) in struct.iter_unpack("<I", b"banana\x80".ljust(56, b"\0") + (48).to_bytes(8)):
         chip[SHA + 0x20] = word
     digest = b"".join(struct.pack("<I", chip[SHA + 28 - at]) for at in range(0, 32, 4))

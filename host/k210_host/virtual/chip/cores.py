@@ -290,7 +290,7 @@ def translate(engine: Any, address: int, access: int, entry: Any, chip: Any) -> 
             entry[1] |= _MAY_WRITE
         return True
     for slot in range(chip.slot_count if access != _FETCH else 0):
-        if chip.pages[slot] == address & -PAGE_BYTES and (address >= PAGE_BYTES or access != _WRITE):
+        if chip.pages[slot] == address & -PAGE_BYTES:
             entry[0], entry[1] = DEVICE_WINDOW + slot * PAGE_BYTES, _MAY_READ | _MAY_WRITE
             if chip.read_as_memory[slot] and access != _WRITE:
                 entry[0], entry[1] = MEMORY_WINDOW + slot * PAGE_BYTES, _MAY_READ

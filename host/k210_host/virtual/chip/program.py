@@ -17,9 +17,8 @@ from k210_host.virtual.events import Disconnected, Jump, Reset
 from k210_host.virtual.stage import Parts, Stage
 from k210_host.virtual.wire import garbled, rates_match, wire_time_s
 
-# MaixPy reads through a null pointer when it has no config.json, and a real chip lets it.
-_NULL_PAGE = 0
 _KPU_RAM, _NOISE_BYTES = 0x4060_0000, 4096
+_NULL_OBJECT_BYTES = 256
 _PLIC_PENDING = 0x0C00_1000
 _MISSING_UNITS = {
     0x4200_0000: "FFT",
@@ -66,7 +65,12 @@ class Program(Stage):
             Timer(machine, sysctl, number)
         for number in range(2):
             Watchdog(machine, sysctl, number)
-        Device(machine, _NULL_PAGE).read_as_memory()
+        # MaixPy reads through a null pointer when it has no config.json, and M5Stack's build writes through one at the
+        # end of its start-up sound. A real chip lets them. Here a null object reads as zeros, whatever is written to it.
+        null_page = Device(machine, 0)
+        null_page.read_as_memory()
+        for offset in range(0, _NULL_OBJECT_BYTES, 4):
+            null_page.on_change(offset, lambda _: null_page.words.fill(0))
         Device(machine, _PLIC_PENDING)
         parts.header.on_drive, parts.header.on_serial = self._sense_pins, self._hear_on_pin
 
