@@ -39,6 +39,7 @@ def _import(name: str) -> "Any":
 _import("k210_loop")
 import k210_loop  # noqa: E402
 import k210_storage  # noqa: E402
+from k210_maix import utils  # noqa: E402
 
 CALLBACKS = ("on_stock_in", "on_stock_out", "on_frame")
 # The watchdog rounds its time down to a power of two of its cycles, which makes these 10 and 41 seconds.
@@ -49,6 +50,7 @@ FAULT_SHOWN_MS = 2000
 # A camera that fails again this soon gets a restart of the whole board.
 RELAPSE_MS = 60000
 _REPEAT_MS = 5000
+HEAP_FREE_AT_START = utils.heap_free()
 
 _request = None  # type: dict | None
 """What an attached PC asks for: frames, preview, tensors and pictures. It overrides `run`'s arguments."""
@@ -152,12 +154,13 @@ def _restart() -> None:
 
 
 def _current() -> "k210_loop.App":
-    global app  # noqa: PLW0603
+    global app
     settings_json = k210_storage.read(k210_storage.SETTINGS_PATH)
-    if app and app.settings_json != settings_json:
-        app.close()
-        app = None
-    app = app or k210_loop.App(settings_json, _import, _watchdog.feed)
+    if app is None or app.settings_json != settings_json:
+        earlier, app = app, k210_loop.App(settings_json, _import, _watchdog.feed)
+        if earlier:
+            app.take_camera_of(earlier)
+            earlier.close()
     return app
 
 

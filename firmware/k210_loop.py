@@ -33,6 +33,7 @@ CROWD_BOXES = 8
 _LCD_BYTES = 320 * 240 * 2
 # For reading files and flash. run_yolo2 also takes a little more than the output's size in every frame.
 _SPARE_BYTES = 64 * 1024
+_LOADING_BYTES = 260 * 1024
 _MOST_FRAMES_UNCOLLECTED = 24
 _BOOT_BYTE_US = 87
 _ENOMEM = 12
@@ -161,11 +162,22 @@ class App:
         channels, rows, columns = self.settings["output_shape"]
         return _SPARE_BYTES + (5 * channels * rows * columns if self._uses_run_yolo2 else 0)
 
-    def _has_room_for_two(self) -> bool:
-        """Both versions of kmodel give their working memory at the same place in their header."""
+    def _needed_bytes(self) -> int:
+        """For the model. Both versions of kmodel give their working memory at the same place in their header."""
         working_bytes = int.from_bytes(utils.flash_read(self.settings["address"] + 20, 4), "little")
-        needed = self.settings["model_bytes"] + working_bytes + 2 * k210_camera.BUFFER_BYTES + self._spare_bytes()
+        return self.settings["model_bytes"] + working_bytes + self._spare_bytes()
+
+    def _has_room_for_two(self) -> bool:
+        needed = self._needed_bytes() + 2 * k210_camera.BUFFER_BYTES
         return utils.heap_free() >= needed + (0 if self.screen else _LCD_BYTES)
+
+    def take_camera_of(self, earlier: "App") -> None:
+        """A camera that shows the same view stays steady under a new model, if that can load beside its buffers."""
+        earlier.close_model()
+        camera = earlier.camera
+        has_room = utils.heap_free() >= self._needed_bytes() + _LOADING_BYTES
+        if camera and has_room and camera.view == k210_camera.view_of(self.settings):
+            self.camera, earlier.camera = camera, None
 
     def _load_model(self) -> None:
         """Refuse a model that the labels were not made for."""
@@ -237,7 +249,10 @@ class App:
     def loop(self, request: dict) -> None:
         frames, camera, model, console = self.frames, self.camera, self.model, self.console
         count, tensors, wanted = request.get("frames"), request.get("tensors"), request.get("pictures")
-        pictures = None if wanted is None else self._import("k210_pictures").Pictures(self.settings, wanted, self._feed)
+        pictures = None
+        if wanted is not None:
+            make_pictures = self._import("k210_pictures").Pictures
+            pictures = make_pictures(self.settings, wanted, self._feed, request.get("is_slow_link"))
         previewed_ms = ticks_ms() - PREVIEW_EVERY_MS if request.get("preview") else None
         if self._unsent:
             # Before any new event, since a later start must not number its own from these.

@@ -11,26 +11,34 @@ if TYPE_CHECKING:
 
 EVERY_FRAME = "*"
 ACCEPTED_FRAMES = "+"
+ACCEPTED_AND_SOME = "?"
+"""Accepted frames, and every tenth of the first thirty: enough to show what was in view."""
 OTHER_THAN = "-"
 """With a label after it: the frames in which that label is not accepted."""
 
 JPEG = "J"
-SMALL = "S"
+PLAIN = "S"
+"""Pixels as they are, which the host keeps as a JPEG."""
 EXACT = "E"
 
 PIECE_BYTES = 1536
-_JPEG_QUALITY = 50
-_SMALL_SIDE = 80
+_JPEG_QUALITY = 70
+# MaixPy's encoder takes 700 KiB of the system heap, whatever the picture, and complains on the console without it.
+_JPEG_ENCODER_BYTES = 720 * 1024
 _NOTHING = -1
 _NO_SUCH_LABEL = -2
 
 
 class Pictures:
-    def __init__(self, settings: dict, wanted: str, feed: "Callable[[], None]") -> None:
-        """`feed` keeps the watchdog quiet: at 115200 baud a whole frame takes longer than it allows."""
-        self._feed = feed
+    def __init__(self, settings: dict, wanted: str, feed: "Callable[[], None]", may_shrink: bool = False) -> None:
+        """`feed` keeps the watchdog quiet: at 115200 baud a whole frame takes longer than it allows.
+
+        With `may_shrink`, a picture that cannot be compressed is halved.
+        """
+        self._feed, self._may_shrink = feed, may_shrink
+        self._wants_some = wanted == ACCEPTED_AND_SOME
         self._exact = wanted == EVERY_FRAME
-        self._right = _NOTHING if wanted == ACCEPTED_FRAMES else _NO_SUCH_LABEL
+        self._right = _NOTHING if wanted in (ACCEPTED_FRAMES, ACCEPTED_AND_SOME) else _NO_SUCH_LABEL
         if wanted.startswith(OTHER_THAN):
             for names in (settings["zh"], settings["labels"]):
                 for class_id, name in enumerate(names):
@@ -39,12 +47,12 @@ class Pictures:
 
     def offer(self, seq: int, picture: "Image", accepted: int) -> None:
         """`accepted` is the class that the frame accepted, or -1."""
-        if accepted == self._right:
+        if accepted == self._right and not (self._wants_some and seq < 30 and seq % 10 == 5):
             return
         # Not at the top: the host imports this file for its letters, and knows that module by another name.
         from k210_telemetry import sealed
 
-        form, width, height, pixels = (_exact if self._exact else _compact)(picture)
+        form, width, height, pixels = _exact(picture) if self._exact else _compact(picture, self._may_shrink)
         data = memoryview(pixels.to_bytes())
         head = "@I %d %s %d %d %d" % (seq, form, width, height, len(data))
         for offset in range(0, len(data), PIECE_BYTES):
@@ -57,12 +65,15 @@ def _exact(picture: "Image") -> tuple:
     return EXACT, picture.width(), picture.height(), picture
 
 
-def _compact(picture: "Image") -> tuple:
+def _compact(picture: "Image", may_shrink: bool = True) -> tuple:
     """Small builds have no JPEG encoder, and beside a large model the encoder finds no memory."""
     width, height = picture.width(), picture.height()
     gc.collect()
-    try:
-        return JPEG, width, height, picture.compressed(quality=_JPEG_QUALITY)
-    except (AttributeError, MemoryError, OSError):
-        step = (max(width, height) + _SMALL_SIDE - 1) // _SMALL_SIDE
-        return SMALL, width // step, height // step, picture.resize(width // step, height // step)
+    if __import__("k210_maix").utils.heap_free() >= _JPEG_ENCODER_BYTES:
+        try:
+            return JPEG, width, height, picture.compressed(quality=_JPEG_QUALITY)
+        except (AttributeError, MemoryError, OSError):
+            pass
+    if may_shrink:
+        return PLAIN, width // 2, height // 2, picture.resize(width // 2, height // 2)
+    return PLAIN, width, height, picture

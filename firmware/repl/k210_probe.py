@@ -5,7 +5,7 @@ import gc
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from k210_camera import Camera
-    from k210_firmware.repl.k210_remote import flashed_app, held
+    from k210_firmware.repl.k210_remote import flashed_app, held, steady_camera
 
 
 def open_camera(settings: dict) -> int:
@@ -14,6 +14,12 @@ def open_camera(settings: dict) -> int:
     camera.stream()
     camera.settle()
     return camera.sensor_id
+
+
+def borrow_camera() -> int:
+    """The same, with the camera of a recogniser that was running."""
+    held["camera"] = steady_camera()
+    return held["camera"].sensor_id
 
 
 def take_picture() -> bool:

@@ -46,15 +46,17 @@ def facts() -> dict:
     volume = os.statvfs("/flash")
     return {
         "free_file_bytes": volume[0] * volume[3],
-        "heap_free": utils.heap_free(),
+        "heap_free": getattr(sys.modules.get("k210_app"), "HEAP_FREE_AT_START", 0) or utils.heap_free(),
+        "gc_heap": utils.gc_heap_size(),
         "gc_free": gc.mem_free(),  # type: ignore[attr-defined]
         "firmware_length": int.from_bytes(head[1:5], "little"),
         "flash_bytes": sizes[0] if sizes else 16 << 20,
     }
 
 
-def gc_heap_bytes() -> int:
-    return utils.gc_heap_size()
+def set_gc_heap(size_bytes: int) -> None:
+    """It holds from the next restart."""
+    utils.gc_heap_size(size_bytes)
 
 
 def takes_v4() -> bool:
@@ -181,6 +183,16 @@ def wake_clerk() -> None:
 
 def app_is_live() -> bool:
     return getattr(sys.modules.get("k210_app"), "app", None) is not None
+
+
+def steady_camera() -> "Any":
+    """The stopped recogniser's camera, if its picture is steady."""
+    camera = getattr(getattr(sys.modules.get("k210_app"), "app", None), "camera", None)
+    return camera if getattr(camera, "is_steady", False) else None
+
+
+def has_steady_camera() -> bool:
+    return steady_camera() is not None
 
 
 def _run_scripts(paths: list, request: dict) -> str:

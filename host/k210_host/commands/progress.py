@@ -46,6 +46,8 @@ def changes_text(changes: "Changes", headline: str) -> str:
         f"Blocks written: {changes.blocks_written}{f' at {changes.baud:,} baud' if changes.baud else ''}. "
         f"Files written: {len(changes.files_written)}. All read back and verified.",
     ]
+    if changes.fallback:
+        lines.append(f"It fell back to the slower flash stub: {changes.fallback}.")
     removed = [path for path in changes.files_removed if not path.startswith("/flash/k210_")]
     if ours := len(changes.files_removed) - len(removed):
         removed.append(f"{ours} of our own files")

@@ -30,6 +30,8 @@ class Profile(Table, frozen=True):
     lcd_bytes: int = 320 * 240 * 2
     """What the LCD's buffer takes of the system heap."""
     start_script: str = "main.py"
+    buttons: tuple[int, ...] = ()
+    """Pins that are wired to a button, and so can be nothing else."""
 
 
 @cache
@@ -67,6 +69,8 @@ def _refuse_clashes(settings: BoardSettings, profile: Profile) -> None:
     if settings.controller:
         wanted |= {"controller.tx": settings.controller.tx, "controller.rx": settings.controller.rx}
     for key, pin in wanted.items():
+        if pin in profile.buttons and key != "pins.button":
+            users[pin] = f"a button of the {profile.title}"
         if pin in users:
             raise InputError(f"{key} in bundle.toml is IO{pin}, which {users[pin]} uses; choose another pin")
         users[pin] = key

@@ -16,7 +16,8 @@ from k210_host.link.boards import likeliest_profile, profiles
 from k210_host.link.discovery import other_port_of_bridge, ports_text, usb_id_of
 
 BOOT_BAUD = 115_200
-BAUD_LADDER = (2_000_000, 1_500_000, 921_600, 460_800, BOOT_BAUD)
+BAUD_LADDER = (2_000_000, 1_500_000, 921_600, 750_000, 500_000, 460_800, BOOT_BAUD)
+"""The Maixduino's USB bridge makes only 1,500,000 divided by a whole number."""
 
 # Set once: changing a port's timeout reconfigures it, which is slow and loses bytes on some Windows drivers.
 _READ_TICK_S = 0.02

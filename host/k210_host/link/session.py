@@ -30,7 +30,7 @@ _CODE_PIECE_BYTES = 1700
 # MaixPy mounts a card on its second core, while it waits for Ctrl-C and prints its banner.
 _CARD_MOUNTS_S = 0.3
 _REPLY = re.compile(rb"(.*?)\r?\n=([0-9a-f]{8})([^\n]*?)\r*\n", re.DOTALL)
-_INSTALL_ADVICE = "Install MaixPy v1, 0.5.1 or later, with `host flash --firmware maixpy.bin`"
+_INSTALL_ADVICE = "Install MaixPy 0.5.1 or later, or CanMV, with `host flash --firmware maixpy.bin`"
 
 
 class RemoteError(BoardError):
@@ -55,6 +55,11 @@ class Session:
         self.port = port
         self.printed = ""
         """What the last call printed."""
+        self.connect(highest_baud, at_prompt, resume)
+
+    def connect(self, highest_baud: int = HIGHEST_REPL_BAUD, at_prompt: bool = False, resume: bool = False) -> None:
+        """Begin afresh. That restarts the board, unless it is `at_prompt` after a boot, or `resume` finds it running."""
+        port = self.port
         self.just_booted = True
         self.may_go_on_alone = False
         """Whether the recogniser can be left running, with no restart, when the host lets go."""
@@ -62,7 +67,9 @@ class Session:
         """How much a transfer moves at once. It shrinks on a noisy link."""
         self.loaded: set[str] = set()
         """The firmware files whose functions are defined at the REPL."""
-        self._connect(highest_baud, at_prompt, resume)
+        for cached in ("has_sd", "files"):
+            vars(self).pop(cached, None)
+        self._reach_repl(highest_baud, at_prompt, resume)
         self.system: dict[str, str] = self.call("system")
         if self.platform not in ("MaixPy", "CanMV"):
             raise NoMaixPy(f"the board on {port.name} runs {self.platform}, not MaixPy or CanMV. {_INSTALL_ADVICE}")
@@ -112,6 +119,15 @@ class Session:
         """`meanwhile` has the port to itself while the function runs. After a LinkError, resynchronise."""
         return self._exchange(function, f"reply({call_text(function, *arguments)})", _CALL_TIMEOUT_S, meanwhile)
 
+    def restart_unless_steady(self) -> None:
+        """A recogniser with a steady picture spares a job the boot, the sensor's set-up and the wait for exposure."""
+        if self.just_booted:
+            return
+        if self.call("has_steady_camera"):
+            self.may_go_on_alone = True
+        else:
+            self.connect(self.port.baud)
+
     def let_go(self) -> None:
         """Leave the board running by itself at 115200 baud."""
         with suppress(BoardError):
@@ -134,7 +150,7 @@ class Session:
         port.set_baud(baud)
         return False
 
-    def _connect(self, highest_baud: int, at_prompt: bool, resume: bool) -> None:
+    def _reach_repl(self, highest_baud: int, at_prompt: bool, resume: bool) -> None:
         def may_go_on() -> bool:
             return collect_events(self.port) and resume
 

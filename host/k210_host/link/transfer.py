@@ -45,19 +45,20 @@ def read_flash(board: Session, address: int, length: int) -> bytes:
     return _download(board, address, length, "get_flash")
 
 
-def can_burn(board: Session) -> bool:
-    """Whether this MaixPy's own driver can write the flash. At 115200 baud the receive ring is too small for it."""
+def why_cannot_burn(board: Session) -> str | None:
+    """What keeps the firmware's own driver from writing the flash, if anything does."""
+    if board.port.baud == BOOT_BAUD:
+        return "the link manages only 115,200 baud, at which the board's receive buffer is too small"
     path = min((path for path in board.files if path.startswith("/flash/")), default=None)
-    if not path or board.port.baud == BOOT_BAUD or board.is_stand_in:
-        return False
     with suppress(RemoteError):
         load_code(board, "repl/k210_burner.py")
-        return bool(board.call("find_writer", path))
-    return False
+        if path and board.call("find_writer", path):
+            return None
+    return f"the flash driver of {board.platform} {board.system['build']} is not laid out as expected"
 
 
 def burn(board: Session, block: Region) -> None:
-    """Only after `can_burn`. Nothing is checked on the way, so read the block back."""
+    """Only after `why_cannot_burn`. Nothing is checked on the way, so read the block back."""
 
     def stream() -> None:
         board.port.read_until(b"send", _ANSWER_TIMEOUT_S)

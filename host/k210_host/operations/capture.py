@@ -7,15 +7,12 @@ from itertools import count
 from pathlib import Path
 
 from msgspec import Struct
-from PIL import Image
 
 from k210_host.base.errors import BoardError, InputError
-from k210_host.base.files import replacing
 from k210_host.link.discovery import choose_port
 from k210_host.link.session import Source, attach
-from k210_host.operations.camera import Camera, Shot
+from k210_host.operations.camera import Camera
 from k210_host.operations.flashing.installed import flashed_settings
-from k210_host.vision import rgb565
 
 # What any of Windows, macOS and Linux refuses or hides.
 _UNFIT_FOLDER_NAME = re.compile(
@@ -45,17 +42,20 @@ def capture(
 ) -> Captured:
     """The pictures go into the folder `label` of `output`. Their size defaults to the flashed model's window."""
     folder = _class_folder(output, label)
-    with attach(choose_port(port), camera) as board:
+    with attach(choose_port(port), camera, resume=True) as board:
+        board.restart_unless_steady()
         result = Captured(files=[], source=board.source, folder=folder)
         burst = f"{'virtual' if board.source == 'virtual' else 'board'}-{datetime.now():%Y%m%d-%H%M%S}"
         try:
-            eye = Camera(board, flashed_settings(board), size_px)
-            result.size_px, next_s = eye.window_px, 0.0
+            board_camera = Camera(board, flashed_settings(board), size_px)
+            result.size_px, next_s = board_camera.window_px, 0.0
             for taken in range(1, frames + 1):
                 board.port.sleep(max(0, next_s - board.port.now_s()))
                 next_s = board.port.now_s() + interval_s
-                eye.expose()
-                result.files.append(_save(eye.download(), folder, burst))
+                board_camera.expose()
+                path = next(path for number in count(1) if not (path := folder / f"{burst}_{number:04}.png").exists())
+                board_camera.save(path)
+                result.files.append(path)
                 on_picture(taken, result.files[-1])
         except BoardError as error:
             result.error = str(error)
@@ -71,12 +71,3 @@ def _class_folder(root: Path, label: str) -> Path:
     if file := next((path for path in (root, folder) if path.is_file()), None):
         raise InputError(f"{file} is a file, so the pictures cannot go into it")
     return folder
-
-
-def _save(shot: Shot, folder: Path, burst: str) -> Path:
-    """As PNG, which keeps exactly the values that the KPU was given."""
-    path = next(path for number in count(1) if not (path := folder / f"{burst}_{number:04}.png").exists())
-    picture = Image.fromarray(rgb565.unpack(shot.rgb565, shot.width, shot.height).transpose(1, 2, 0))
-    with replacing(path) as scratch:
-        picture.save(scratch, "PNG")
-    return path

@@ -1,6 +1,7 @@
 """Looks a port and its board over, and gives each problem its remedy. It changes nothing that was flashed."""
 
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Literal
 
 from msgspec import Struct
@@ -20,6 +21,7 @@ from k210_host.link.discovery import choose_port, list_serial_ports
 from k210_host.link.session import HIGHEST_REPL_BAUD, Session, attach
 from k210_host.link.transfer import file_facts, flash_digests, read_file, read_flash
 from k210_host.operations.camera import Camera, CameraFault
+from k210_host.operations.flashing.images import USUAL_GC_HEAP_BYTES
 from k210_host.operations.flashing.installed import (
     APP_PATH,
     COVER_SCRIPTS,
@@ -30,6 +32,8 @@ from k210_host.operations.flashing.installed import (
     start_scripts,
 )
 from k210_host.operations.flashing.journal import model_at
+from k210_host.operations.flashing.plan import RESET_GC_HEAP_ADVICE, gc_heap_text
+from k210_host.operations.recording import dated_log_path
 from k210_host.operations.run import start_run
 from k210_host.telemetry.parser import parse
 from k210_host.telemetry.records import Crash, Fault, Frame, Message
@@ -53,34 +57,36 @@ class Diagnosis(Struct):
 
     healthy: bool
     findings: list[Finding]
+    picture: str | None = None
+    """The file with what the camera saw."""
 
 
 def doctor(port: str | None = None, *, camera: str | None = None, bundle: Bundle | None = None) -> Diagnosis:
-    findings = [_ports()]
+    findings, picture = [_ports()], dated_log_path("doctor", ".png")
     try:
         with attach(choose_port(port), camera) as board:
             # One at a time, so that a fault keeps those before it.
-            for finding in _examine_board(board, bundle):
+            for finding in _examine_board(board, bundle, picture):
                 findings.append(finding)
     except BoardError as error:
         seen, _, remedy = str(error).partition(". ")
         findings.append(Finding("board", "problem", seen, remedy or remedy_for("board_fault")))
-    return Diagnosis(all(finding.level != "problem" for finding in findings), findings)
+    healthy = all(finding.level != "problem" for finding in findings)
+    return Diagnosis(healthy, findings, str(picture) if picture.exists() else None)
 
 
-def _examine_board(board: Session, bundle: Bundle | None) -> Iterator[Finding]:
+def _examine_board(board: Session, bundle: Bundle | None, picture: Path) -> Iterator[Finding]:
     settings = flashed_settings(board)
     takes_v4 = board.call("takes_v4")
     yield Finding("board", "ok", f"{board.system['machine']} on {board.port.name}, source {board.source}")
     yield _link(board)
     firmware_end = board.firmware_end
     versions = "V3 and V4" if takes_v4 else "V3 only"
-    yield Finding(
-        "MaixPy", "ok", f"{board.system['maixpy']}, in flash up to {firmware_end:#x}; loads kmodel {versions}"
-    )
+    build = f"{board.platform} {board.system['maixpy']}"
+    yield Finding("MaixPy", "ok", f"{build}, in flash up to {firmware_end:#x}; loads kmodel {versions}")
     yield _memory(board, settings)
-    eyes = _camera(board, settings)
-    yield eyes
+    camera = _camera(board, settings, picture)
+    yield camera
     yield _file_space(board)
     yield _sd_card(board)
     address = bundle.manifest.address if bundle else settings.address if settings else DEFAULT_ADDRESS
@@ -96,9 +102,10 @@ def _examine_board(board: Session, bundle: Bundle | None) -> Iterator[Finding]:
     if bundle and (difference := mismatch(settings, bundle)):
         text = f"the board does not match the bundle in {bundle.folder}: {difference}"
         yield Finding("bundle", "problem", text, remedy_for("bundle_mismatch"))
-    if eyes.level == model.level == "ok":
+    if camera.level == model.level == "ok":
         # After a restart, since the camera has taken memory that the model needs while it loads.
-        yield _first_frame(Session(board.port, board.port.baud))
+        board.connect(board.port.baud)
+        yield _first_frame(board)
 
 
 def _ports() -> Finding:
@@ -122,19 +129,27 @@ def _memory(board: Session, settings: BoardSettings | None) -> Finding:
     text = f"{free // 1024:,} KB of system heap and {board.facts['gc_free'] // 1024:,} KB of GC heap free"
     profile = profiles().get(settings.board.name if settings else "", board.port.profile)
     needed = profile.lcd_bytes + CAMERA_BYTES + (settings.model_bytes if settings else 0)
-    if needed <= free:
-        return Finding("memory", "ok", text)
-    text += f"; the LCD, the camera and the model need at least {needed // 1024:,} KB"
-    return Finding("memory", "problem", text, remedy_for("model_fault", ["ERR_NO_MEM"]))
+    is_short, gc_heap = needed > free, board.facts["gc_heap"]
+    if is_short:
+        text += f"; the LCD, the camera and the model need at least {needed // 1024:,} KB"
+    if gc_heap != USUAL_GC_HEAP_BYTES[board.platform]:
+        text += f". {gc_heap_text(board.platform, gc_heap)}"
+        return Finding("memory", "problem" if is_short else "note", text, f"{RESET_GC_HEAP_ADVICE}.")
+    if is_short:
+        return Finding("memory", "problem", text, remedy_for("model_fault", ["ERR_NO_MEM"]))
+    return Finding("memory", "ok", text)
 
 
-def _camera(board: Session, settings: BoardSettings | None) -> Finding:
+def _camera(board: Session, settings: BoardSettings | None, picture: Path) -> Finding:
     try:
         camera = Camera(board, settings)
         camera.expose()
     except CameraFault as fault:
         return Finding("camera", "problem", fault.seen, fault.remedy)
-    return Finding("camera", "ok", "a lit {}x{} picture ({})".format(*camera.window_px, camera.probe_text))
+    camera.save(picture)
+    width, height = camera.window_px
+    text = f"{camera.sensor}, with a lit and steady {width}x{height} picture. Open {picture} to see which way is up"
+    return Finding("camera", "ok", text)
 
 
 def _file_space(board: Session) -> Finding:

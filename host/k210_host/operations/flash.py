@@ -20,8 +20,14 @@ from k210_host.link.repl import NoMaixPy
 from k210_host.link.session import Session
 from k210_host.link.transfer import flash_digests, read_file, read_flash
 from k210_host.operations.flashing.backup import BACKUPS_FOLDER, Backup, Saved, backups_by_port
-from k210_host.operations.flashing.images import USUAL_GC_HEAP_BYTES
-from k210_host.operations.flashing.installed import COVER_SCRIPTS, START_SCRIPTS, collect_saved_events, flashed_settings
+from k210_host.operations.flashing.images import USUAL_GC_HEAP_BYTES, Abilities, abilities, board_of
+from k210_host.operations.flashing.installed import (
+    COVER_SCRIPTS,
+    START_SCRIPTS,
+    collect_saved_events,
+    flashed_settings,
+    usual_orientation,
+)
 from k210_host.operations.flashing.installer import Changes, Difference, Files, Installer, Progress, installer_on
 from k210_host.operations.flashing.journal import (
     Journal,
@@ -37,9 +43,7 @@ from k210_host.operations.flashing.plan import (
     orientation_for,
     plan_flash,
     refuse_overlap_with_maixpy,
-    refuse_small_heap,
-    refuse_unfit_image,
-    refuse_v4,
+    refuse_unfit,
 )
 from k210_host.operations.run import follow, start_run
 from k210_host.telemetry.parser import parse
@@ -66,6 +70,8 @@ def flash(
     hmirror: bool | None = None,
     vflip: bool | None = None,
     lcd_rotation: int | None = None,
+    front_camera: bool | None = None,
+    reset_gc_heap: bool = False,
     backups: str | PathLike[str] = BACKUPS_FOLDER,
     progress: Progress | None = None,
 ) -> Flashed:
@@ -75,21 +81,27 @@ def flash(
     if lcd_rotation not in (None, 0, 1, 2, 3):
         raise InputError(f"lcd_rotation is 0 to 3 quarter turns, not {lcd_rotation!r}")
     loaded = bundle if isinstance(bundle, Bundle) else load_bundle(Path(bundle))
-    plan = plan_flash(loaded, Path(firmware) if firmware else None, release, keep_main)
-    turned = {"name": board, "hmirror": hmirror, "vflip": vflip, "lcd_rotation": lcd_rotation}
-    return carry_out(plan, choose_port(port, board), turned, progress=progress, backups=Path(backups))
+    plan = plan_flash(loaded, Path(firmware) if firmware else None, release, keep_main, reset_gc_heap)
+    orientation_options = {
+        "name": board,
+        "hmirror": hmirror,
+        "vflip": vflip,
+        "lcd_rotation": lcd_rotation,
+        "front_camera": front_camera,
+    }
+    return install(plan, choose_port(port, board), orientation_options, progress=progress, backups=Path(backups))
 
 
-def carry_out(
+def install(
     plan: FlashPlan,
     port: str,
-    turned: Mapping[str, Any],
+    orientation_options: Mapping[str, Any],
     *,
     may_displace: Callable[[], None] | None = None,
     progress: Progress | None = None,
     backups: Path = BACKUPS_FOLDER,
 ) -> Flashed:
-    """`turned` holds fields of `Orientation`; those that are None stay as last flashed.
+    """`orientation_options` holds fields of `Orientation`; those that are None stay as last flashed.
 
     `may_displace` marks the model as one of the tool's own. It is called before that takes the place of anything
     else, and raises to refuse. The bundle that was on the board is then saved too.
@@ -98,14 +110,25 @@ def carry_out(
         from k210_host.virtual.board import require_emulator
 
         require_emulator()
-    with installer_on(port, Backup(port, backups), progress, turned.get("name")) as installer:
+    with installer_on(port, Backup(port, backups), progress, orientation_options.get("name")) as installer:
         installer.may_burn = not plan.by_stub
-        job = _Flashing(installer, plan, turned, may_displace and cache(may_displace))
+        job = _Flashing(installer, plan, orientation_options, may_displace and cache(may_displace))
         if plan.maixpy:
             installer.retrying(partial(job.install_maixpy, plan.maixpy))
         fault = installer.retrying(job.install_bundle)
         error = _told(fault) if fault else None
         return Flashed(**installer.changes(), research_only=plan.settings.research_only, error=error)
+
+
+def update(board: Session, bundle: Bundle, progress: Progress | None = None) -> None:
+    """Give a stopped recogniser another model, which its next run loads. The camera goes on, and stays steady.
+
+    Only where the scripts differ too, or the flash stub has to write, is the board restarted.
+    """
+    installer = Installer(board.port, progress, Backup(board.port.name), board)
+    installer.retrying(_Flashing(installer, plan_flash(bundle, keep_main=True), {}, None).write_bundle)
+    if any(path.startswith("/flash/k210_") and path.endswith(".py") for path in installer.files_written):
+        installer.reconnect()
 
 
 def would_displace(board: Session, models: Sequence[Region]) -> bool:
@@ -118,9 +141,18 @@ def would_displace(board: Session, models: Sequence[Region]) -> bool:
 
 class _Flashing:
     def __init__(
-        self, installer: Installer, plan: FlashPlan, turned: Mapping[str, Any], may_displace: Callable[[], None] | None
+        self,
+        installer: Installer,
+        plan: FlashPlan,
+        orientation_options: Mapping[str, Any],
+        may_displace: Callable[[], None] | None,
     ) -> None:
-        self._installer, self._plan, self._turned, self._may_displace = installer, plan, turned, may_displace
+        self._installer, self._plan, self._orientation_options, self._may_displace = (
+            installer,
+            plan,
+            orientation_options,
+            may_displace,
+        )
 
     def install_maixpy(self, image: Region) -> None:
         installer, plan = self._installer, self._plan
@@ -129,8 +161,8 @@ class _Flashing:
         except NoMaixPy:
             board = None
         _, profile = self._kind_of(board)
-        # The size of the GC heap is kept in a file, which the new MaixPy reads too.
-        refuse_unfit_image(plan, image, profile, board.call("gc_heap_bytes") if board else USUAL_GC_HEAP_BYTES)
+        keeps_gc_heap = board and not (plan.resets_gc_heap or board.is_stand_in)
+        refuse_unfit(plan, profile, abilities(image, board.facts["gc_heap"] if board and keeps_gc_heap else None))
         check_chip([image, *plan.regions], board.facts["flash_bytes"] if board else profile.flash_mib << 20)
         if board:
             self._ask(board)
@@ -141,15 +173,29 @@ class _Flashing:
             installer.write_verified(blocks_of([image]))
 
     def install_bundle(self) -> Fault | None:
+        installer = self._installer
+        settings = self.write_bundle()
+        installer.progress.step("Checking that the board runs it")
+        if self._plan.keep_main:
+            try:
+                return _first_frame(start_run(installer.board, frames=1), settings)
+            finally:
+                repl.release(installer.port)
+        return self._watch_start(settings)
+
+    def write_bundle(self) -> BoardSettings:
         installer, plan = self._installer, self._plan
         installer.progress.step("Connecting")
         board = installer.board
+        if plan.resets_gc_heap and board.facts["gc_heap"] != USUAL_GC_HEAP_BYTES[board.platform]:
+            board.call("set_gc_heap", USUAL_GC_HEAP_BYTES[board.platform])
+            board = installer.reconnect()
         settings, profile = self._kind_of(board)
         check_chip(plan.regions, board.facts["flash_bytes"])
         refuse_overlap_with_maixpy(plan, board.firmware_end)
-        if plan.summary.version == 4 and not board.call("takes_v4"):
-            refuse_v4("the board's MaixPy")
-        refuse_small_heap(plan, profile, "the board's MaixPy", board.facts["heap_free"])
+        heaps = board.facts["heap_free"], board.facts["gc_heap"]
+        takes_v4 = plan.summary.version == 4 and board.call("takes_v4")
+        refuse_unfit(plan, profile, Abilities(f"the board's {board.platform}", board.platform, *heaps, takes_v4))
         self._ask(board)
         collect_saved_events(board)
         journal = read_journal(board)
@@ -157,18 +203,17 @@ class _Flashing:
         # Our scripts go before the model, since they refuse one that is not theirs.
         installer.write_files(difference.files)
         installer.write_verified(difference.blocks)
-        installer.progress.step("Checking that the board runs it")
-        if plan.keep_main:
-            try:
-                return _first_frame(start_run(installer.board, frames=1), settings)
-            finally:
-                repl.release(installer.port)
-        return self._watch_start(settings)
+        return settings
 
     def _kind_of(self, board: Session | None) -> tuple[BoardSettings, Profile]:
-        profile, earlier = self._installer.port.profile, board and flashed_settings(board)
-        orientation = orientation_for(earlier.board if earlier else profile.orientation, self._turned)
-        return self._plan.settings_for(orientation), profiles().get(orientation.name, profile)
+        if earlier := board and flashed_settings(board):
+            usual = earlier.board
+        elif name := self._plan.maixpy and board_of(self._plan.maixpy):
+            usual = profiles()[name].orientation
+        else:
+            usual = usual_orientation(board) if board else self._installer.port.profile.orientation
+        orientation = orientation_for(usual, self._orientation_options)
+        return self._plan.settings_for(orientation), profiles().get(orientation.name, self._installer.port.profile)
 
     def _ask(self, board: Session) -> None:
         if self._may_displace and would_displace(board, [self._plan.model]):
@@ -192,6 +237,7 @@ class _Flashing:
             return difference
         if journal.backups is None:
             journal.backups = backups_by_port(board.port.name, board.system["id"], backup.root) if journal.files else []
+            journal.has_unlisted_backups = bool(journal.files) and not journal.backups
         backup.index.follows = [name for name in journal.backups if not backup.folder or name != backup.folder.name]
         installer.save_foreign(difference, journal)
         if self._may_displace and files and (model := _users_bundle(board)):

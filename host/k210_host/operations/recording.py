@@ -21,20 +21,11 @@ if TYPE_CHECKING:
 LOG_FOLDER = Path("k210-logs")
 
 
-def dated_log_path(name: str) -> Path:
+def dated_log_path(name: str, suffix: str = ".log") -> Path:
     """A name under ./k210-logs that no earlier log has."""
     stem = f"{datetime.now():%Y%m%d-%H%M%S}-{file_safe(name)}"
-    paths = (LOG_FOLDER / f"{stem}{f'-{number}' if number > 1 else ''}.log" for number in count(1))
+    paths = (LOG_FOLDER / f"{stem}{f'-{number}' if number > 1 else ''}{suffix}" for number in count(1))
     return next(path for path in paths if not path.exists())
-
-
-def _open_log(path: Path, force: bool = False) -> BinaryIO:
-    """Unbuffered, so that a kill loses nothing."""
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        return path.open("wb" if force else "xb", buffering=0)
-    except OSError as error:
-        raise InputError(f"cannot write the log {path}: {error.strerror}") from error
 
 
 def request_line(scene: str, frames: int, pictures: str = "") -> bytes:
@@ -52,6 +43,7 @@ class Recorder:
         self.path = log or dated_log_path(name)
         refuse_folder(self.path, "the log")
         refuse_overwrite(self.path, force)
+        self._dated_name = None if log else name
         self._force, self._bundle, self._parser = force, bundle, Parser()
         self._file: BinaryIO | None = None
 
@@ -80,9 +72,20 @@ class Recorder:
     def finish(self) -> list[Record]:
         return self._parser.close()
 
+    def _open(self) -> BinaryIO:
+        """Unbuffered, so that a kill loses nothing. Another run may have taken a dated name meanwhile."""
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        while True:
+            try:
+                return self.path.open("wb" if self._force and self._dated_name is None else "xb", buffering=0)
+            except FileExistsError:
+                if self._dated_name is None:
+                    raise
+                self.path = dated_log_path(self._dated_name)
+
     def _take(self, chunk: bytes) -> list[Record]:
-        self._file = self._file or _open_log(self.path, self._force)
         try:
+            self._file = self._file or self._open()
             written = 0
             # A full disk takes part of a write, and raises only at the next.
             while written < len(chunk):

@@ -60,12 +60,14 @@ def board_run(
     pictures: str | None = None,
     resume: bool = False,
 ) -> Iterator[Run]:
-    """With `resume`, a recogniser that is running is not restarted, before or after, so it keeps its counts."""
-    with attach(port_name, camera, resume) as board:
+    """A recogniser that is running with a steady picture is not restarted, before or after. With `resume`, none is."""
+    with attach(port_name, camera, resume=True) as board:
+        if not resume:
+            board.restart_unless_steady()
         # A cross-check is of the decoding alone, and a recogniser that is running has its callbacks already.
         scripts = start_scripts(board) if board.just_booted and not tensors else None
         run = start_run(board, frames, preview, tensors, pictures=pictures, scripts=scripts)
-        board.may_go_on_alone = resume
+        board.may_go_on_alone |= resume or scripts is not None
         yield run
 
 
@@ -86,6 +88,8 @@ def start_run(
     if board.just_booted:
         collect_saved_events(board)
     request = {"frames": frames, "preview": preview, "tensors": tensors, "pictures": pictures}
+    request["is_slow_link"] = board.port.baud == BOOT_BAUD
+    board.just_booted = False
     code = checked(call_text("recognise", request, scripts))
     for _ in range(CALL_TRIES):
         with suppress(LinkError):

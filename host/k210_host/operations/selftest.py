@@ -29,7 +29,7 @@ from k210_host.link.session import attach
 from k210_host.link.trace import trace_to
 from k210_host.link.transfer import forward, open_model
 from k210_host.operations.doctor import doctor
-from k210_host.operations.flash import Flashed, carry_out, would_displace
+from k210_host.operations.flash import Flashed, install, would_displace
 from k210_host.operations.flashing.plan import plan_flash
 from k210_host.operations.run import board_run
 from k210_host.operations.selftest_model import write_probe
@@ -86,25 +86,25 @@ def selftest(
     report = report or Path(f"k210-selftest-{datetime.now():%Y%m%d-%H%M%S}.zip")
     refuse_folder(report, "the report")
     refuse_overwrite(report, force)
-    bench, wire, checks = _Bench(choose_port(port), camera), io.StringIO(), []
+    board, wire, checks = _Scenarios(choose_port(port), camera), io.StringIO(), []
     with tempfile.TemporaryDirectory() as scratch, trace_to(wire):
         probe, demo = write_probe(Path(scratch, "probe")), load_bundle(BUNDLE_FOLDER)
         if not force:
-            bench.ask_first([probe, demo], may_displace)
-        for check in _checks(bench, probe, demo):
+            board.ask_first([probe, demo], may_displace)
+        for check in _checks(board, probe, demo):
             checks.append(check)
             on_check(check)
     result = SelfTested(
         passed=all(check.passed for check in checks),
-        source=bench.flashes[0].source if bench.flashes else "unknown",
+        source=board.flashes[0].source if board.flashes else "unknown",
         host=f"k210-host {metadata.version('k210-host')}, Python {platform.python_version()}, {platform.platform()}",
         checks=checks,
-        flashes=[one.as_json() for one in bench.flashes],
+        flashes=[one.as_json() for one in board.flashes],
         report=report,
     )
     with replacing(report) as scratch_path, zipfile.ZipFile(scratch_path, "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("report.json", msgspec.json.format(msgspec.json.encode(result, enc_hook=str)))
-        for name, data in {**bench.files, "wire.log": _shortened(wire.getvalue()).encode()}.items():
+        for name, data in {**board.files, "wire.log": _shortened(wire.getvalue()).encode()}.items():
             archive.writestr(name, data)
     return result
 
@@ -114,16 +114,16 @@ def _shortened(trace: str) -> str:
     return "".join(line[:_TRACE_LINE_CHARACTERS] + "\n" for line in trace.splitlines())
 
 
-def _checks(bench: "_Bench", probe: Bundle, demo: Bundle) -> Iterator[Check]:
+def _checks(board: "_Scenarios", probe: Bundle, demo: Bundle) -> Iterator[Check]:
     scenarios: dict[str, Callable[[], Seen]] = {
-        "doctor": bench.doctor,
-        "flash the probe": lambda: bench.flash(probe, by_stub=True),
-        "rounding": lambda: bench.arithmetic(probe),
-        "run_yolo2": bench.boxes,
-        "flash the demo": lambda: bench.flash(demo),
-        "flash it again": lambda: bench.flash(demo, is_there=True),
-        "demo arithmetic": lambda: bench.arithmetic(demo),
-        "frames": bench.stream,
+        "doctor": board.doctor,
+        "flash the probe": lambda: board.flash(probe, by_stub=True),
+        "rounding": lambda: board.arithmetic(probe),
+        "run_yolo2": board.boxes,
+        "flash the demo": lambda: board.flash(demo),
+        "flash it again": lambda: board.flash(demo, is_there=True),
+        "demo arithmetic": lambda: board.arithmetic(demo),
+        "frames": board.stream,
     }
     for name, scenario in scenarios.items():
         started_s = time.monotonic()
@@ -132,11 +132,11 @@ def _checks(bench: "_Bench", probe: Bundle, demo: Bundle) -> Iterator[Check]:
         except BoardError as error:
             passed, seen = False, str(error)
         yield Check(name, passed, seen, round(time.monotonic() - started_s, 2))
-        if name.startswith("flash the") and not passed:
+        if name.startswith("flash the") and not passed and "fell back" not in seen:
             return
 
 
-class _Bench:
+class _Scenarios:
     def __init__(self, port: str, camera: str | None) -> None:
         self.files: dict[str, bytes] = {}
         self.flashes: list[Flashed] = []
@@ -164,9 +164,10 @@ class _Bench:
 
     def flash(self, bundle: Bundle, by_stub: bool = False, is_there: bool = False) -> Seen:
         plan = replace(plan_flash(bundle), by_stub=by_stub)
-        self.flashes.append(done := carry_out(plan, self._port, {}, may_displace=self._may_displace))
+        self.flashes.append(done := install(plan, self._port, {}, may_displace=self._may_displace))
         seen = f"{done.blocks_written} blocks written" + (f" at {done.baud:,} baud" if done.baud else "")
-        return not done.error and not (is_there and (done.blocks_written or done.files_written)), done.error or seen
+        trouble = done.error or (done.fallback and f"it fell back to the flash stub: {done.fallback}")
+        return not trouble and not (is_there and (done.blocks_written or done.files_written)), trouble or seen
 
     def arithmetic(self, bundle: Bundle) -> Seen:
         """Which of the simulator's roundings, if any, the board equals."""

@@ -37,7 +37,7 @@ def test_a_healthy_board_is_described(host, template):
         "0.6.",
         "V3 and V4",
         "KB of system heap",
-        "find ov2640",
+        "OV2640",
         "none mounted",
         "classifier of 3 classes",
     ]

@@ -41,8 +41,8 @@ class Saved(NamedTuple):
 
     @property
     def is_welcome(self) -> bool:
-        """Whether it is the main.py that MaixPy writes where it finds none."""
-        return str(self.place).endswith("/main.py") and b'"Welcome to MaixPy"' in self.data
+        """Whether it is the main.py that MaixPy or CanMV writes where it finds none."""
+        return str(self.place).endswith("/main.py") and bool(re.search(rb'"Welcome to (MaixPy|CanMV)"', self.data))
 
 
 class Item(msgspec.Struct):

@@ -12,9 +12,9 @@ from k210_host.base.flash_map import FILE_SYSTEM_START, check_chip
 from k210_host.base.kfpkg import Entry, write_kfpkg
 from k210_host.kmodel.memory import BUILDS, fit_text
 from k210_host.link.boards import likeliest_profile, profiles
-from k210_host.operations.flashing.images import program_of
+from k210_host.operations.flashing.images import Abilities, abilities, board_of, program_of
 from k210_host.operations.flashing.journal import JOURNAL_PATH, Journal
-from k210_host.operations.flashing.plan import FlashPlan, orientation_for, refuse_small_heap, refuse_unfit_image
+from k210_host.operations.flashing.plan import FlashPlan, orientation_for, refuse_unfit
 from k210_host.operations.flashing.spiffs import volume_image
 
 # Sipeed's largest build ends below this.
@@ -30,10 +30,12 @@ class Exported(msgspec.Struct, kw_only=True):
     research_only: bool
     files: list[str]
     memory: str
+    flash_mib: list[int]
+    """The sizes of flash chip that the package works on."""
 
 
-def export(plan: FlashPlan, path: Path, turned: Mapping[str, Any], force: bool = False) -> Exported:
-    """`turned` holds fields of `Orientation`; those that are None are the kind of board's own."""
+def export(plan: FlashPlan, path: Path, orientation: Mapping[str, Any], force: bool = False) -> Exported:
+    """`orientation` holds fields of `Orientation`; those that are None are the kind of board's own."""
     if path.suffix != ".kfpkg":
         raise InputError(f"kflash knows a package by its name, so {path} must end in .kfpkg")
     if plan.keep_main:
@@ -42,13 +44,15 @@ def export(plan: FlashPlan, path: Path, turned: Mapping[str, Any], force: bool =
         )
     refuse_folder(path, "the package")
     refuse_overwrite(path, force)
-    settings = plan.settings_for(orientation_for(likeliest_profile(None).orientation, turned))
+    usual = profiles()[(plan.maixpy and board_of(plan.maixpy)) or likeliest_profile(None).orientation.name]
+    settings = plan.settings_for(orientation_for(usual.orientation, orientation))
     profile = profiles()[settings.board.name]
     check_chip(plan.regions, profile.flash_mib << 20)
     if plan.maixpy:
-        refuse_unfit_image(plan, plan.maixpy, profile)
+        refuse_unfit(plan, profile, abilities(plan.maixpy))
     else:
-        refuse_small_heap(plan, profile, "the roomiest build", max(build.heap_bytes for build in BUILDS))
+        most_bytes = max(build.heap_bytes for build in BUILDS)
+        refuse_unfit(plan, profile, Abilities("the roomiest build", "MaixPy", most_bytes, 0, takes_v4=True))
         if low := [region for region in plan.regions if region.address < _ABOVE_EVERY_MAIXPY]:
             raise InputError(f"{low[0]} may overwrite the boards' MaixPy; add the MaixPy to use with --firmware")
     files, journal = plan.files(settings, profile), Journal(backups=[])
@@ -70,4 +74,7 @@ def export(plan: FlashPlan, path: Path, turned: Mapping[str, Any], force: bool =
         research_only=settings.research_only,
         files=list(files),
         memory=fit_text(plan.summary, profile.lcd_bytes),
+        flash_mib=[
+            mib for mib in (8, 16) if all(one.span.end <= FILE_SYSTEM_START % (mib << 20) for one in plan.regions)
+        ],
     )

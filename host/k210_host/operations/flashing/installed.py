@@ -1,12 +1,14 @@
 """The files that this tool keeps on a board, and what a board holds of them."""
 
+import re
 from contextlib import suppress
 from functools import cache
 
 import msgspec
 
-from k210_host.bundle.settings import APP_NAME, SETTINGS_NAME, BoardSettings, firmware_files
+from k210_host.bundle.settings import APP_NAME, SETTINGS_NAME, BoardSettings, Orientation, firmware_files
 from k210_host.link.board_code import compact
+from k210_host.link.boards import profiles
 from k210_host.link.session import RemoteError, Session, collect_events
 from k210_host.link.transfer import FileFacts, file_facts, read_file
 
@@ -30,6 +32,14 @@ def flashed_settings(board: Session) -> BoardSettings | None:
         return msgspec.json.decode(read_file(board, SETTINGS_PATH) or b"", type=BoardSettings)
     except (msgspec.DecodeError, UnicodeDecodeError):
         return None
+
+
+def usual_orientation(board: Session) -> Orientation:
+    """Of a board that we have not flashed. Sipeed's config.json names its kind more exactly than a USB id does."""
+    named = re.search(
+        rb'"type"\s*:\s*"(amigo|cube|m5stickv)', read_file(board, "/flash/config.json") or b"", re.IGNORECASE
+    )
+    return (profiles()[named[1].decode().lower()] if named else board.port.profile).orientation
 
 
 def holds_script(board: Session, path: str, name: str) -> bool:

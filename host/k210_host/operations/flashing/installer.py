@@ -15,7 +15,7 @@ from k210_host.link import repl
 from k210_host.link.isp import Isp
 from k210_host.link.port import BOOT_BAUD, LinkError, Port
 from k210_host.link.session import HIGHEST_REPL_BAUD, EventsHeld, Session, baud_below
-from k210_host.link.transfer import burn, can_burn, file_facts, flash_digests, read_file, remove_file, write_file
+from k210_host.link.transfer import burn, file_facts, flash_digests, read_file, remove_file, why_cannot_burn, write_file
 from k210_host.operations.flashing.backup import Backup, Saved
 from k210_host.operations.flashing.journal import Journal, foreign_flash, foreign_spans
 
@@ -55,6 +55,8 @@ class Changes(Struct, kw_only=True):
     """The time on a virtual board's clock."""
     source: Literal["hardware", "virtual", "unknown"]
     baud: int | None
+    fallback: str | None
+    """Why the flash stub wrote what the firmware's own driver should have."""
     files_written: list[str]
     files_removed: list[str]
     backup: Path | None
@@ -77,9 +79,9 @@ class Difference(NamedTuple):
 
 
 class Installer:
-    def __init__(self, port: Port, progress: Progress, backup: Backup) -> None:
+    def __init__(self, port: Port, progress: Progress | None, backup: Backup, board: Session | None = None) -> None:
         self.port = port
-        self.progress = progress
+        self.progress = progress or _Silent()
         self.backup = backup
         self.source: Literal["hardware", "virtual", "unknown"] = "unknown"
         self.blocks_written = 0
@@ -89,8 +91,11 @@ class Installer:
         self._repl_baud = HIGHEST_REPL_BAUD
         self._written_baud: int | None = None
         self.may_burn = True
+        self.fallback: str | None = None
         self._isp = Isp(port)
-        self._session: Session | None = None
+        self._session = self._lent_session = board
+        if board:
+            self.source = board.source
 
     @property
     def board(self) -> Session:
@@ -106,6 +111,7 @@ class Installer:
             "modelled_s": modelled_s and round(modelled_s, 3),
             "source": self.source,
             "baud": self._written_baud,
+            "fallback": self.fallback,
             "files_written": self.files_written,
             "files_removed": self.files_removed,
             "backup": self.backup.folder,
@@ -184,26 +190,34 @@ class Installer:
                 write_file(self.board, path, data)
                 self.files_written.append(path)
 
+    def reconnect(self) -> Session:
+        """By way of a restart."""
+        return self._connect(at_prompt=False)
+
     def reboot(self) -> None:
         port, self._session = self.board.port, None
         repl.reboot(port)
 
     def _burn(self, blocks: Sequence[Region]) -> Sequence[Region]:
-        """Write through MaixPy where it can, which is over twice as fast. Returns what is left for the stub."""
+        """Write through the firmware's driver, which is over twice as fast. Returns what is left for the stub."""
         board = self._session
-        if not (blocks and board and self.may_burn and min(blocks).address >= board.firmware_end):
+        if not (blocks and board and self.may_burn and min(blocks).address >= board.firmware_end) or board.is_stand_in:
             return blocks
         # If the link breaks or the board crashes here, the next try takes the stub.
-        self.may_burn = False
-        if not can_burn(board):
+        self.may_burn, self.fallback = False, "the link failed while the firmware's flash driver was writing"
+        if obstacle := why_cannot_burn(board):
+            self.fallback = obstacle
             return blocks
         for done, block in enumerate(blocks):
             self.progress.step(f"Writing flash at {self.port.baud:,} baud", done, len(blocks))
             burn(board, block)
             self.blocks_written, self._written_baud = self.blocks_written + 1, self.port.baud
-        self.may_burn = True
         self.progress.step("Verifying")
-        return self.stale_blocks(blocks)
+        if stale := self.stale_blocks(blocks):
+            self.fallback = f"{len(stale)} of {len(blocks)} blocks that the firmware's driver wrote read back wrong"
+        else:
+            self.may_burn, self.fallback = True, None
+        return stale
 
     def _write_by_stub(self, blocks: Sequence[Region]) -> None:
         """It ends in a restart."""
@@ -231,7 +245,9 @@ class Installer:
         self._isp.reboot()
 
     def _connect(self, at_prompt: bool) -> Session:
-        self._session = Session(self.port, self._repl_baud, at_prompt)
+        if self._lent_session:
+            self._lent_session.connect(self._repl_baud, at_prompt)
+        self._session = self._lent_session or Session(self.port, self._repl_baud, at_prompt)
         self.source = self._session.source
         if self.port.baud < self._repl_baud:
             self._repl_baud = self.port.baud
@@ -244,7 +260,7 @@ def installer_on(
     port_name: str, backup: Backup, progress: Progress | None = None, board: str | None = None
 ) -> Iterator[Installer]:
     with Port(port_name, board=board) as port:
-        installer = Installer(port, progress or _Silent(), backup)
+        installer = Installer(port, progress, backup)
         try:
             yield installer
         except BaseException as error:

@@ -22,6 +22,8 @@ class Journal(msgspec.Struct):
     """Path and digest. The digest is empty for a file that was removed."""
     backups: list[str] | None = None
     """The names of the folders that hold what our flashes replaced, oldest first. The first release kept no list."""
+    has_unlisted_backups: bool = False
+    """Whether the first release flashed the board, and its backups were not at hand when the list began."""
 
     @property
     def spans(self) -> list[Span]:

@@ -18,8 +18,10 @@ from k210_host.kmodel.checker import check_structure
 from k210_host.kmodel.memory import KIB, fit_text, needed_bytes
 from k210_host.kmodel.summary import Summary, summarise
 from k210_host.link.boards import Profile, fitted, profiles
-from k210_host.operations.flashing.images import USUAL_GC_HEAP_BYTES, abilities, read_firmware
+from k210_host.operations.flashing.images import USUAL_GC_HEAP_BYTES, Abilities, read_firmware
 from k210_host.operations.flashing.installed import board_scripts
+
+RESET_GC_HEAP_ADVICE = "`host flash --reset-gc-heap` puts it back"
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,7 @@ class FlashPlan:
     keep_main: bool
     by_stub: bool = False
     """Write through the flash stub, even where MaixPy's own driver would do."""
+    resets_gc_heap: bool = False
 
     @property
     def regions(self) -> list[Region]:
@@ -57,7 +60,11 @@ class FlashPlan:
 
 
 def plan_flash(
-    bundle: Bundle, firmware: Path | None = None, release: bool = False, keep_main: bool = False
+    bundle: Bundle,
+    firmware: Path | None = None,
+    release: bool = False,
+    keep_main: bool = False,
+    resets_gc_heap: bool = False,
 ) -> FlashPlan:
     if release and (reason := why_research_only(bundle)):
         raise InputError(f"{bundle.folder} cannot be released: {reason}")
@@ -76,21 +83,13 @@ def plan_flash(
             f"{MAX_BOARD_SETTINGS_BYTES:,}; shorten them, or leave out the Chinese names, at 6 bytes a character"
         )
     maixpy = next((region for region in package if region.address == 0), None)
-    return FlashPlan(bundle, settings, model, summary, maixpy, [one for one in package if one.address], keep_main)
+    extras = [region for region in package if region.address]
+    return FlashPlan(bundle, settings, model, summary, maixpy, extras, keep_main, resets_gc_heap=resets_gc_heap)
 
 
-def orientation_for(usual: Orientation, turned: Mapping[str, Any]) -> Orientation:
-    given = {key: value for key, value in turned.items() if value is not None}
+def orientation_for(usual: Orientation, chosen: Mapping[str, Any]) -> Orientation:
+    given = {key: value for key, value in chosen.items() if value is not None}
     return replace(profiles()[given["name"]].orientation if "name" in given else usual, **given)
-
-
-def refuse_unfit_image(
-    plan: FlashPlan, image: Region, profile: Profile, gc_heap_bytes: int = USUAL_GC_HEAP_BYTES
-) -> None:
-    heap_bytes, takes_v4 = abilities(image)
-    if plan.summary.version == 4 and not takes_v4:
-        refuse_v4(image.name)
-    refuse_small_heap(plan, profile, image.name, heap_bytes + USUAL_GC_HEAP_BYTES - gc_heap_bytes)
 
 
 def refuse_overlap_with_maixpy(plan: FlashPlan, firmware_end: int) -> None:
@@ -100,17 +99,36 @@ def refuse_overlap_with_maixpy(plan: FlashPlan, firmware_end: int) -> None:
             raise InputError(f"{region} would overwrite MaixPy, which takes the flash up to {firmware_end:#x}")
 
 
-def refuse_v4(maixpy_name: str) -> None:
+def refuse_unfit(plan: FlashPlan, profile: Profile, firmware: Abilities) -> None:
+    if plan.summary.version == 4 and not firmware.takes_v4:
+        raise InputError(
+            f"this is a kmodel V4, and {firmware.name} loads only V3 (load error:2002, ERR_KMODEL_VERSION). "
+            "Flash a build with V4 support using --firmware, or compile the ONNX file to V3 with `host compile`"
+        )
+    if firmware.platform == "CanMV" and (outputs := plan.bundle.manifest.outputs_read) != [0]:
+        raise InputError(
+            f"this model has several outputs to read ({', '.join(map(str, outputs))}), and CanMV gives only the "
+            "first. Install MaixPy with --firmware, or use a model with one output"
+        )
+    refuse_small_heap(plan, profile, firmware)
+
+
+def refuse_small_heap(plan: FlashPlan, profile: Profile, firmware: Abilities) -> None:
+    if (short := needed_bytes(plan.summary, profile.lcd_bytes) - firmware.heap_bytes) <= 0:
+        return
+    advice = "Use a smaller model, or a roomier MaixPy such as a minimum build, which --firmware installs: "
+    advice += fit_text(plan.summary, profile.lcd_bytes)
+    if (gain := firmware.gc_heap_bytes - USUAL_GC_HEAP_BYTES[firmware.platform]) > 0:
+        offer = f"{gc_heap_text(firmware.platform, firmware.gc_heap_bytes)}. {RESET_GC_HEAP_ADVICE}"
+        advice = offer if gain >= short else f"{offer}, but that is not enough. {advice}"
     raise InputError(
-        f"this is a kmodel V4, and {maixpy_name} loads only V3 (load error:2002, ERR_KMODEL_VERSION). "
-        "Flash a build with V4 support using --firmware, or compile the ONNX file to V3 with `host compile`"
+        f"the model does not fit the memory: {firmware.name} has {firmware.heap_bytes // KIB:,} KB free, which is "
+        f"{-(-short // KIB):,} KB short (load error:2006, ERR_NO_MEM). {advice}"
     )
 
 
-def refuse_small_heap(plan: FlashPlan, profile: Profile, maixpy_name: str, free_bytes: int) -> None:
-    if (short := needed_bytes(plan.summary, profile.lcd_bytes) - free_bytes) > 0:
-        raise InputError(
-            f"the model does not fit the memory: {maixpy_name} has {free_bytes // KIB:,} KB free, which is "
-            f"{-(-short // KIB):,} KB short (load error:2006, ERR_NO_MEM). Use a smaller model, or a roomier MaixPy "
-            f"such as a minimum build, which --firmware installs: {fit_text(plan.summary, profile.lcd_bytes)}"
-        )
+def gc_heap_text(platform: str, size_bytes: int) -> str:
+    return (
+        f"The GC heap has been set to {size_bytes // KIB:,} KB, where {platform} usually has "
+        f"{USUAL_GC_HEAP_BYTES[platform] // KIB:,}, and what it takes is lost to models"
+    )

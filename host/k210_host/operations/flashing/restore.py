@@ -65,20 +65,22 @@ def restore(
     chosen = _Step(named.resolve().name, named, read_backup(named)) if named else None
     with installer_on(port, Backup(port, root, by_restore=True), progress) as installer:
         undo = installer.retrying(lambda: _plan(installer.board, chosen, root))
-        installer.retrying(lambda: _carry_out(installer, undo))
+        installer.retrying(lambda: _put_back(installer, undo))
         repl.release(installer.port)
         return Restored(**installer.changes(), restored=undo.folders, earlier=undo.earlier)
 
 
 def _plan(board: Session, chosen: _Step | None, root: Path) -> _Undo:
     journal = read_journal(board)
+    roots = [root, *([chosen.folder.resolve().parent] if chosen and chosen.folder else [])]
     if (names := journal.backups) is None:
         names = backups_by_port(board.port.name, board.system["id"], root)
-        if not names and not chosen:
-            others = ", ".join(sorted(str(path.parent) for path in root.glob("*/backup.json")))
-            advice = f"; name one of: {others}" if others else ""
-            raise InputError(f"{root} holds no backup made of the board on {board.port.name}{advice}")
-    roots = [root, *([chosen.folder.resolve().parent] if chosen and chosen.folder else [])]
+    elif journal.has_unlisted_backups:
+        names = [*backups_by_port(board.port.name, "", roots[-1]), *names]
+    if not (names or chosen) and (journal.backups is None or journal.has_unlisted_backups):
+        others = ", ".join(sorted(str(path.parent) for path in root.glob("*/backup.json")))
+        advice = f"; name one of: {others}" if others else "; run this in the folder where the board was first flashed"
+        raise InputError(f"{root} holds no backup made of the board on {board.port.name}{advice}")
     if chosen and chosen.name not in names:
         return _Undo([chosen.folder] if chosen.folder else [], chosen.things, names, removes_ours=False)
     folders = [find_backup(name, roots) for name in names]
@@ -136,7 +138,7 @@ def _files(things: Sequence[Saved]) -> dict[str, bytes]:
     return {one.place: one.data for one in reversed(things) if isinstance(one.place, str)}
 
 
-def _carry_out(installer: Installer, undo: _Undo) -> None:
+def _put_back(installer: Installer, undo: _Undo) -> None:
     board = installer.board
     journal, regions = read_journal(board), _regions(undo.things)
     files: dict[str, bytes | None] = dict(_files(undo.things))
