@@ -120,8 +120,6 @@ class Camera:
     def settle(self) -> None:
         """Wait until exposure and white balance are steady. Raises Unsteady where they do not get there."""
         settling, started_ms = Settling(), ticks_ms()
-        self._time_frames()  # Until the virtual camera holds its first photo.
-        self.is_steady = True
         while not self.is_steady:
             if ticks_diff(ticks_ms(), started_ms) > GIVE_UP_MS:
                 raise Unsteady("the picture's brightness or colour is still changing after %d s" % (GIVE_UP_MS // 1000))

@@ -13,6 +13,7 @@ def open_camera(settings: dict) -> int:
     held["camera"] = camera = Camera(settings)
     camera.stream()
     camera.settle()
+    camera.peek()
     return camera.sensor_id
 
 
@@ -24,7 +25,8 @@ def borrow_camera() -> int:
 
 def take_picture() -> bool:
     """Hold the camera's RGB565 pixels, and return whether they are black."""
-    held["camera"].refresh()
+    if held["camera"].second_buffer:
+        held["camera"].refresh()
     picture = held["camera"].snapshot()
     held["bytes"] = picture.to_bytes()
     return held["camera"].is_dark(picture)

@@ -58,7 +58,7 @@ class Session:
         self.connect(highest_baud, at_prompt, resume)
 
     def connect(self, highest_baud: int = HIGHEST_REPL_BAUD, at_prompt: bool = False, resume: bool = False) -> None:
-        """Begin afresh. That restarts the board, unless it is `at_prompt` after a boot, or `resume` finds it running."""
+        """Begin afresh. That restarts a board, unless it is `at_prompt` after a boot, or `resume` finds it running."""
         port = self.port
         self.just_booted = True
         self.may_go_on_alone = False

@@ -32,11 +32,17 @@ class Camera:
     """It is set up by the firmware's own code, so it sees what the flashed model sees."""
 
     def __init__(
-        self, board: Session, settings: BoardSettings | None, window_px: tuple[int, int] | None = None
+        self,
+        board: Session,
+        settings: BoardSettings | None,
+        window_px: tuple[int, int] | None = None,
+        centred: bool | None = None,
     ) -> None:
+        """`settings` are the board's. The window and its place are theirs too, unless they are given."""
         self._board = board
         self.window_px = window_px or (settings.camera_window if settings else DEFAULT_WINDOW_PX)
-        is_flashed_view = settings and (*self.window_px, 3) == settings.input
+        self._centred = bool(settings and settings.centred) if centred is None else centred
+        is_flashed_view = settings and ((*self.window_px, 3), self._centred) == (settings.input, settings.centred)
         if not (board.just_booted or (is_flashed_view and board.may_go_on_alone)):
             board.connect(board.port.baud)
         load_code(board, "repl/k210_probe.py")
@@ -49,7 +55,7 @@ class Camera:
         view = {
             "input": (*self.window_px, 3),
             "camera_window": self.window_px,
-            "centred": bool(settings and settings.centred),
+            "centred": self._centred,
             "board": msgspec.to_builtins(settings.board if settings else usual_orientation(self._board)),
         }
         return self._call("open_camera", view)

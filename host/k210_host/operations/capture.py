@@ -37,17 +37,18 @@ def capture(
     frames: int = 20,
     interval_s: float = 1.0,
     size_px: tuple[int, int] | None = None,
+    centred: bool | None = None,
     camera: str | None = None,
     on_picture: Callable[[int, Path], None] = lambda count, path: None,
 ) -> Captured:
-    """The pictures go into the folder `label` of `output`. Their size defaults to the flashed model's window."""
+    """The pictures go into the folder `label` of `output`. The window defaults to the flashed model's."""
     folder = _class_folder(output, label)
     with attach(choose_port(port), camera, resume=True) as board:
         board.restart_unless_steady()
         result = Captured(files=[], source=board.source, folder=folder)
         burst = f"{'virtual' if board.source == 'virtual' else 'board'}-{datetime.now():%Y%m%d-%H%M%S}"
         try:
-            board_camera = Camera(board, flashed_settings(board), size_px)
+            board_camera = Camera(board, flashed_settings(board), size_px, centred)
             result.size_px, next_s = board_camera.window_px, 0.0
             for taken in range(1, frames + 1):
                 board.port.sleep(max(0, next_s - board.port.now_s()))

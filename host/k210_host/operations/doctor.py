@@ -132,7 +132,7 @@ def _memory(board: Session, settings: BoardSettings | None) -> Finding:
     is_short, gc_heap = needed > free, board.facts["gc_heap"]
     if is_short:
         text += f"; the LCD, the camera and the model need at least {needed // 1024:,} KB"
-    if gc_heap != USUAL_GC_HEAP_BYTES[board.platform]:
+    if not min(USUAL_GC_HEAP_BYTES.values()) <= gc_heap <= USUAL_GC_HEAP_BYTES[board.platform]:
         text += f". {gc_heap_text(board.platform, gc_heap)}"
         return Finding("memory", "problem" if is_short else "note", text, f"{RESET_GC_HEAP_ADVICE}.")
     if is_short:

@@ -40,6 +40,7 @@ def photograph(
         frames=frames,
         interval_s=interval_s,
         size_px=size_px,
+        centred=bundle.manifest.camera.centred,
         camera=camera,
         on_picture=on_picture,
     )

@@ -87,7 +87,7 @@ def selftest(
     refuse_folder(report, "the report")
     refuse_overwrite(report, force)
     board, wire, checks = _Scenarios(choose_port(port), camera), io.StringIO(), []
-    with tempfile.TemporaryDirectory() as scratch, trace_to(wire):
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch, trace_to(wire):
         probe, demo = write_probe(Path(scratch, "probe")), load_bundle(BUNDLE_FOLDER)
         if not force:
             board.ask_first([probe, demo], may_displace)

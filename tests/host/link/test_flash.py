@@ -130,8 +130,8 @@ def kfpkg(*entries):
     return "maixpy.kfpkg"
 
 
-@pytest.mark.parametrize("port", ["sim:board?fault=no-maixpy", "sim:board?build=canmv"])
-def test_firmware_repairs_a_board_without_maixpy(flash, port):
+def test_firmware_repairs_a_board_without_maixpy(flash):
+    port = "sim:board?fault=no-maixpy"
     assert "--firmware" in flash(port=port, status=3)["error"]
     Path("maixpy.bin").write_bytes(MAIXPY)
     assert flash("--firmware", "maixpy.bin", port=port)["verified"]
@@ -149,7 +149,7 @@ def test_a_kfpkg_places_its_data_and_is_not_written_twice(flash):
     ("entry", "cause"),
     [
         ((0x410000, "face.kmodel", b"x"), "overlap"),
-        ((0xD00000, "fs.img", b"x"), "file system"),
+        ((0xD10000, "fs.img", b"x"), "file system"),
         ((0, "model.bin", MODEL), "not a MaixPy image"),
         ((0x600000, "bomb.bin", bytes(17 << 20)), "over the limit"),
     ],

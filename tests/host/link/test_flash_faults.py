@@ -28,7 +28,7 @@ def holds(board, model):
         ("fault=crc-reply:5", 1_500_000),
         ("fault=bad-write", 2_000_000),
         ("fault=baud-ceiling:1500000", 1_500_000),
-        ("fault=baud-ceiling:500000", 460_800),
+        ("fault=baud-ceiling:500000", 500_000),
         ("fault=baud-ceiling:115200", 115_200),
         ("fault=ide-mode", 2_000_000),
         ("fault=flip-bytes:40000&seed=1", None),

@@ -130,5 +130,5 @@ def refuse_small_heap(plan: FlashPlan, profile: Profile, firmware: Abilities) ->
 def gc_heap_text(platform: str, size_bytes: int) -> str:
     return (
         f"The GC heap has been set to {size_bytes // KIB:,} KB, where {platform} usually has "
-        f"{USUAL_GC_HEAP_BYTES[platform] // KIB:,}, and what it takes is lost to models"
+        f"{USUAL_GC_HEAP_BYTES[platform] // KIB:,}. Models share their memory with it"
     )

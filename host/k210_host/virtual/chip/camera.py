@@ -13,7 +13,7 @@ from k210_host.virtual.options import Options
 from k210_host.virtual.sensors import SENSORS, PixelFormat
 from k210_host.vision.preprocess import Pixels
 
-DEFAULT_SETTLE_S = 0
+DEFAULT_SETTLE_S = 2.0
 # Drivers pause for up to 140 ms within a set-up.
 _END_OF_SET_UP_S = 0.2
 
