@@ -40,8 +40,8 @@ _FORWARD_FRAGMENT = re.compile(
     r"|^[^\[]*(?:[0-9]|nan|inf)\)\]$|^\)\]$|^V3(?:_FO?|_)?$"
 )
 _SOURCE_CODE = re.compile(r"""['"]V3_FORWARD|V3_FORWARD n=[%{]|^(?:>>>|===|\.\.\.) (?!(?:>>> )*V3_F)""")
-_BOOT_END = re.compile(r"""(?<!['"])\[MaixPy\] ?init end""")
-_BOOT_SIGN = re.compile(r"""(?<!['"])\[MaixPy\](?: ?Pll0:| ?gc heap=|: soft reboot)""", re.IGNORECASE)
+_BOOT_END = re.compile(r"""(?<!['"])\[(?:MaixPy|CanMV)\] ?init end""")
+_BOOT_SIGN = re.compile(r"""(?<!['"])\[(?:MaixPy|CanMV)\](?: ?Pll0:| ?gc heap=|: soft reboot)""", re.IGNORECASE)
 
 
 class Parser:
