@@ -26,6 +26,8 @@ _RECEIVE_BUFFER_BYTES = 1 << 20
 _WINDOWS_ACCESS_DENIED = 5
 _WINDOWS_DEVICE_FAILURE = 31
 
+Marker = bytes | tuple[bytes, ...]
+
 
 class LinkError(BoardError):
     """A reply was missing or damaged. Trying again may work."""
@@ -126,17 +128,18 @@ class Port:
         self._received.clear()
         return data
 
-    def read_until(self, marker: bytes, timeout_s: float) -> bytes:
-        """The bytes before `marker`. After a timeout they stay unread."""
-        deadline_s = self.now_s() + timeout_s
+    def read_until(self, marker: Marker, timeout_s: float) -> bytes:
+        """The bytes before `marker`, or before the first of several. After a timeout they stay unread."""
+        markers = (marker,) if isinstance(marker, bytes) else marker
+        pattern, deadline_s = re.compile(b"|".join(map(re.escape, markers))), self.now_s() + timeout_s
         searched = 0
-        while (found := self._received.find(marker, searched)) < 0:
+        while not (found := pattern.search(self._received, searched)):
             if self.now_s() >= deadline_s:
                 raise LinkError(f"no reply within {timeout_s:.1f} s at {self.baud:,} baud; {self.heard()}")
-            searched = max(0, len(self._received) - len(marker))
+            searched = max(0, len(self._received) - max(map(len, markers)))
             self._receive()
-        before = bytes(self._received[:found])
-        del self._received[: found + len(marker)]
+        before = bytes(self._received[: found.start()])
+        del self._received[: found.end()]
         return before
 
     def read_exactly(self, count: int, quiet_s: float) -> bytes:
@@ -152,7 +155,7 @@ class Port:
         del self._received[:count]
         return data
 
-    def waits_for(self, marker: bytes, timeout_s: float) -> bool:
+    def waits_for(self, marker: Marker, timeout_s: float) -> bool:
         try:
             self.read_until(marker, timeout_s)
         except LinkError:

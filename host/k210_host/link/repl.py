@@ -11,7 +11,8 @@ from k210_host.link.port import BAUD_LADDER, BOOT_BAUD, LinkError, Port
 from k210_host.link.reset import pulse, wirings_to_try
 
 RECEIVE_RING_BYTES = 2048
-BOOT_MARK = b"init end"
+BOOT_MARKS = (b"] init end", b"[YAHBOOM] Build")
+"""The last words before the 200 ms in which Ctrl-C keeps a board from running its scripts."""
 END_OF_OUTPUT = b"\x04"
 END_OF_RUN = b"\x04>"
 CABLE_ADVICE = "Try a shorter cable or another USB socket"
@@ -45,9 +46,9 @@ def interrupt(port: Port, timeout_s: float = _INTERRUPT_TIMEOUT_S) -> bytes:
 
 
 def await_boot(port: Port) -> bool:
-    if port.waits_for(BOOT_MARK, _BOOT_TIMEOUT_S):
+    if port.waits_for(BOOT_MARKS, _BOOT_TIMEOUT_S):
         return True
-    return _FORMATTING in port.heard() and port.waits_for(BOOT_MARK, _FORMAT_TIMEOUT_S)
+    return _FORMATTING in port.heard() and port.waits_for(BOOT_MARKS, _FORMAT_TIMEOUT_S)
 
 
 def catch_boot(port: Port) -> bool:

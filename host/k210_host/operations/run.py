@@ -22,7 +22,7 @@ _RESTART_S = 14
 _FRAME = re.compile(rb"^@[0-9BTI]", re.MULTILINE)
 _FATAL_FAULT = re.compile(rb'^@X (?!.*"kind": ?"app").*\n', re.MULTILINE)
 _MARK = re.compile(rb"^=(started|done)\r*\n", re.MULTILINE)
-_BOOT = re.compile(rb"^\[(MaixPy|CanMV)\] init end", re.MULTILINE)
+_BOOT = re.compile(rb"^\[(MaixPy|CanMV)\] init end|^\[YAHBOOM\] Build", re.MULTILINE)
 _IMPORT_FAILURE = re.compile(rb'^=[0-9a-f]{8}\[null, "(.*)"\]', re.MULTILINE)
 _RESET_TEXT = "the board restarted in mid-run"
 
