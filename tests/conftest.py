@@ -24,8 +24,10 @@ settings.load_profile("seeded")
 
 def pytest_collection_modifyitems(config, items):
     if os.name == "nt":
-        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("posix")])
-        items[:] = [item for item in items if not item.get_closest_marker("posix")]
+        # MicroPython has no Windows package.
+        left_out = {item for item in items if item.get_closest_marker("posix") or "micropython" in item.fixturenames}
+        config.hook.pytest_deselected(items=list(left_out))
+        items[:] = [item for item in items if item not in left_out]
 
 
 def skip_outside_ci(reason):
