@@ -16,6 +16,7 @@ ROWS, COLUMNS = 7, 9
 PLANE, COUNT = ROWS * COLUMNS, 3 * ROWS * COLUMNS
 BYTES, FLOATS, OUT, MORE = 0, 256, 2048, 16384
 MAIN_BYTES = 1 << 15
+_BIASES = range(-20_000, 25_000, 9_000)
 COPY = pointwise(FeatureMap(0, 3, ROWS, COLUMNS), np.eye(3), copy_to=BYTES)
 
 
@@ -23,6 +24,15 @@ def picture(shape):
     """Noise that comes through the camera's pixel format unchanged."""
     noise = np.random.RandomState(0).randint(0, 256, shape).astype(np.uint8)
     return rgb565.reduce(noise) if shape[0] == 3 else noise
+
+
+def difference(real, simulated):
+    """The largest, as a share of the real output's largest value."""
+    finite = np.isfinite(real)
+    if real.dtype != simulated.dtype or not np.array_equal(real[~finite], simulated[~finite], equal_nan=True):
+        return np.inf
+    values = real[finite].astype(float)
+    return np.abs(values - simulated[finite]).max(initial=0) / np.abs(values).max(initial=1e-30)
 
 
 def _floats(count, seed=0):
@@ -155,10 +165,10 @@ def v4_cases():
         "transpose of bytes": _v4(12, "bb", COUNT, shape + _ints(3, 0, 2, 1)),
         "strided slice": _v4(13, "ff", 2 * 7 * 3, shape + _ints(0, 1, 6, 1, 1, 3, -1, 9, 1, 1, -1, 3, 0, 0, 0, 0, 0)),
         "quantised conv2d": _v4(
-            15, "bb", 5 * 36, shape + _ints(1, 5) + window + _ints(-120, -131, 977, 19, 128, *range(5)) + noise[:90]
+            15, "bb", 5 * 36, shape + _ints(1, 5) + window + _ints(-120, -131, 977, 19, 128, *_BIASES) + noise[:90]
         ),
         "quantised matmul": _v4(
-            16, "bb", 15, _ints(3, PLANE, 5, -120, -131, 977, 20, 128, *range(5)), [byte_table], noise
+            16, "bb", 15, _ints(3, PLANE, 5, -120, -131, 977, 20, 128, *_BIASES), [byte_table], noise
         ),
         "table lookup": _v4(18, "bb", COUNT, b"", [byte_table], noise),
         "transposed conv2d": _v4(

@@ -87,7 +87,9 @@ class Terminal:
         self.port = port
         port.read_until(b"init end\r\n")
         port.write(b"\x03")
-        port.read_until(b">>> ")
+        if b"CanMV" in port.read_until(b">>> "):
+            # It frees every model 0.8 s after a Ctrl-C, and says so.
+            port.clock.sleep(1)
         port.write(b"\x01")
         assert port.read_until(RAW_PROMPT).endswith(RAW_PROMPT)
 

@@ -36,7 +36,7 @@ _TITLES = {
 @click.argument("model", type=EXISTING, default=".")
 @json_option()
 def command(model: Path) -> None:
-    """Show the layers of a bundle, kmodel, ONNX or TFLite file, the MaixPy builds that it fits, and its speed.
+    """Show the layers of a bundle, kmodel, ONNX or TFLite file, the firmware builds that it fits, and its speed.
 
     Exits with 1 if the model cannot run on a board.
     """
@@ -111,10 +111,17 @@ def _builds(result: dict[str, Any]) -> str:
     def verdict(build: dict[str, Any]) -> str:
         if build["fits"]:
             return f"fits, about {build['frames_per_second']:g} frames a second"
-        return "does not fit" if build["loads"] else "does not load V4"
+        return str(build["obstacle"] or "does not fit")
 
-    rows = [[build["name"], f"{build['heap_bytes'] // 1024:,} KiB", verdict(build)] for build in result["builds"]]
-    return columns(["MaixPy build", "free heap", "this model"], rows, left=3)
+    rows = [
+        [
+            build["name"],
+            *(f"{-(-build[key] // 1024):,} KiB" for key in ("heap_bytes", "needed_heap_bytes")),
+            verdict(build),
+        ]
+        for build in result["builds"]
+    ]
+    return columns(["Firmware build", "free heap", "needed", "this model"], rows, left=4)
 
 
 def _check(faults: list[str]) -> str:

@@ -8,8 +8,18 @@ from k210_host.kmodel.checker import check_structure
 from k210_host.kmodel.convolution import Convolution
 from k210_host.kmodel.layer import Layer
 from k210_host.kmodel.layout import LINE_BYTES, shape_text
-from k210_host.kmodel.memory import BUILDS, fit_text, fitting_builds, has_second_buffer, needed_bytes
-from k210_host.kmodel.summary import summarise
+from k210_host.kmodel.memory import (
+    BUILDS,
+    CANMV_BUILDS,
+    Build,
+    fit_text,
+    fits,
+    fitting_builds,
+    has_second_buffer,
+    needed_bytes,
+    obstacle,
+)
+from k210_host.kmodel.summary import Summary, summarise
 from k210_host.kmodel.timing import forward_seconds, frames_per_second, work_by_layer
 from k210_host.kmodel.v3.container import read_header, read_model
 from k210_host.kmodel.v4.graph import read_graph
@@ -26,20 +36,22 @@ def list_kmodel(data: bytes) -> dict[str, Any]:
         "layers": [row | {"ms": round(1000 * each.seconds, 3)} for row, each in zip(rows, work, strict=True)],
         "forward_ms": round(1000 * forward_s, 2),
         "needed_heap_bytes": needed_bytes(summary),
-        "builds": [
-            {
-                "name": build.name,
-                "image": build.image,
-                "heap_bytes": build.heap_bytes,
-                "loads": build.takes_v4 or summary.version == 3,
-                "fits": build in builds,
-                "frames_per_second": round(frames_per_second(forward_s, has_second_buffer(summary, build)), 1)
-                if build in builds
-                else None,
-            }
-            for build in BUILDS
-        ],
+        "builds": [_build_row(summary, build, forward_s) for build in (*BUILDS, *CANMV_BUILDS)],
         "faults": check_structure(data) or ([] if builds else [fit_text(summary)]),
+    }
+
+
+def _build_row(summary: Summary, build: Build, forward_s: float) -> dict[str, Any]:
+    does_fit, rate = fits(summary, build), frames_per_second(forward_s, has_second_buffer(summary, build))
+    return {
+        "name": build.name,
+        "image": build.image,
+        "heap_bytes": build.heap_bytes,
+        "needed_heap_bytes": needed_bytes(summary, runtime=build.runtime),
+        "loads": build.takes_v4 or summary.version == 3,
+        "obstacle": obstacle(summary, build),
+        "fits": does_fit,
+        "frames_per_second": round(rate, 1) if does_fit else None,
     }
 
 

@@ -1,8 +1,9 @@
-"""What a model needs from MaixPy's system heap, and which builds have that much. docs/kmodel.md gives the method."""
+"""What a model needs from the firmware's system heap, and which builds can run it."""
 
 from typing import NamedTuple
 
 from k210_host.kmodel.summary import Summary
+from k210_host.kmodel.versions import Runtime
 
 KIB = 1024
 LCD_BYTES = 152 * KIB
@@ -24,6 +25,7 @@ class Build(NamedTuple):
     heap_bytes: int
     """Free at boot."""
     takes_v4: bool
+    runtime: Runtime = "maixpy"
 
 
 BUILDS = (
@@ -33,25 +35,52 @@ BUILDS = (
     Build("lvgl", "maixpy_v0.6.2_84_with_lvgl.bin", 2344 * KIB, False),
 )
 STANDARD, MINIMUM = BUILDS[:2]
+CANMV_BUILDS = (
+    Build("canmv_lite", "canmv_lite_v1.0.7.bin", 3260 * KIB, True, "canmv"),
+    Build("canmv_yahboom", "canmv-dev-kit-V2.0.5.bin", 3036 * KIB, True, "canmv"),
+)
 
 
-def needed_bytes(summary: Summary, lcd_bytes: int = LCD_BYTES, second_buffer: bool = False) -> int:
+def obstacle(summary: Summary, build: Build) -> str | None:
+    """What stops the build from running the model, other than memory, as words to follow the build's name."""
+    if summary.version == 4 and not build.takes_v4:
+        return "does not load V4"
+    return canmv_obstacle(summary) if build.runtime == "canmv" else None
+
+
+def canmv_obstacle(summary: Summary) -> str | None:
+    if len(summary.output_sizes) > 1:
+        return f"reads only the first of a model's outputs, and this has {len(summary.output_sizes)}"
+    if not summary.float_output:
+        return "reads an output only as floats, and this model gives bytes"
+    return "hangs at a quantised flatten layer, which this model has" if summary.has_quantised_flatten else None
+
+
+def fits(summary: Summary, build: Build, lcd_bytes: int = LCD_BYTES, second_buffer: bool = False) -> bool:
+    needed = needed_bytes(summary, lcd_bytes, second_buffer, build.runtime)
+    return needed <= build.heap_bytes and not obstacle(summary, build)
+
+
+def needed_bytes(
+    summary: Summary, lcd_bytes: int = LCD_BYTES, second_buffer: bool = False, runtime: Runtime = "maixpy"
+) -> int:
     """The peak, counted from boot, of opening the LCD, then loading the model, then starting the camera."""
     _, rows, columns = summary.input_shape or (0, 0, 0)
     camera_bytes = max(CAMERA_BYTES * (1 + second_buffer), _LARGE_CAMERA_BYTES * (5 * rows * columns > CAMERA_BYTES))
-    running = summary.heap_bytes + camera_bytes + _run_yolo2_bytes(summary)
+    working_bytes = summary.dense_bytes if runtime == "canmv" else _run_yolo2_bytes(summary)
+    running = summary.heap_bytes + camera_bytes + working_bytes
     return lcd_bytes + max(running, summary.file_bytes + LOADING_BYTES) + RESERVE_BYTES
 
 
 def fitting_builds(summary: Summary, lcd_bytes: int = LCD_BYTES, second_buffer: bool = False) -> list[Build]:
-    needed = needed_bytes(summary, lcd_bytes, second_buffer)
-    return [build for build in _loading(summary) if needed <= build.heap_bytes]
+    """Of MaixPy's."""
+    return [build for build in BUILDS if fits(summary, build, lcd_bytes, second_buffer)]
 
 
 def has_second_buffer(summary: Summary, build: Build) -> bool:
     """Whether the firmware can capture the next picture while the model runs. It cannot for a padded frame."""
     is_padded = summary.input_shape is not None and summary.input_shape[1] > _FRAME_ROWS
-    return not is_padded and build in fitting_builds(summary, second_buffer=True)
+    return not is_padded and fits(summary, build, second_buffer=True)
 
 
 def fit_text(summary: Summary, lcd_bytes: int = LCD_BYTES, second_buffer: bool = False) -> str:
@@ -60,22 +89,18 @@ def fit_text(summary: Summary, lcd_bytes: int = LCD_BYTES, second_buffer: bool =
     start = f"with the LCD and the camera the model needs {needed_kib:,} KiB of MaixPy's heap"
     fitting = fitting_builds(summary, lcd_bytes, second_buffer)
     if not fitting:
-        roomiest = max(_loading(summary), key=lambda build: build.heap_bytes)
+        roomiest = max((one for one in BUILDS if not obstacle(summary, one)), key=lambda build: build.heap_bytes)
         return f"{start}, and fits no build: the roomiest that loads it, {_named(roomiest)}, has too little"
     if len(fitting) == len(BUILDS):
         return f"{start}, and fits every build"
-    fits = f"{start}, and fits these builds: {', '.join(map(_named, fitting))}"
+    listed = f"{start}, and fits these builds: {', '.join(map(_named, fitting))}"
     if STANDARD in fitting:
-        return fits
-    return f"{fits}. It does not fit {_named(STANDARD)}, so flash it with --firmware {fitting[0].image}"
+        return listed
+    return f"{listed}. It does not fit {_named(STANDARD)}, so flash it with --firmware {fitting[0].image}"
 
 
 def _named(build: Build) -> str:
     return f"{build.name} ({build.heap_bytes // KIB:,} KiB)"
-
-
-def _loading(summary: Summary) -> list[Build]:
-    return [build for build in BUILDS if build.takes_v4 or summary.version == 3]
 
 
 def _run_yolo2_bytes(summary: Summary) -> int:

@@ -1,8 +1,9 @@
-"""Runs a kmodel V3 or V4 on the PC: the KPU as nncase's simulator has it, and the CPU's layers as MaixPy does."""
+"""Runs a kmodel V3 or V4 on the PC: the KPU as nncase's simulator has it, and the CPU's layers as a board does."""
 
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import get_args
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -21,7 +22,7 @@ from k210_host.kmodel.v3.cpu import compute
 from k210_host.kmodel.v4 import cpu as v4_cpu
 from k210_host.kmodel.v4.graph import Graph, read_graph
 from k210_host.kmodel.v4.operations import MAIN, Tensor
-from k210_host.kmodel.versions import identify
+from k210_host.kmodel.versions import Runtime, identify
 
 
 class _Ram:
@@ -48,15 +49,19 @@ class _LatestMap:
 class Simulator:
     """A run keeps no state and releases the interpreter lock, so threads can share one simulator."""
 
-    def __init__(self, kmodel: str | os.PathLike[str] | bytes, rounding: Rounding = "R") -> None:
+    def __init__(
+        self, kmodel: str | os.PathLike[str] | bytes, rounding: Rounding = "R", runtime: Runtime = "maixpy"
+    ) -> None:
         if rounding not in ("R", "R01"):
             raise InputError(f"rounding is R or R01, not {rounding!r}")
+        if runtime not in get_args(Runtime):
+            raise InputError(f"runtime is maixpy or canmv, not {runtime!r}")
         if isinstance(kmodel, bytes | bytearray | memoryview):
-            self._runner = _runner_for(bytes(kmodel), rounding)
+            self._runner = _runner_for(bytes(kmodel), rounding, runtime)
         elif isinstance(kmodel, str | os.PathLike):
             data = read_bytes(Path(kmodel), MAX_KMODEL_BYTES)
             try:
-                self._runner = _runner_for(data, rounding)
+                self._runner = _runner_for(data, rounding, runtime)
             except InputError as error:
                 raise InputError(f"{kmodel}: {error}") from error
         else:
@@ -86,13 +91,16 @@ class Simulator:
             return [result.copy() for result in self._runner.execute(as_numbers(x, "the input"), main)]
 
 
-def _runner_for(data: bytes, rounding: Rounding) -> "_V3Runner | _V4Runner":
-    return _V4Runner(read_graph(data), rounding) if identify(data) == 4 else _V3Runner(read_model(data), rounding)
+def _runner_for(data: bytes, rounding: Rounding, runtime: Runtime) -> "_V3Runner | _V4Runner":
+    """Both firmwares have the same V4 runtime."""
+    if identify(data) == 4:
+        return _V4Runner(read_graph(data), rounding)
+    return _V3Runner(read_model(data), rounding, runtime)
 
 
 class _V3Runner:
-    def __init__(self, model: Model, rounding: Rounding) -> None:
-        self.model, self.main_bytes = model, model.main_bytes
+    def __init__(self, model: Model, rounding: Rounding, runtime: Runtime) -> None:
+        self.model, self.main_bytes, self._runtime = model, model.main_bytes, runtime
         self.layers: Sequence[object] = model.layers
         self._convolutions = {
             index: (layer.kpu_source, KpuConvolution(layer, rounding))
@@ -104,7 +112,7 @@ class _V3Runner:
         self._keep_last_byte = {
             index
             for index, layer in enumerate(model.layers)
-            if isinstance(layer, Convolution) and layer.loses_last_byte
+            if isinstance(layer, Convolution) and layer.loses_last_byte and runtime == "maixpy"
             for earlier in model.layers[:index]
             if any(span.start < layer.writes[0].end <= span.end for span in earlier.writes)
         }
@@ -126,7 +134,8 @@ class _V3Runner:
                 result = convolution(ram.load(source))
             else:
                 inputs = [_view(main, span, layer.IN_BYTES) for span in layer.reads]
-                result = compute(layer, inputs, is_output=any(span in self.model.outputs for span in layer.writes))
+                is_output = any(span in self.model.outputs for span in layer.writes)
+                result = compute(layer, inputs, is_output, self._runtime)
             if target := layer.kpu_target:
                 ram.store(target, result)
             for span in layer.writes:

@@ -42,6 +42,9 @@ class Summary(Struct, frozen=True):
     has_sigmoid_map: bool = False
     run_yolo2_shape: Shape | None = None
     """What run_yolo2 takes a V3 model's output to be: the map of the last convolution."""
+    dense_bytes: int = 0
+    """The weights and biases of the largest V3 dense layer, which CanMV copies on every run."""
+    has_quantised_flatten: bool = False
 
 
 def summarise(data: bytes) -> Summary:
@@ -75,6 +78,7 @@ def _summarise_v3(data: bytes) -> Summary:
         for span in layer.writes:
             grids.note(span, _v3_grid(layer) or grids.shared_by(layer.reads))
     shapes = tuple(grids.shape(span, span.size // model.producer(span).OUT_BYTES) for span in model.outputs)
+    dense = [layer for layer in model.layers if isinstance(layer, layers.FullyConnected)]
     return Summary(
         version=3,
         input_shape=input_shape,
@@ -92,6 +96,8 @@ def _summarise_v3(data: bytes) -> Summary:
             for span, shape in zip(model.outputs, shapes, strict=True)
         ),
         run_yolo2_shape=model.convolutions[-1].kpu_target.shape if model.convolutions else None,
+        dense_bytes=max((len(layer.table) for layer in dense), default=0),
+        has_quantised_flatten=any(isinstance(layer, layers.QuantisedFlatten) for layer in model.layers),
     )
 
 

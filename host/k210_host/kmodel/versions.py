@@ -1,7 +1,12 @@
 """Telling kmodel versions apart, and saying what can be done with each."""
 
+from typing import Literal
+
 from k210_host.base.errors import InputError
 from k210_host.base.limits import MAX_KMODEL_BYTES
+
+Runtime = Literal["maixpy", "canmv"]
+"""Whose code runs the layers that the KPU does not."""
 
 MAX_LAYERS = 1024
 MAX_OUTPUTS = 64

@@ -77,7 +77,7 @@ def powered_board(project: Project, port: str, camera: str | None, force: bool) 
     contents = project.contents("sd-card" in options.faults)
     with ExitStack() as stack:
         if is_temporary:
-            folder = Path(stack.enter_context(TemporaryDirectory(prefix="k210-board-")))
+            folder = Path(stack.enter_context(TemporaryDirectory(prefix="k210-board-", ignore_cleanup_errors=True)))
         if regions or contents:
             if (folder / MARKER_FILE).exists() and not force:
                 raise InputError(f"{folder} already holds a board; pass --force to replace those parts of it")

@@ -8,7 +8,7 @@ from pathlib import Path
 from serial import SerialException
 
 from k210_host.base.errors import InputError
-from k210_host.base.files import sha256_of
+from k210_host.base.files import remove_file, sha256_of
 from k210_host.base.flash_map import SECTOR_BYTES
 from k210_host.virtual.camera import Scene
 from k210_host.virtual.events import Halt, Jump, Reset
@@ -169,7 +169,7 @@ class Board:
             for target in copy_files(parts, program, changed):
                 copied.pop(target, None)
                 if (source := changed[target]) and source.name == IDE_MODE_FILE:
-                    source.unlink()
+                    remove_file(source)
                 elif source:
                     copied[target] = sha256_of(source)
                 self._marker.save(self._folder)

@@ -12,7 +12,7 @@ import msgspec
 from serial import SerialException
 
 from k210_host.base.errors import InputError
-from k210_host.base.files import read_text, sha256_of, write_atomically
+from k210_host.base.files import patiently, read_text, sha256_of, write_atomically
 from k210_host.virtual.flash import factory_image
 
 FORMAT_VERSION = 1
@@ -41,7 +41,7 @@ class Volumes:
             root.mkdir(exist_ok=True)
 
     def format_flash(self) -> None:
-        shutil.rmtree(self.flash)
+        patiently(lambda: shutil.rmtree(self.flash))
         self.flash.mkdir()
 
 

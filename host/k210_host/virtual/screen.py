@@ -3,6 +3,8 @@
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from k210_host.base.files import remove_file
+
 if TYPE_CHECKING:
     from PIL.Image import Image
 
@@ -25,7 +27,7 @@ class Screen:
             return
         save_marked(picture, folder / LCD_FILE)
         if (lines := self.text()) is None:
-            (folder / _TEXT_FILE).unlink(missing_ok=True)
+            remove_file(folder / _TEXT_FILE)
         else:
             (folder / _TEXT_FILE).write_text("".join(f"{line}\n" for line in lines), "utf-8", errors="replace")
 

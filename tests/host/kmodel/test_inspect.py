@@ -5,11 +5,15 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
+from msgspec.structs import replace
 
+from k210_host.kmodel.v3 import layers
+from k210_host.kmodel.v3.container import read_model, write_model
 from support.bundles import make_bundle, padded
 from support.float_models import save_graph
 from support.graphs import Graph, colour_network
 from support.kmodels import after_picture, colour_heads, tiny_v4, v4_file, v4_range
+from support.layer_cases import v3_cases
 from support.models import colour_classifier
 
 
@@ -56,12 +60,52 @@ def test_an_onnx_file_shows_what_it_would_become_or_what_is_in_the_way(host):
 
 @pytest.mark.parametrize(
     ("kib", "fitting"),
-    [(1900, ["standard", "minimum", "openmv_kmodel_v4"]), (3000, ["minimum", "openmv_kmodel_v4"]), (4400, [])],
+    [
+        (1900, ["standard", "minimum", "openmv_kmodel_v4", "canmv_lite", "canmv_yahboom"]),
+        (2600, ["minimum", "openmv_kmodel_v4", "canmv_lite"]),
+        (3000, ["minimum", "openmv_kmodel_v4"]),
+        (4400, []),
+    ],
 )
 def test_it_names_the_builds_that_a_model_fits_and_fails_if_none_does(host, kib, fitting):
     Path("m.kmodel").write_bytes(padded(colour_classifier(), kib * 1024))
     result = host("inspect", "m.kmodel", "--json", status=0 if fitting else 1).json
     assert [build["name"] for build in result["builds"] if build["fits"]] == fitting
+
+
+def canmv_row(host, kmodel):
+    Path("m.kmodel").write_bytes(kmodel)
+    result = host("inspect", "m.kmodel", "--json").json
+    return result, next(build for build in result["builds"] if build["name"] == "canmv_lite")
+
+
+def test_canmv_needs_room_for_a_copy_of_the_largest_dense_layer(host):
+    weight_bytes = 4 * 10_500 * 33
+    dense = layers.FullyConnected(32, 256, 32, 10_500, 0, bytes(weight_bytes))
+    model = read_model(after_picture(output=(32, 128)))
+    model = replace(model, layers=(*model.layers, dense), outputs=tuple(dense.writes), main_bytes=1 << 16)
+    result, canmv = canmv_row(host, write_model(model))
+    assert canmv["needed_heap_bytes"] - result["needed_heap_bytes"] == weight_bytes
+    assert (result["builds"][0]["fits"], canmv["fits"]) == (True, False)
+
+
+@pytest.mark.parametrize(
+    ("kmodel", "said"),
+    [
+        (colour_heads("yolox"), "only the first"),
+        (v3_cases()["quantize"], "only as floats"),
+        (
+            after_picture(
+                layers.QuantisedFlatten(0, 256, 4, 4, 2), layers.Dequantize(256, 32, 32, 1, 0), output=(32, 128)
+            ),
+            "flatten",
+        ),
+    ],
+    ids=["outputs", "bytes", "flatten"],
+)
+def test_what_canmv_cannot_run_is_named(host, kmodel, said):
+    _, canmv = canmv_row(host, kmodel)
+    assert (said in canmv["obstacle"], canmv["fits"]) == (True, False)
 
 
 PEAK_MEMORY = """

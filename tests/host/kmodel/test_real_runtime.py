@@ -1,4 +1,4 @@
-"""The simulator, the checker and the memory figures against Sipeed's own KPU runtime."""
+"""The simulator, the checker and the memory figures against MaixPy's and CanMV's own KPU runtimes."""
 
 from pathlib import Path
 
@@ -8,16 +8,17 @@ import pytest
 from msgspec.structs import replace
 
 from k210_host.kmodel.checker import check_structure
-from k210_host.kmodel.memory import BUILDS, CAMERA_BYTES, LCD_BYTES, STANDARD, needed_bytes
+from k210_host.kmodel.memory import BUILDS, CAMERA_BYTES, CANMV_BUILDS, LCD_BYTES, STANDARD, fits, needed_bytes
 from k210_host.kmodel.simulator import Simulator
 from k210_host.kmodel.summary import summarise
+from k210_host.kmodel.v3 import layers
 from k210_host.kmodel.v3.container import read_model, write_model
 from k210_host.kmodel.versions import identify
 from k210_host.vision.images import find_images
 from k210_host.vision.preprocess import normalise, preprocess
 from support.bundles import ANCHORS, make_bundle
 from support.kmodels import colour_heads
-from support.layer_cases import picture, v3_cases, v4_cases
+from support.layer_cases import difference, picture, v3_cases, v4_cases
 from support.models import colour_detector
 from support.real_kpu import real_kpu
 from support.virtual import real_board
@@ -25,23 +26,16 @@ from support.virtual import real_board
 pytestmark = pytest.mark.maixpy
 
 BUILD_OF = dict(zip(("standard", "minimum", "v4", "lvgl"), BUILDS, strict=True))
+CANMV_BUILD_OF = dict(zip(("canmv", "yahboom"), CANMV_BUILDS, strict=True))
 TOLERANCES = {3: 1e-5, 4: 1e-4}
-
-
-def difference(real, simulated):
-    finite = np.isfinite(real)
-    if real.dtype != simulated.dtype or not np.array_equal(real[~finite], simulated[~finite], equal_nan=True):
-        return np.inf
-    values = real[finite].astype(float)
-    return np.abs(values - simulated[finite]).max(initial=0) / np.abs(values).max(initial=1e-30)
 
 
 def error(kpu, kmodel, x):
     """The largest difference in any output, as a share of that output's largest value."""
     # A byte that MaixPy does not copy holds whatever the heap held, which is why the checker refuses such a file.
     end = -1 if any("reads" in fault and "does not copy" in fault for fault in check_structure(kmodel)) else None
-    pairs = zip(kpu.run(kmodel, x), Simulator(kmodel).run(x), strict=True)
-    return max(difference(real[:end], simulated[:end]) for real, simulated in pairs)
+    pairs = zip(kpu.run(kmodel, x), Simulator(kmodel, runtime=kpu.runtime).run(x), strict=True)
+    return max(difference(real[:end], simulated[: len(real)][:end]) for real, simulated in pairs)
 
 
 def inputs_for(summary, shared):
@@ -52,9 +46,11 @@ def inputs_for(summary, shared):
     return [preprocess(photo, width, height, channels=channels), picture(summary.input_shape)]
 
 
-@pytest.mark.parametrize("build", BUILD_OF)
+@pytest.mark.parametrize("build", BUILD_OF | CANMV_BUILD_OF)
 def test_every_kind_of_layer(tmp_path, build):
-    cases = v3_cases() | (v4_cases() if BUILD_OF[build].takes_v4 else {})
+    cases = v3_cases() | (v4_cases() if (BUILD_OF | CANMV_BUILD_OF)[build].takes_v4 else {})
+    if build in CANMV_BUILD_OF:
+        del cases["quantised flatten"]
     with real_kpu(tmp_path, build) as kpu:
         errors = {name: error(kpu, kmodel, picture(summarise(kmodel).input_shape)) for name, kmodel in cases.items()}
     assert {name: found for name, found in errors.items() if not found <= 1e-6} == {}
@@ -100,6 +96,24 @@ def test_the_heap_is_as_the_memory_table_says(tmp_path, build):
         free = [int(kpu.terminal.run(f"{step}\nprint(utils.heap_free())").split()[-1]) for step in steps]
     assert free[0] == BUILD_OF[build].heap_bytes
     assert -np.diff(free) == pytest.approx([LCD_BYTES, CAMERA_BYTES], abs=8192)
+
+
+@pytest.mark.parametrize("build", CANMV_BUILD_OF)
+def test_canmv_runs_the_largest_dense_layer_said_to_fit_and_crashes_on_one_a_tenth_larger(tmp_path, build):
+    def with_dense_layer(outputs):
+        dense = layers.FullyConnected(256, 2048, 189, outputs, 0, bytes(760 * outputs))
+        model = read_model(v3_cases()["dequantize"])
+        return write_model(replace(model, layers=(*model.layers, dense), outputs=tuple(dense.writes)))
+
+    sizes = range(1400, 2000, 10)
+    largest = max(size for size in sizes if fits(summarise(with_dense_layer(size)), CANMV_BUILD_OF[build]))
+    with real_kpu(tmp_path, build) as kpu:
+        kpu.terminal.run("import lcd, sensor\nlcd.init()\nsensor.reset()\nsensor.set_framesize(sensor.QVGA)")
+        assert len(kpu.run(with_dense_layer(largest), picture((3, 7, 9)))[0]) == largest
+        kpu.terminal.port.timeout = 2
+        with pytest.raises(ValueError, match="unpack"):
+            kpu.run(with_dense_layer(largest * 11 // 10), picture((3, 7, 9)))
+        assert "fault store" in kpu.terminal.port.crash
 
 
 @pytest.mark.parametrize(

@@ -177,7 +177,9 @@ def test_power_lost_during_a_write_spoils_the_block():
 def test_without_the_extra_a_board_is_left_as_it_was(host, monkeypatch):
     open_port("sim:board").close()
     before = Path("board/flash.bin").read_bytes()
-    Path("maixpy.bin").write_bytes(SAYS_HI + b"MicroPython v0.6.2; MaixPy, with kendryte-k210".ljust(600_000))
+    Path("maixpy.bin").write_bytes(
+        SAYS_HI + b"MicroPython v0.6.2; MaixPy, with kendryte-k210 flash_read".ljust(600_000)
+    )
     monkeypatch.setitem(sys.modules, "unicorn", None)
     for words in (["flash"], ["sim", "--seconds", 1, "--force"]):
         assert ".[emulate]" in host(*words, "--firmware", "maixpy.bin", "-p", "sim:board", status=2).stderr

@@ -26,7 +26,7 @@ def start():
     ports = []
 
     def start(options="", camera=None, flash=None):
-        ports.append(open_port(board_with(Monitor.PROGRAM, options, flash), camera))
+        ports.append(open_port(board_with(Monitor.PROGRAM, f"settle=0&{options}", flash), camera))
         return Monitor(ports[-1])
 
     yield start

@@ -61,7 +61,7 @@ def test_the_builds_differ_only_in_memory_and_in_the_models_that_they_take(build
 @pytest.mark.maixpy
 @pytest.mark.parametrize("build", BUILDS)
 def test_the_recordings_are_current(build):
-    found = answers(real_board(Path("board"), build, FLASH))
+    found = answers(real_board(Path("board"), build, FLASH, options="settle=0"))
     if os.environ.get("K210_RECORD"):
         text = json.dumps(found, indent=1, ensure_ascii=False) + "\n"
         (HERE / f"recordings/{build}.json").write_text(text, "utf-8", newline="\n")

@@ -20,7 +20,7 @@ BOARD = Path("board")
 CAMERA_ON = """import sensor, image, lcd, time, KPU as kpu
 def camera_on():
     sensor.reset(); sensor.set_pixformat(sensor.RGB565); sensor.set_framesize(sensor.QVGA)
-    sensor.set_windowing((64, 64)); sensor.skip_frames(5)
+    sensor.set_hmirror(False); sensor.set_windowing((64, 64)); sensor.skip_frames(5)
 camera_on()
 """
 LOAD = f"task = kpu.load({MODEL_ADDRESS})"

@@ -1,4 +1,4 @@
-"""What each V3 CPU layer computes on MaixPy. Floats are 32-bit, and are rounded where its runtime rounds them."""
+"""What each V3 CPU layer computes on a board. Floats are 32-bit, and are rounded where its runtime rounds them."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -9,11 +9,14 @@ from k210_host.kmodel.floats import Values, exp, fused, nearest_resize, sum_in_o
 from k210_host.kmodel.kernels import dense_sums
 from k210_host.kmodel.layout import MIN_SIDE
 from k210_host.kmodel.v3 import layers
+from k210_host.kmodel.versions import Runtime
 
 _ONE = np.float32(1)
+_ACTIVATION_LIMITS = {1: (0, np.inf), 2: (0, 6)}
+"""A dense layer's ReLU and ReLU6, which MaixPy leaves out."""
 
 
-def compute(layer: layers.Layer, inputs: list[Values], is_output: bool = False) -> Values:
+def compute(layer: layers.Layer, inputs: list[Values], is_output: bool = False, runtime: Runtime = "maixpy") -> Values:
     """The layer's result, given a flat array for each span that it reads.
 
     The board dequantizes with one rounding, and nncase's simulator with two. That last bit matters only if it is
@@ -36,7 +39,7 @@ def compute(layer: layers.Layer, inputs: list[Values], is_output: bool = False) 
             table = np.frombuffer(layer.table, "<f4").reshape(-1, 2)
             return scaled_by(x.reshape(layer.channels, -1), table[:, :1], table[:, 1:])
         case layers.Quantize():
-            # The runtime calls roundf, but MaixPy's own roundf truncates.
+            # The runtime calls roundf, but the roundf that MaixPy and CanMV are built with truncates.
             scaled = (x - np.float32(layer.bias)) * (_ONE / np.float32(layer.scale))
             return np.fmin(scaled, 255).clip(0).astype(np.uint8)
         case layers.Requantize():
@@ -46,7 +49,8 @@ def compute(layer: layers.Layer, inputs: list[Values], is_output: bool = False) 
         case layers.FullyConnected():
             (weights, biases), sums = layer.weights_and_biases(), np.empty(layer.outputs, np.float32)
             dense_sums(weights, np.array(x, np.float32), sums)
-            return sums + biases
+            limits = _ACTIVATION_LIMITS.get(layer.activation) if runtime == "canmv" else None
+            return (sums + biases).clip(*limits) if limits else sums + biases
         case layers.Softmax():
             # The runtime's search for the largest value starts at 0, so inputs that are all below -89 give NaN.
             powers = exp(x - x.max(initial=0))

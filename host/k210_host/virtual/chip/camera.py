@@ -1,6 +1,5 @@
 """The camera module on its I2C bus, and the DVP port that takes its pictures."""
 
-from collections import deque
 from collections.abc import Callable
 
 import numpy as np
@@ -13,7 +12,7 @@ from k210_host.virtual.options import Options
 from k210_host.virtual.sensors import SENSORS, PixelFormat
 from k210_host.vision.preprocess import Pixels
 
-DEFAULT_SETTLE_S = 2.0
+_DEFAULT_SETTLE_S = 2.0
 # Drivers pause for up to 140 ms within a set-up.
 _END_OF_SET_UP_S = 0.2
 
@@ -25,9 +24,7 @@ class CameraModule(Target):
         self._machine, self._options, self._power = machine, options, power
         self.sensor = SENSORS[options.sensor]()
         self.address, self.address_bytes = self.sensor.address, self.sensor.address_bytes
-        self.camera = Camera(options, scene, DEFAULT_SETTLE_S)
-        self.writes: deque[tuple[int, int]] = deque(maxlen=10_000)
-        """Each register that was written, with its value."""
+        self.camera = Camera(options, scene, _DEFAULT_SETTLE_S)
         self._set_up_s = 0.0
 
     @property
@@ -43,7 +40,6 @@ class CameraModule(Target):
         return self.sensor.read(register)
 
     def write(self, register: int, value: int) -> None:
-        self.writes.append((register, value))
         if self.sensor.write(register, value) or self._now_s - self._set_up_s < _END_OF_SET_UP_S:
             self._restart()
 

@@ -66,7 +66,7 @@ class Program(Stage):
         for number in range(2):
             Watchdog(machine, sysctl, number)
         # MaixPy reads through a null pointer when it has no config.json, and M5Stack's build writes through one at the
-        # end of its start-up sound. A real chip lets them. Here a null object reads as zeros, whatever is written to it.
+        # end of its start-up sound. A real chip lets them. Here a null object always reads as zeros.
         null_page = Device(machine, 0)
         null_page.read_as_memory()
         for offset in range(0, _NULL_OBJECT_BYTES, 4):

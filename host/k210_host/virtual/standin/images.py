@@ -3,6 +3,8 @@
 import io
 from typing import TYPE_CHECKING, Any
 
+from k210_host.virtual.events import Raised
+
 if TYPE_CHECKING:
     from PIL.Image import Image
 
@@ -38,29 +40,6 @@ def _encode_picture(picture: "Image", grey: bool) -> bytes:
     import numpy as np
 
     return _encode(np.asarray(picture).transpose(2, 0, 1), grey)
-
-
-def _enlarged(layout: Layout, target: Layout, data: bytes) -> bytes:
-    """MaixPy blends four pixels of 5, 6 and 5 bits and truncates. In the last row and column it copies one."""
-    import numpy as np
-
-    from k210_host.kmodel.floats import fused
-
-    words = np.frombuffer(data, ">u2").reshape(layout[1], layout[0])
-    planes = np.pad(np.stack([words >> 11, words >> 5 & 63, words & 31]), ((0, 0), (0, 1), (0, 1))).astype(np.float32)
-    x, y = (
-        fused(np.arange(new) + 0.5, np.float32(old) / np.float32(new), -0.5)
-        for old, new in zip(layout[:2], target[:2], strict=True)
-    )
-    y = y[:, None]
-    left, top = x.astype(np.int16), y.astype(np.int16)
-    upper, lower = (
-        fused(planes[:, row, left], left + 1 - x, (x - left) * planes[:, row, left + 1]) for row in (top, top + 1)
-    )
-    red, green, blue = fused(upper, top + 1 - y, (y - top) * lower).clip(0).astype(np.uint16)
-    blended = (red & 31) << 11 | (green & 63) << 5 | blue & 31
-    is_last = (left + 1 >= layout[0]) | (top + 1 >= layout[1])
-    return np.where(is_last, words[top, left], blended).astype(">u2").tobytes()
 
 
 def draw(picture: "Image", marks: Marks) -> None:
@@ -110,7 +89,7 @@ class Images:
         from k210_host.kmodel.floats import nearest_resize
 
         if layout[0] < target[0] and layout[1] <= target[1] and not layout[2]:
-            return _enlarged(layout, target, data)
+            raise Raised(ValueError, "MaixPy would blend pixels here, which the stand-in does not imitate")
         return _encode(nearest_resize(_decode(layout, data), target[1], target[0]), bool(target[2]))
 
     def cut(self, layout: Layout, box: list[int], data: bytes) -> bytes:

@@ -54,6 +54,7 @@ class Kpu:
         self._console = console
         self._heap = system.heap
         self._takes_v4 = system.build != "minimum"
+        self._is_canmv = system.build == "canmv"
         self._files = files
         self._images, self._camera = sensor.images, sensor.camera
         self._tasks: dict[int, _Task] = {}
@@ -88,6 +89,9 @@ class Kpu:
         task = yield from self._task(handle)
         if source["handle"] is None:
             raise Raised(OSError, "Image formart error, use pix_to_ai() method to convert for kpu")
+        if task.summary.dense_bytes > self._heap.free_bytes:
+            # It copies a dense layer's weights to memory that it never checks that it got.
+            yield from self._console.dump_core("fault store")
         yield from self._compute(
             task, np.resize(self._images.kpu_buffers[source["handle"]], task.summary.input_shape or 0)
         )
@@ -108,7 +112,7 @@ class Kpu:
         self._loads += 1
         if not self._heap.take(self._loads, summary.heap_bytes):
             raise self._load_error(2006)
-        network = Network(kmodel, summary, self._parts.options)
+        network = Network(kmodel, summary, self._parts.options, "canmv" if self._is_canmv else "maixpy")
         shapes = {0: summary.output_shape} if summary.version == 3 and summary.output_shape else {}
         self._tasks[self._loads] = _Task(summary, network, shapes)
         return [self._loads, [[output.dtype.char, output.nbytes] for output in network.outputs]]

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from k210_host.kmodel.summary import Summary
+from k210_host.kmodel.versions import Runtime
 from k210_host.virtual.options import Options
 from k210_host.virtual.standin.region_layer import RegionLayer
 from k210_host.vision.preprocess import Pixels, preprocess
@@ -34,7 +35,8 @@ def with_slips(pixels: Pixels, faults: dict[str, float]) -> Pixels:
 
 
 class Network:
-    def __init__(self, kmodel: bytes, summary: Summary, options: Options) -> None:
+    def __init__(self, kmodel: bytes, summary: Summary, options: Options, runtime: Runtime) -> None:
+        self._runtime = runtime
         self._kmodel = kmodel
         self._summary = summary
         self._options = options
@@ -75,7 +77,7 @@ class Network:
     def _simulate_afresh(self, data: bytes, shape: tuple[int, ...]) -> list[NDArray[Any]]:
         from k210_host.kmodel.simulator import Simulator
 
-        self._simulator = self._simulator or Simulator(self._kmodel, rounding=self._options.rounding)
+        self._simulator = self._simulator or Simulator(self._kmodel, self._options.rounding, self._runtime)
         return self._simulator.run(np.frombuffer(data, np.uint8).reshape(shape).copy())
 
     def _filled(self, value: float) -> list[NDArray[Any]]:

@@ -11,7 +11,6 @@ from k210_host.virtual.standin.console import Console, Timed
 from k210_host.virtual.standin.heap import Heap
 from k210_host.virtual.standin.images import SNAPSHOT, Images
 
-DEFAULT_SETTLE_S = 0
 _YUV422 = 3
 # The stock counter's own rate, so that each photo that is shown has a vote.
 _USUAL_FPS = 10
@@ -30,7 +29,7 @@ class Sensor:
         self.images = Images()
         self._faults = options.faults
         self._frame_s = 1 / (options.fps or _USUAL_FPS)
-        self.camera = Camera(options, scene, DEFAULT_SETTLE_S)
+        self.camera = Camera(options, scene, default_settle_s=0)
         self._kind = SENSORS[options.sensor]
         self._console = console
         self._heap = heap
@@ -56,7 +55,7 @@ class Sensor:
             lines = [f"sensor id = {kind.driver_id:x}", lines[0]]
         yield from self._console.say("".join(f"[MAIXPY]: {line}\n" for line in lines))
         self._found, self._frame_size, self._running = True, None, True
-        self._output, self._taken_as = Output(), "yuv"
+        self._output, self._taken_as = Output(mirrored=kind.driver_mirrors), "yuv"
         self.camera.restart(self._console.now_s)
         self._buffers = 2 if dual_buff else 1
 
