@@ -101,11 +101,14 @@ def test_the_button_the_door_the_led_and_the_controller(host, port):
     ("tables", "message"),
     [
         ({"pins": Pins(led=41)}, "pins.led in bundle.toml is IO41, which the camera"),
-        ({"pins": Pins(door=True), "controller": Controller(tx=6, rx=10)}, "IO10, which pins.door uses"),
+        ({"pins": Pins(door=True), "controller": Controller(tx=6, rx=24)}, "IO24, which pins.door uses"),
+        ({"controller": Controller(tx=11, rx=7)}, "IO11, which a button of the Sipeed Maix Cube"),
     ],
 )
 def test_a_pin_that_is_taken_is_refused(host, tables, message):
-    assert message in host("flash", bundle_with(tables=tables), "--port", "sim:board", status=2).output
+    assert (
+        message in host("flash", bundle_with(tables=tables), "--port", "sim:board", "--board", "cube", status=2).output
+    )
 
 
 def test_a_camera_that_finds_no_memory_is_a_fault_of_memory(host):

@@ -12,6 +12,7 @@ from k210_host.base.text import is_virtual
 from k210_host.bundle.settings import BoardSettings, digest_of
 from k210_host.bundle.store import Bundle, load_bundle
 from k210_host.judging.remedies import remedy_for
+from k210_host.judging.verdict import reason_for
 from k210_host.link import repl
 from k210_host.link.boards import Profile, profiles
 from k210_host.link.discovery import choose_port
@@ -271,7 +272,7 @@ def _first_frame(lines: Iterable[bytes], settings: BoardSettings) -> Fault | Non
                 started = record.settings == settings and record.model_digest == settings.model_digest
             case Frame() if started:
                 return None
-            case Fault(kind="camera" | "app") if started:
+            case Fault(kind="camera" | "unsteady" | "app") if started:
                 return record
             case Fault(kind="reset") if not (started or has_restarted):
                 has_restarted = True
@@ -291,7 +292,7 @@ def _is_for_emulated_chip(image: Region) -> bool:
 def _told(fault: Fault) -> str:
     if fault.kind == "app":
         return f"the model is in place, but {fault.text}. Correct app.py and flash again"
-    remedy = remedy_for("camera_fault", [fault.text])
+    remedy = remedy_for(reason_for(fault), [fault.text])
     return f"the model is in place, but the camera does not work: {fault.text}. {remedy}"
 
 

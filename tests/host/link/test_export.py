@@ -8,7 +8,8 @@ import pytest
 from k210_host.base.flash_map import FILE_SYSTEM_START
 from k210_host.base.kfpkg import read_kfpkg
 from k210_host.operations.flashing.installed import board_scripts
-from support.bundles import make_bundle, picture
+from support.bundles import make_bundle, padded, picture
+from support.models import colour_classifier
 from support.peers import run_kflash
 from support.virtual import MODEL_ADDRESS, Terminal, drain, maixpy_image, open_port
 
@@ -58,6 +59,12 @@ def test_what_cannot_be_exported_is_refused(host, bundle, words, cause):
     Path("old.kfpkg").write_bytes(b"old")
     assert cause in host("flash", bundle, "--export", *words, status=2).stderr
     assert [path.read_bytes() for path in Path().glob("*.kfpkg")] == [b"old"]
+
+
+@pytest.mark.parametrize(("length", "sizes"), [(1 << 20, "8 or 16 MiB"), ((1 << 20) + 1, "only boards with 16 MiB")])
+def test_a_package_says_which_boards_it_fits(host, length, sizes):
+    bundle = make_bundle(Path("b"), padded(colour_classifier(), length))
+    assert sizes in host("flash", bundle, "--export", "all.kfpkg").stdout
 
 
 @pytest.mark.maixpy

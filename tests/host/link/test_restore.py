@@ -104,7 +104,7 @@ def test_another_boards_backup_is_never_chosen(flash, restore, theirs):
     assert state() == before
 
 
-def test_backups_that_the_first_release_made_are_put_together(flash, restore, theirs):
+def as_the_first_release_left_them(flash):
     folders = [Path(flash(model)["backup"]) for model in (SMALL, LARGE)]
     journal = json.loads((BOARD / "flash/k210_journal.json").read_bytes())
     del journal["backups"]
@@ -114,6 +114,21 @@ def test_backups_that_the_first_release_made_are_put_together(flash, restore, th
         items = [{key: item[key] for key in ("place", "file", "sha256")} for item in index["items"]]
         index = {key: index[key] for key in ("format", "port", "saved", "after_interruption")}
         (folder / "backup.json").write_text(json.dumps({**index, "items": items}), "utf-8")
+
+
+def test_backups_that_the_first_release_made_are_put_together(flash, restore, theirs):
+    as_the_first_release_left_them(flash)
+    restore()
+    assert state() == theirs
+
+
+def test_they_still_count_after_a_later_flash_from_another_folder(flash, restore, theirs, monkeypatch):
+    as_the_first_release_left_them(flash)
+    Path("other").mkdir()
+    with monkeypatch.context() as elsewhere:
+        elsewhere.chdir("other")
+        flash(LARGE, threshold=0.6)
+        assert "first flashed" in restore(status=2)["error"]
     restore()
     assert state() == theirs
 
