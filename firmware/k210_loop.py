@@ -14,7 +14,7 @@ import k210_rule
 import k210_storage
 import k210_telemetry
 from k210_digest import digest
-from k210_maix import utils
+from k210_maix import IS_CANMV, utils
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -159,6 +159,8 @@ class App:
         self.camera = camera
 
     def _spare_bytes(self) -> int:
+        if IS_CANMV:
+            return _SPARE_BYTES + self.settings.get("dense_bytes", 0)
         channels, rows, columns = self.settings["output_shape"]
         return _SPARE_BYTES + (5 * channels * rows * columns if self._uses_run_yolo2 else 0)
 

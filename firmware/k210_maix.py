@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 IS_CANMV = sys.platform == "CanMV"
 _maix = __import__("maix" if IS_CANMV else "Maix")
 utils, FPIOA, GPIO = _maix.utils, _maix.FPIOA, _maix.GPIO
+_MODEL_BUFFER_AT = 24
 
 
 class MaixPyNetwork:
@@ -46,6 +47,10 @@ class MaixPyNetwork:
         self._kpu.deinit(self._task)
 
 
+def _word_at(address: int) -> int:
+    return struct.unpack("<Q", uctypes.bytes_at(address, 8))[0]
+
+
 class CanMvNetwork:
     """CanMV gives only the first output, and only as a list, at 50 bytes of Python's heap for each value.
 
@@ -53,17 +58,23 @@ class CanMvNetwork:
     """
 
     def __init__(self, address: int, size: int, output_shapes: "list | tuple" = ()) -> None:
+        self._place, self._values = (address, size), array("f")
+        self._load()
+
+    def _load(self) -> None:
         self._kpu = _maix.KPU()
-        self._kpu.load_kmodel(address, size)
+        self._kpu.load_kmodel(*self._place)
         fields = struct.unpack("<10Q", uctypes.bytes_at(id(self._kpu), 80))
-        is_as_expected = (fields[2], fields[4], fields[7] & 0xFFFFFFFF) == (size, address, 1)
+        is_as_expected = (fields[4], fields[2]) == self._place and fields[7] & 0xFFFFFFFF == 1
         self._output_place = fields[8:] if is_as_expected else None
-        self._values = array("f")
 
     def forward(self, picture: "Image") -> "Any":
+        # Soon after a Ctrl-C, CanMV frees every model.
+        if self._output_place and not _word_at(id(self._kpu) + _MODEL_BUFFER_AT):
+            self._load()
         if self._output_place:
             self._kpu.run_with_output(picture)
-            address, size = [struct.unpack("<Q", uctypes.bytes_at(place, 8))[0] for place in self._output_place]
+            address, size = map(_word_at, self._output_place)
             if not self._values:
                 self._values = array("f", uctypes.bytearray_at(address, size))
             uctypes.bytearray_at(uctypes.addressof(self._values), size)[:] = uctypes.bytearray_at(address, size)

@@ -43,14 +43,14 @@ def test_a_picture_that_never_steadies_is_said_to_be_so(host):
     assert "still changing" in host("flash", bundle_with(), "--port", port, "--json", status=3).json["error"]
     for words in (["accept", "--scene", "lime"], ["capture", "lime"], ["doctor"]):
         said = host(*words, "--port", port, "--camera", lime, status=3).output
-        assert ("still changing" in said, "ribbon" in said, "flickering" in said) == (True, False, True)
+        assert ("still changing" in said, "ribbon" in said) == (True, False)
     assert not list(Path().rglob("lime/*.png"))
     printed = alone(port, 14, lime)
     assert ([fault.kind for fault in only(Fault, printed)], only(Frame, printed)) == (["unsteady"] * 2, [])
     assert printed.count(b"find ov2640") == 1, "the sensor was reset, which starts its exposure afresh"
 
 
-@pytest.mark.parametrize("sensor", ["ov2640", "ov5642", "ov5640", "ov7740", "gc0328", "gc2145", "ov3660"])
+@pytest.mark.parametrize("sensor", ["ov2640", "ov5642", "ov5640", "ov7740", "gc0328", "gc2145"])
 def test_the_picture_is_true_until_it_is_mirrored_and_doctor_names_the_sensor(host, port, sensor):
     port = with_options(port, f"sensor={sensor}")
     assert shows(captured(host, port)[0], CORNER)

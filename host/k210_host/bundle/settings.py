@@ -82,6 +82,8 @@ class BoardSettings(Struct, frozen=True, kw_only=True):
     pins: Pins = Pins()
     app_digest: str = ""
     """Of the bundle's app.py. Without it, a file of that name on the board is somebody else's and is not run."""
+    dense_bytes: int = 0
+    """What CanMV takes of the system heap for a moment, each time that the model runs."""
     research_only: bool = True
     board: Orientation = Orientation()
 
@@ -89,8 +91,8 @@ class BoardSettings(Struct, frozen=True, kw_only=True):
         return json.dumps(msgspec.to_builtins(self), separators=(",", ":")).encode()
 
     def of_bundle_alone(self) -> "BoardSettings":
-        """Without what a flash adds: the kind of board, and whether it was a release."""
-        return msgspec.structs.replace(self, research_only=True, board=Orientation())
+        """Without what a flash adds: the memory to leave free, the kind of board, and whether it was a release."""
+        return msgspec.structs.replace(self, dense_bytes=0, research_only=True, board=Orientation())
 
 
 def digest_of(data: bytes) -> str:

@@ -43,6 +43,8 @@ class Port:
         self.profile = profiles()[board] if board else likeliest_profile(usb_id_of(name))
         self.lines = (False, False)
         """DTR and RTS."""
+        self.after_interrupt_s = 0.0
+        """How long the board must be left alone once a Ctrl-C has stopped its code."""
         self._received = bytearray()
         self._serial = _open(name, camera)
         self._clock = getattr(self._serial, "clock", time)

@@ -41,7 +41,10 @@ def interrupt(port: Port, timeout_s: float = _INTERRUPT_TIMEOUT_S) -> bytes:
     while port.now_s() < deadline_s:
         port.write(_INTERRUPT_AND_ENTER_RAW)
         with suppress(LinkError):
-            return port.read_until(_RAW_PROMPT, _INTERRUPT_INTERVAL_S) + _RAW_PROMPT
+            said = port.read_until(_RAW_PROMPT, _INTERRUPT_INTERVAL_S) + _RAW_PROMPT
+            if b"KeyboardInterrupt" in said and port.after_interrupt_s:
+                port.sleep(port.after_interrupt_s)
+            return said
     return b""
 
 

@@ -29,6 +29,8 @@ _CALL_TIMEOUT_S = 5.0
 _CODE_PIECE_BYTES = 1700
 # MaixPy mounts a card on its second core, while it waits for Ctrl-C and prints its banner.
 _CARD_MOUNTS_S = 0.3
+# 0.8 s after a Ctrl-C, CanMV frees every model, even one that is running, and says so.
+_CANMV_FREES_MODELS_S = 1.0
 _REPLY = re.compile(rb"(.*?)\r?\n=([0-9a-f]{8})([^\n]*?)\r*\n", re.DOTALL)
 _INSTALL_ADVICE = "Install MaixPy 0.5.1 or later, or CanMV, with `host flash --firmware maixpy.bin`"
 
@@ -73,6 +75,9 @@ class Session:
         self.system: dict[str, str] = self.call("system")
         if self.platform not in ("MaixPy", "CanMV"):
             raise NoMaixPy(f"the board on {port.name} runs {self.platform}, not MaixPy or CanMV. {_INSTALL_ADVICE}")
+        if self.platform == "CanMV" and not port.after_interrupt_s:
+            port.after_interrupt_s = _CANMV_FREES_MODELS_S
+            port.sleep(max(0, self._stopped_s + _CANMV_FREES_MODELS_S - port.now_s()))
         try:
             self._define("k210_maix.py")
             self.facts: dict[str, int] = self.call("facts")

@@ -43,12 +43,10 @@ def test_every_job_on_canmv(host, build):
 @pytest.mark.parametrize("words", [["sim:board?build=canmv"], ["sim:board", "--firmware", "canmv.bin"]])
 def test_a_model_with_several_outputs_is_refused_on_canmv_before_anything_is_written(host, words):
     Path("canmv.bin").write_bytes(CANMV)
-    Path("heads.kmodel").write_bytes(colour_heads("dfl"))
-    Path("labels.txt").write_text("apple\nlime\nplum\n", "utf-8")
-    host("bundle", "heads.kmodel", "--labels", "labels.txt", "--decoder", "dfl", "-o", "b")
+    make_bundle(Path("b"), colour_heads("yolox"), decoder="yolox")
     prepare(Path("board"))
     before = Path("board/flash.bin").read_bytes()
-    assert "several outputs" in host("flash", "b", "--port", *words, status=2).stderr
+    assert "only the first of a model's outputs" in host("flash", "b", "--port", *words, status=2).stderr
     assert (Path("board/flash.bin").read_bytes(), list(Path("board/flash").glob("k210_*"))) == (before, [])
 
 

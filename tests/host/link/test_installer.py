@@ -1,4 +1,4 @@
-"""The write through the firmware's own flash driver. Only the driver itself is replaced, since the stand-in has none."""
+"""The write through the firmware's own flash driver. Only the driver is replaced, as the stand-in has none."""
 
 from pathlib import Path
 

@@ -15,7 +15,7 @@ from k210_host.bundle.release import why_research_only
 from k210_host.bundle.settings import BoardSettings, Orientation, board_files, board_settings
 from k210_host.bundle.store import Bundle
 from k210_host.kmodel.checker import check_structure
-from k210_host.kmodel.memory import KIB, fit_text, needed_bytes
+from k210_host.kmodel.memory import KIB, canmv_obstacle, fit_text, needed_bytes
 from k210_host.kmodel.summary import Summary, summarise
 from k210_host.link.boards import Profile, fitted, profiles
 from k210_host.operations.flashing.images import USUAL_GC_HEAP_BYTES, Abilities, read_firmware
@@ -76,7 +76,7 @@ def plan_flash(
     model = Region(bundle.manifest.address, kmodel, "the model")
     package = read_firmware(firmware) if firmware else []
     check_layout([*package, model])
-    settings = replace(board_settings(bundle), research_only=not release)
+    settings = replace(board_settings(bundle), research_only=not release, dense_bytes=summary.dense_bytes)
     if (size := len(settings.to_json())) > MAX_BOARD_SETTINGS_BYTES:
         raise InputError(
             f"the labels of {bundle.folder} make {size:,} bytes of settings, and the board's memory has room for "
@@ -105,16 +105,16 @@ def refuse_unfit(plan: FlashPlan, profile: Profile, firmware: Abilities) -> None
             f"this is a kmodel V4, and {firmware.name} loads only V3 (load error:2002, ERR_KMODEL_VERSION). "
             "Flash a build with V4 support using --firmware, or compile the ONNX file to V3 with `host compile`"
         )
-    if firmware.platform == "CanMV" and (outputs := plan.bundle.manifest.outputs_read) != [0]:
-        raise InputError(
-            f"this model has several outputs to read ({', '.join(map(str, outputs))}), and CanMV gives only the "
-            "first. Install MaixPy with --firmware, or use a model with one output"
-        )
+    if firmware.platform == "CanMV" and (obstacle := canmv_obstacle(plan.summary)):
+        raise InputError(f"CanMV cannot run this model: it {obstacle}. Install MaixPy with --firmware")
     refuse_small_heap(plan, profile, firmware)
 
 
 def refuse_small_heap(plan: FlashPlan, profile: Profile, firmware: Abilities) -> None:
-    if (short := needed_bytes(plan.summary, profile.lcd_bytes) - firmware.heap_bytes) <= 0:
+    needed = needed_bytes(
+        plan.summary, profile.lcd_bytes, runtime="canmv" if firmware.platform == "CanMV" else "maixpy"
+    )
+    if (short := needed - firmware.heap_bytes) <= 0:
         return
     advice = "Use a smaller model, or a roomier MaixPy such as a minimum build, which --firmware installs: "
     advice += fit_text(plan.summary, profile.lcd_bytes)
