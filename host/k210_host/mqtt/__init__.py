@@ -1,0 +1,1 @@
+"""Events, counts and availability for an MQTT broker and Home Assistant."""
