@@ -1,7 +1,10 @@
-"""Our compiler beside nncase 1.9: the grocery classifier, the same calibration photos, and all of the dev photos."""
+"""Our compiler beside nncase 1.9: the grocery classifier, the same calibration photos, and all of the dev photos.
+
+nncase runs with each of its settings, and every row gives the best that any of them reached.
+"""
 
 import json
-import time
+import os
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -19,39 +22,54 @@ from k210_tools.compile.calibration import pick_calibration, read_calibration_se
 from k210_tools.compile.check.input_range import float_outputs
 from k210_tools.compile.check.layer_errors import snr_db
 from k210_tools.compile.check.network import read_network
+from k210_tools.compile.nncase.environment import NncaseError
 from k210_tools.compile.nncase.route import compile_in
 from k210_tools.data.read import read_dataset
 
 PEER = "nncase 1.9"
+PEER_SETTINGS = {
+    "its defaults": {},
+    **{method: {"calibrate_method": method} for method in ("l2", "kld_m0", "kld_m1", "kld_m2", "cdf")},
+    "use_mse_quant_w": {"use_mse_quant_w": True},
+}
 SIGNED = InputRange((0.5,), (0.5,))
 
 
 def measure(reference: Path, scratch: Path) -> Iterator[Row]:
     folder, photos = reference / "models/grocery_mobilenet", reference / "data/grocery"
     given = ("--labels", folder / "labels.txt", "--calibration", photos / "train", "--mean", 0.5, "--std", 0.5)
-    started = time.perf_counter()
+    before = os.times()
     run_host("compile", folder / "model.onnx", *given, "-o", scratch / "compiled")
-    ours_s = time.perf_counter() - started
+    ours_s = sum(os.times()[2:4]) - sum(before[2:4])
 
     bundle, model = load_bundle(scratch / "compiled"), load_onnx(folder / "model.onnx")
     manifest = bundle.manifest
     samples = read_calibration_set(photos / "train", manifest.labels).samples
     calibration = pick_calibration(samples, partial(model_input, manifest=manifest))
-    theirs = compile_in(scratch, read_network(model, *SIGNED, for_nncase=True).order, calibration.pictures)
-    peer_s = json.loads((scratch / "compile.json").read_text())["wall_s"]
-    yield Row("compile with 128 photos (our whole command, nncase's compile call alone)", ours_s, "s", peer_s, PEER)
+    order, theirs, peer_s = read_network(model, *SIGNED, for_nncase=True).order, {}, {}
+    for name, settings in PEER_SETTINGS.items():
+        try:
+            theirs[name] = compile_in(scratch, order, calibration.pictures, **settings)
+        except NncaseError as error:
+            yield Row(f"{PEER} gave no model with {name}: {str(error)[:80]}", 0, "")
+            continue
+        peer_s[name] = json.loads((scratch / "compile.json").read_text())["wall_s"]
+    case, quickest = "compile (our whole command, nncase's compile call alone)", min(peer_s, key=peer_s.__getitem__)
+    yield Row(case, ours_s, "CPU s", peer_s[quickest], f"{PEER}, {quickest}")
 
     dev = read_dataset(photos / "dev", manifest.labels).samples
     pictures = list(map_on_cores(lambda sample: model_input(sample.image, manifest), dev))
     truth, fp32 = np.array([sample.class_id for sample in dev]), float_outputs(OnnxSession(model), pictures, SIGNED)
-    both = [
-        np.array(list(map_on_cores(Simulator(kmodel).run, pictures)))[:, 0] for kmodel in (bundle.kmodel_path, theirs)
-    ]
+
+    def logits_of(kmodel: Path | bytes) -> np.ndarray:
+        return np.array(list(map_on_cores(Simulator(kmodel).run, pictures)))[:, 0]
+
+    ours, peers = logits_of(bundle.kmodel_path), {name: logits_of(kmodel) for name, kmodel in theirs.items()}
     yield Row("top-1 in FP32", 100 * np.mean(fp32.argmax(1) == truth), "%")
     for case, unit, figure in (
         ("top-1 in INT8", "%", lambda logits: 100 * np.mean(logits.argmax(1) == truth)),
         ("agreement with FP32", "%", lambda logits: 100 * np.mean(logits.argmax(1) == fp32.argmax(1))),
-        (f"disagreements in {len(dev)} photos", "", lambda logits: np.sum(logits.argmax(1) != fp32.argmax(1))),
         ("logit SNR", "dB", lambda logits: snr_db(fp32, logits)),
     ):
-        yield Row(case, float(figure(both[0])), unit, float(figure(both[1])), PEER)
+        best, name = max((float(figure(logits)), name) for name, logits in peers.items())
+        yield Row(f"{case}, on {len(dev)} photos", float(figure(ours)), unit, best, f"{PEER}, {name}")

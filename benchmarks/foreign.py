@@ -1,6 +1,7 @@
 """Other people's networks: each is compiled by the command, and run on photos that did not calibrate it.
 
 TFLite files are compared with LiteRT, and with the kmodel V4 that their authors made from them, where there is one.
+A V4 was calibrated on photos unlike those it is run on here, so for that comparison ours is calibrated on empty rooms.
 With K210_MAIXPY set, each kmodel is also run on the real MaixPy.
 """
 
@@ -40,7 +41,8 @@ def measure(reference: Path, scratch: Path) -> Iterator[Row]:
     with _real_maixpy(scratch / "board") as board:
         for source in sorted(folder.glob("*.tflite")):
             given = RANGES.get(source.stem, UNIT)
-            yield from _compile(source, photos / "train", given, scratch / source.stem)
+            calibration = reference / "data/empty_scenes/train" if source.stem in V4_FILES else photos / "train"
+            yield from _compile(source, calibration, given, scratch / source.stem)
             yield from _beside_litert(source, scratch / source.stem / "model.kmodel", dev, given)
             yield from _on_the_board(board, scratch / source.stem, dev[0])
 

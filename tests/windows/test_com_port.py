@@ -1,35 +1,21 @@
 """Windows' Python, pyserial's Win32 code and a COM port whose DTR and RTS reset the board."""
 
 import csv
-import os
-import subprocess
 from pathlib import Path
 
 import pytest
 
 from k210_host.demo.scenes import write_scenes
-from support.com_port import Windows
 
 pytestmark = pytest.mark.wine
 
 COM9 = "--port", "COM9"
 
 
-@pytest.fixture(scope="module")
-def windows():
-    """Wine's services are started first, or they would inherit a command's pipes and make COM ports of their own."""
-    folder = Path(os.environ["K210_WINE"]).resolve()
-    quiet = {"env": os.environ | {"WINEPREFIX": str(folder / "prefix")}, "stdout": subprocess.DEVNULL}
-    subprocess.run(["wineserver", "--persistent"], check=False, **quiet)
-    subprocess.run([folder / "win", "wineboot"], check=True, stderr=subprocess.DEVNULL, **quiet)
-    yield Windows(folder)
-    subprocess.run(["wineserver", "--kill"], check=False, **quiet)
-
-
 def test_the_demo_passes_in_a_chinese_folder_and_code_page(windows, monkeypatch):
     Path("我的 食物").mkdir()
     monkeypatch.chdir("我的 食物")
-    assert windows.host("demo", "--json", K210_HOME=str(Path("主目录").absolute()), PYTHONIOENCODING="gbk")["passed"]
+    assert windows.host("demo", "--json", K210_HOME=str(Path("主目录").absolute()), WIN_LOCALE="zh_CN.UTF-8")["passed"]
 
 
 @pytest.mark.parametrize("wiring", ["dan", "kd233"])

@@ -1,5 +1,6 @@
 """Compiles with nncase, and proves that the V3 file computes what nncase's own file does."""
 
+import json
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -21,11 +22,11 @@ _CHECK_PICTURES = 3
 
 
 def compile_with_nncase(order: list[Op], pictures: Sequence[Bytes]) -> bytes:
-    with tempfile.TemporaryDirectory(prefix="k210-nncase-") as scratch:
+    with tempfile.TemporaryDirectory(prefix="k210-nncase-", ignore_cleanup_errors=True) as scratch:
         return compile_in(Path(scratch), order, pictures)
 
 
-def compile_in(folder: Path, order: list[Op], pictures: Sequence[Bytes]) -> bytes:
+def compile_in(folder: Path, order: list[Op], pictures: Sequence[Bytes], **settings: object) -> bytes:
     """Leaves nncase's own files in `folder`."""
     if len(order[-1].sources) > 1:
         raise NncaseError("a network with several outputs is not repacked")
@@ -33,6 +34,7 @@ def compile_in(folder: Path, order: list[Op], pictures: Sequence[Bytes]) -> byte
     body = order[: max(index for index, op in enumerate(order) if isinstance(op, ops.Dequantize)) + 1]
     (folder / "model.onnx").write_bytes(plain_onnx(body))
     np.save(folder / "calibration.npy", _as_input(_spanning_all_bytes(pictures), order[0]))
+    (folder / "settings.json").write_text(json.dumps(settings))
     run_worker("compile", folder)
     v5 = (folder / "model.kmodel").read_bytes()
 

@@ -1,8 +1,8 @@
 """Runs in nncase's own environment, so it imports nothing of ours. Its arguments are a job and a folder.
 
-compile:  model.onnx and calibration.npy give model.kmodel.
+compile:  model.onnx and calibration.npy give model.kmodel. settings.json has any of nncase's options to change.
 simulate: model.kmodel and inputs.npy give outputs.npy.
-Each job leaves JOB.json, with the time that nncase itself took: to compile, or for its quickest frame.
+Each job leaves JOB.json, with the time that nncase itself took: CPU time to compile, or its quickest frame.
 """
 
 import json
@@ -17,18 +17,23 @@ import numpy as np
 
 def compile_model(folder: Path) -> float:
     calibration = np.load(folder / "calibration.npy")
-    started = time.perf_counter()
+    started = time.process_time()
     options = nncase.CompileOptions()
     options.target = "k210"
+    settings = json.loads((folder / "settings.json").read_text())
+    method = settings.pop("calibrate_method", "no_clip")
+    for name, value in settings.items():
+        setattr(options, name, value)
     compiler = nncase.Compiler(options)
     compiler.import_onnx((folder / "model.onnx").read_bytes(), nncase.ImportOptions())
     quantisation = nncase.PTQTensorOptions()
+    quantisation.calibrate_method = method
     quantisation.samples_count = len(calibration)
     quantisation.set_tensor_data(calibration.tobytes())
     compiler.use_ptq(quantisation)
     compiler.compile()
     (folder / "model.kmodel").write_bytes(compiler.gencode_tobytes())
-    return time.perf_counter() - started
+    return time.process_time() - started
 
 
 def simulate(folder: Path) -> float:

@@ -1,0 +1,18 @@
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from support.com_port import Windows
+
+
+@pytest.fixture(scope="session")
+def windows():
+    """Wine's services are started first, or they would inherit a command's pipes and make COM ports of their own."""
+    folder = Path(os.environ["K210_WINE"]).resolve()
+    quiet = {"env": os.environ | {"WINEPREFIX": str(folder / "prefix")}, "stdout": subprocess.DEVNULL}
+    subprocess.run(["wineserver", "--persistent"], check=False, **quiet)
+    subprocess.run([folder / "win", "wineboot"], check=True, stderr=subprocess.DEVNULL, **quiet)
+    yield Windows(folder)
+    subprocess.run(["wineserver", "--kill"], check=False, **quiet)
