@@ -11,7 +11,7 @@ from k210_host.kmodel.layout import Pool, Shape
 from k210_host.kmodel.v3 import layers
 from k210_host.kmodel.v3.cpu import compute, window_pixels
 from k210_host.kmodel.windows import channel_sums, pooled, windows
-from k210_tools.compile.lower.activations import LINEAR, Activation, Floats
+from k210_tools.compile.activations import LINEAR, Activation, Floats
 
 Pair = tuple[int, int]
 """Rows, then columns."""

@@ -7,11 +7,11 @@ import numpy as np
 
 from k210_host.kmodel.layout import LINE_BYTES
 from k210_tools.compile import ops
+from k210_tools.compile.activations import LINEAR, SIGMOID
 from k210_tools.compile.arrange import fusion
 from k210_tools.compile.arrange.scale_groups import Grouping, group_by_scale
 from k210_tools.compile.arrange.splitting import pieces_for_wide_sums, split
 from k210_tools.compile.lay_out.placement import KpuRamError, place_maps
-from k210_tools.compile.lower.activations import LINEAR, SIGMOID
 from k210_tools.compile.ops import Conv, Dense, Op
 
 LARGEST_FLOAT_HEAD = 1 << 17

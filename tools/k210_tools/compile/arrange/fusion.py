@@ -6,7 +6,7 @@ import numpy as np
 
 from k210_host.kmodel.layout import MAX_CHANNELS, MIN_SIDE, Pool
 from k210_tools.compile import ops
-from k210_tools.compile.lower.activations import LINEAR
+from k210_tools.compile.activations import LINEAR
 from k210_tools.compile.ops import Affine, Conv, Copy, Dense, Mix, Op, PoolCopy, Scale, Select
 
 _MEAN_POOLS = (Pool.MEAN_2, Pool.MEAN_4)

@@ -12,7 +12,7 @@ import numpy as np
 
 from k210_host.kmodel.layout import Bytes
 from k210_tools.compile import ops
-from k210_tools.compile.lower.activations import Floats
+from k210_tools.compile.activations import Floats
 from k210_tools.compile.ops import Conv, Op
 
 _PICTURES = 12

@@ -11,7 +11,7 @@ import numpy as np
 
 from k210_host.kmodel.layout import MAX_CHANNELS, MAX_LOADS, WEIGHTS_PER_LOAD, Pool, round_up
 from k210_tools.compile import ops
-from k210_tools.compile.lower.activations import LINEAR
+from k210_tools.compile.activations import LINEAR
 from k210_tools.compile.ops import Conv, Op
 
 _LINE_CHANNELS = 4

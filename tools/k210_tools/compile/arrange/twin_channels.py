@@ -8,7 +8,7 @@ high, so their mean, which the next 1x1 layer takes, has half the step. The boar
 import numpy as np
 
 from k210_tools.compile import ops
-from k210_tools.compile.lower.activations import Floats
+from k210_tools.compile.activations import Floats
 from k210_tools.compile.ops import Conv, Op
 
 Bounds = tuple[Floats, Floats]

@@ -6,9 +6,9 @@ import numpy as np
 
 from k210_host.kmodel.layout import MIN_SIDE, Pool
 from k210_tools.compile import ops
+from k210_tools.compile.activations import Floats
 from k210_tools.compile.build import geometry
 from k210_tools.compile.build.geometry import Map, Sliding, pair
-from k210_tools.compile.lower.activations import Floats
 from k210_tools.compile.ops import Op, Window
 
 _FEW_CHANNELS = 12

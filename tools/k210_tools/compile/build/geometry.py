@@ -12,7 +12,7 @@ import numpy as np
 
 from k210_host.kmodel.layout import MIN_SIDE, Pool, Shape
 from k210_tools.compile import ops
-from k210_tools.compile.lower.activations import LINEAR, Activation, Floats
+from k210_tools.compile.activations import LINEAR, Activation, Floats
 from k210_tools.compile.ops import Op, Pair, Window
 
 _PICKS = {2: Pool.TOP_LEFT_2, 4: Pool.TOP_LEFT_4}

@@ -12,8 +12,8 @@ from k210_host.inference.model import detect_with
 from k210_host.kmodel.layout import Bytes
 from k210_host.readers.onnx_file import OnnxSession, graph_inputs, picture_shape
 from k210_host.vision.preprocess import RAW_PIXELS, USUAL_RANGES, InputRange, normalise
+from k210_tools.compile.activations import Floats
 from k210_tools.compile.calibration import Calibration
-from k210_tools.compile.lower.activations import Floats
 from k210_tools.compile.ops import Op, Picture
 
 _NEAR_CHANCE = 0.15

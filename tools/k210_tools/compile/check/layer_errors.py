@@ -13,7 +13,7 @@ from k210_host.kmodel.layout import Bytes, shape_text
 from k210_host.kmodel.simulator import Simulator
 from k210_host.readers.onnx_file import OnnxSession, load_onnx
 from k210_host.vision.preprocess import normalise
-from k210_tools.compile.lower.activations import Floats
+from k210_tools.compile.activations import Floats
 from k210_tools.compile.probe.run import with_every_output
 
 PICTURES_USED = 12

@@ -15,8 +15,8 @@ from k210_host.kmodel.tables import pack_activation
 from k210_host.kmodel.v3 import layers
 from k210_host.kmodel.v3.container import Model
 from k210_tools.compile import ops
+from k210_tools.compile.activations import Floats
 from k210_tools.compile.lay_out.placement import Block, kpu_map, kpu_source, pack, place_maps, spare_line
-from k210_tools.compile.lower.activations import Floats
 from k210_tools.compile.ops import Conv, Op
 
 _PAUSE_MAP = FeatureMap(0, 1, MIN_SIDE, MIN_SIDE)

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from k210_tools.compile.activations import FUNCTIONS, GRID, RELU, SIGMOID, Floats
 from k210_tools.compile.build import geometry
 from k210_tools.compile.build.geometry import Map, UnsupportedError
 from k210_tools.compile.lower import views
-from k210_tools.compile.lower.activations import FUNCTIONS, GRID, RELU, SIGMOID, Floats
 from k210_tools.compile.lower.views import ZERO, Source, Sources, Tags
 from k210_tools.compile.probe.run import Node
 

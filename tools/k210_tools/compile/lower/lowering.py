@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from k210_tools.compile import ops
+from k210_tools.compile.activations import FUNCTIONS, Floats
 from k210_tools.compile.build import geometry
 from k210_tools.compile.build.convolutions import convolved
 from k210_tools.compile.build.geometry import Map, Sliding, UnsupportedError, pair
 from k210_tools.compile.lower import views
-from k210_tools.compile.lower.activations import FUNCTIONS, Floats
 from k210_tools.compile.lower.elementwise import Elementwise
 from k210_tools.compile.lower.views import ZERO, Padded, Tags
 from k210_tools.compile.ops import Op

@@ -13,9 +13,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from k210_tools.compile import ops
+from k210_tools.compile.activations import Floats, match_curve
 from k210_tools.compile.build import geometry
 from k210_tools.compile.build.geometry import Map, Sliding, UnsupportedError, pair
-from k210_tools.compile.lower.activations import Floats, match_curve
 from k210_tools.compile.ops import Op, Pair
 
 Tags = NDArray[np.int64]

@@ -13,8 +13,8 @@ from onnx import helper, numpy_helper
 
 from k210_host.kmodel.layout import Pool
 from k210_tools.compile import ops
+from k210_tools.compile.activations import LINEAR, Floats
 from k210_tools.compile.build.geometry import KPU_POOLS
-from k210_tools.compile.lower.activations import LINEAR, Floats
 from k210_tools.compile.nncase.environment import NncaseError
 from k210_tools.compile.ops import Conv, Op
 

@@ -11,8 +11,8 @@ from k210_host.kmodel.layout import Bytes
 from k210_host.kmodel.simulator import Simulator
 from k210_host.kmodel.v3.container import write_model
 from k210_tools.compile import ops
+from k210_tools.compile.activations import Floats
 from k210_tools.compile.lay_out.assembly import assemble
-from k210_tools.compile.lower.activations import Floats
 from k210_tools.compile.nncase.environment import NncaseError, run_worker
 from k210_tools.compile.nncase.export import plain_onnx
 from k210_tools.compile.nncase.repack import repack

@@ -10,8 +10,8 @@ from k210_host.kmodel.layout import Bytes
 from k210_host.kmodel.tables import pack_batch_norm
 from k210_host.kmodel.windows import padded
 from k210_tools.compile import ops
+from k210_tools.compile.activations import Floats
 from k210_tools.compile.lay_out.placement import gap_places
-from k210_tools.compile.lower.activations import Floats
 from k210_tools.compile.ops import Conv
 from k210_tools.compile.quantise.encoding import (
     STEP,

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from k210_host.kmodel.tables import Segment, pack_activation
-from k210_tools.compile.lower.activations import Activation, Floats
+from k210_tools.compile.activations import Activation, Floats
 from k210_tools.compile.ops import border_byte
 
 FRACTION_BITS = 10

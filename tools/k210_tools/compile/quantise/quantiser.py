@@ -21,9 +21,9 @@ from k210_host.kmodel.v3 import layers
 from k210_host.kmodel.v3.container import Model, write_model
 from k210_host.kmodel.v3.cpu import compute
 from k210_tools.compile import ops
+from k210_tools.compile.activations import LINEAR, RELU, Floats
 from k210_tools.compile.lay_out.assembly import Assembly, assemble, dense_table
 from k210_tools.compile.lay_out.placement import gap_places
-from k210_tools.compile.lower.activations import LINEAR, RELU, Floats
 from k210_tools.compile.ops import Conv, Op
 from k210_tools.compile.quantise.conv_fitting import fit_conv, fit_copy, observe
 from k210_tools.compile.quantise.encoding import Encoding, Needs, Spread, choose_encoding, float_encoding, sum_range

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from k210_tools.compile.lower.activations import Floats
+from k210_tools.compile.activations import Floats
 
 WEIGHT_ZERO = 128
 _LIMIT = 127

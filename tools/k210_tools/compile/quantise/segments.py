@@ -10,7 +10,7 @@ from itertools import pairwise
 import numpy as np
 
 from k210_host.kmodel.tables import LOWEST_START, SEGMENTS, Segment, pack_activation
-from k210_tools.compile.lower.activations import Activation, Floats
+from k210_tools.compile.activations import Activation, Floats
 from k210_tools.compile.quantise.encoding import SLOPE_BITS, STEP, Encoding
 
 _CORNERS = 160
