@@ -53,7 +53,7 @@ def measure(reference: Path, scratch: Path) -> Iterator[Row]:
         except NncaseError as error:
             yield Row(f"{PEER} gave no model with {name}: {str(error)[:80]}", 0, "")
             continue
-        peer_s[name] = json.loads((scratch / "compile.json").read_text())["wall_s"]
+        peer_s[name] = json.loads((scratch / "compile.json").read_text())["cpu_s"]
     case, quickest = "compile (our whole command, nncase's compile call alone)", min(peer_s, key=peer_s.__getitem__)
     yield Row(case, ours_s, "CPU s", peer_s[quickest], f"{PEER}, {quickest}")
 

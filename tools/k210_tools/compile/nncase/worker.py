@@ -55,5 +55,5 @@ def simulate(folder: Path) -> float:
 if __name__ == "__main__":
     job, job_folder = sys.argv[1], Path(sys.argv[2]).resolve()
     os.chdir(job_folder)  # nncase leaves a report in the current folder.
-    wall_s = {"compile": compile_model, "simulate": simulate}[job](job_folder)
-    (job_folder / f"{job}.json").write_text(json.dumps({"wall_s": wall_s}))
+    times = {"cpu_s": compile_model(job_folder)} if job == "compile" else {"wall_s": simulate(job_folder)}
+    (job_folder / f"{job}.json").write_text(json.dumps(times))
