@@ -7,7 +7,7 @@ from typing import Literal
 
 import msgspec
 
-from k210_host.bundle.gate_pass import GatePass
+from k210_host.bundle.gate_pass import LEAST_OTHER_FOOD, GatePass, loosened
 from k210_host.bundle.settings import app_source, firmware_files
 from k210_host.bundle.store import KMODEL_NAME, Bundle
 
@@ -20,7 +20,8 @@ def gate_pass(
     limits: Mapping[str, float] = {},
 ) -> GatePass:
     """The record of a pass by the bundle as it is now. Its own facts are hashed too, so that editing one voids it."""
-    manifest = bundle.manifest
+    # As the manifest will give them back, since 20 and 20.0 hash differently.
+    manifest, limits = bundle.manifest, {name: float(value) for name, value in limits.items()}
     settings = msgspec.structs.replace(manifest, format=0, gate=None, origin={})
     return GatePass(
         source=source,
@@ -30,7 +31,7 @@ def gate_pass(
         settings_sha256=_hash([settings, app_source(bundle), source, data_sha256, counts, limits]),
         data_sha256=data_sha256,
         counts=dict(counts),
-        limits=dict(limits),
+        limits=limits,
     )
 
 
@@ -43,6 +44,10 @@ def why_research_only(bundle: Bundle) -> str | None:
     for part in ("model", "firmware", "settings"):
         if getattr(current, f"{part}_sha256") != getattr(recorded, f"{part}_sha256"):
             return f"its gate pass is void: the {part} changed since {recorded.date}"
+    if looser := loosened(recorded.limits):
+        return f"it passed `host gate` only at limits that are looser than the defaults: {', '.join(looser)}"
+    if recorded.counts.get("other_food", LEAST_OTHER_FOOD) < LEAST_OTHER_FOOD:
+        return f"its gate pass rests on fewer than {LEAST_OTHER_FOOD} photos of other food"
     return None if recorded.source == "hardware" else "it passed `host gate` on a virtual board, not on hardware"
 
 

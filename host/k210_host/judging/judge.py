@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from k210_host.bundle.store import Bundle
 
 _BATCH_SLOTS = 2048
+_FRAMES_KEPT = 300
 _DAMAGED_START = Fault("start", "the start-up record was lost or damaged, so the model on the board is unverified")
 
 
@@ -85,6 +86,8 @@ class _Run:
             # A crash before the log's first frame belongs to an earlier attempt.
             evidence.crash = evidence.crash if self.optional else ""
         evidence.judged.add(frame)
+        if len(evidence.frames) < _FRAMES_KEPT:
+            evidence.frames.append(frame)
         if evidence.request and evidence.start is None:
             evidence.fault = evidence.fault or _DAMAGED_START
         if frame.sequence is None:
@@ -120,7 +123,7 @@ class _Run:
                 evidence.fault = evidence.fault or record
             case Crash(text):
                 evidence.crash = text
-            case StockIn():
+            case StockIn(class_id=class_id) if class_id >= 0:
                 evidence.stock_ins += 1
 
     def count_batch(self) -> None:
@@ -175,9 +178,10 @@ class Judge:
                 run.count_batch()
 
     @property
-    def request(self) -> Request | None:
-        """What was asked of the run that gave the verdict."""
-        return self._worst.evidence.request if self._worst else None
+    def worst_run(self) -> Evidence:
+        """The run that gave the verdict."""
+        assert self._worst
+        return self._worst.evidence
 
     def verdict(self) -> Verdict:
         """Call it once, after the last record."""

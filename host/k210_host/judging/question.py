@@ -3,15 +3,14 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from itertools import islice
 from typing import NamedTuple
 
 from k210_firmware.k210_rule import ACCEPTED
 from k210_host.base.label_names import folded
 from k210_host.judging.scene import DEFAULT_FRAMES, EMPTY, UNKNOWN, BareRule, Outcome, Scene, hits_needed
-from k210_host.telemetry.records import UNDECIDED, Frame, Record, Request, Start
+from k210_host.telemetry.records import UNDECIDED, Crash, Fault, Frame, Record, Request, Start
 
-_HEAD_RECORDS = 2000
+_HEAD_FRAMES = 300
 
 
 class Question(NamedTuple):
@@ -35,26 +34,32 @@ class Clues(NamedTuple):
     """The one label, `empty` or `unknown` that is a word of the file's name, or else of its folder's."""
     guessed: str
     """The label that most of the first frames accept, else `empty`. A verdict on it would pass any model."""
+    is_broken: bool = False
+    """It has no frame, or ends in an error, so that no scene could pass."""
 
 
-def scene_clues(records: Iterable[Record], names: Sequence[str]) -> Clues:
-    labels = {EMPTY, UNKNOWN}
+def scene_clues(records: Iterable[Record], names: Sequence[str], known_labels: Sequence[str] = ()) -> Clues:
+    labels = {EMPTY, UNKNOWN, *known_labels}
     accepted: Counter[str] = Counter()
-    empty_scene, rejected = Scene(EMPTY), 0
-    for record in islice(records, _HEAD_RECORDS):
+    empty_scene, rejected, is_broken = Scene(EMPTY), 0, True
+    for record in records:
+        if accepted.total() == _HEAD_FRAMES:
+            break
+        is_broken = type(record) in (Crash, Fault) or (is_broken and type(record) is not Frame)
         if type(record) is Request:
             return Clues(record.scene, None, record.scene)
         if type(record) is Start:
             labels.update(record.settings.labels)
         elif type(record) is Frame:
             accepted[(record.decision in (ACCEPTED, UNDECIDED) and record.label) or EMPTY] += 1
+            labels.update(label for label, _ in record.ranking)
             rejected += empty_scene.outcome(record) is Outcome.REJECTED
-    labels.update(accepted)
     guessed = max(accepted, key=accepted.__getitem__, default=EMPTY)
     # A bare line always has a top label. Where that wanders and its values are weak, nothing is in view.
     if 2 * rejected > accepted.total() and accepted[guessed] < hits_needed(accepted.total()):
         guessed = EMPTY
-    return Clues(None, next(filter(None, (_label_in(name, labels) for name in names)), None), guessed)
+    named = next(filter(None, (_label_in(name, labels) for name in names)), None)
+    return Clues(None, named, guessed, is_broken)
 
 
 def _label_in(name: str, labels: set[str]) -> str | None:

@@ -9,10 +9,10 @@ from msgspec.structs import replace
 from k210_firmware import k210_rule, k210_stock
 from k210_host.base.errors import HostError
 from k210_host.bundle.settings import BoardSettings
-from k210_host.judging.scene import BareRule
+from k210_host.judging.scene import BareRule, finds_nothing
 from k210_host.telemetry.records import UNDECIDED, Frame, Record, Reset, Start, StockIn
 
-LOOKED = frozenset([k210_rule.ACCEPTED, UNDECIDED, *k210_rule.REJECTIONS])
+DECIDABLE = frozenset([k210_rule.ACCEPTED, UNDECIDED, *k210_rule.REJECTIONS])
 """The decisions that thresholds can change."""
 
 
@@ -42,6 +42,8 @@ class Reading(NamedTuple):
 
 
 def read_frame(frame: Frame) -> Reading:
+    if finds_nothing(frame):
+        return Reading(None, 0.0, 0.0, is_box=True)
     scores = frame.scores
     if frame.boxes is None and not scores:
         raise CannotAnswer("its bare lines hold five logits, which do not give a probability; record with host accept")
@@ -59,9 +61,13 @@ def bare_rule(settings: BoardSettings) -> BareRule:
     return BareRule(settings.threshold, settings.margin, backgrounds_of(settings), settings.values)
 
 
-def sightings_of(frame: Frame, ids: Mapping[str, int]) -> list[tuple[float, ...]]:
-    """A frame as the firmware's counter takes it."""
+def sightings_of(frame: Frame, ids: Mapping[str, int], accepted: bool, threshold: float) -> list[tuple[float, ...]]:
+    """A frame as the firmware's counter takes it, where the rule at `threshold` has `accepted` it or not."""
     try:
+        if frame.items or finds_nothing(frame):
+            classes = [ids[frame.label or ""] if accepted else -1]
+            classes += (item.class_id if item.score >= threshold else -1 for item in frame.items[1:])
+            return [(at, one.score, one.x, one.y, one.w, one.h) for at, one in zip(classes, frame.items, strict=False)]
         if frame.boxes is None:
             return [(ids[label], score) for label, score in frame.scores[:2]]
         return [(ids[box.label], box.score, box.x, box.y, box.w, box.h) for box in frame.boxes]
@@ -124,7 +130,7 @@ class _Board:
         self._ids = {label: class_id for class_id, label in enumerate(settings.labels)}
 
     def frame(self, frame: Frame) -> Iterator[Record]:
-        if frame.decision not in LOOKED:
+        if frame.decision not in DECIDABLE:
             yield frame
             return
         if frame.boxes is not None and self.recorded is None:
@@ -132,7 +138,11 @@ class _Board:
         reading = read_frame(frame)
         decision = frame.decision if self._same_rule else reading.decision(self._rule, self._backgrounds)
         yield replace(frame, decision=decision)
-        events = self._counter.step(sightings_of(frame, self._ids), decision == k210_rule.ACCEPTED, frame.on_beat)
-        for class_id, score, *_ in events:
-            label, sequence = self._labels[class_id], frame.sequence or 0
-            yield StockIn(id="", sequence=sequence, class_id=class_id, label=label, score=score, uptime_ms=0)
+        accepted = decision == k210_rule.ACCEPTED
+        sightings = sightings_of(frame, self._ids, accepted, self._rule.threshold)
+        for count in self._counter.step(sightings, accepted, frame.is_sample):
+            if count.class_id >= 0:
+                label, sequence = self._labels[count.class_id], frame.sequence or 0
+                yield StockIn(
+                    id="", sequence=sequence, class_id=count.class_id, label=label, score=count.score, uptime_ms=0
+                )

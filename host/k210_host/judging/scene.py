@@ -14,6 +14,8 @@ from k210_host.telemetry.records import MAX_FRAMES, UNDECIDED, Frame, could_be_p
 EMPTY = "empty"
 UNKNOWN = "unknown"
 """The scene of other food, which the model was not taught. Like `empty`, it allows no accepted frame."""
+ANY_SCENE = "LABEL"
+"""Stands for the scene of a log that names none, and has only an error to explain."""
 DEFAULT_FRAMES = 30
 ASSUMED_THRESHOLD = 0.5
 """For bare lines of an empty scene, where neither the user nor a bundle gives one."""
@@ -44,6 +46,11 @@ def _outcome(decision: str, label: str | None, wanted: str) -> Outcome:
     if decision not in (k210_rule.ACCEPTED, UNDECIDED):
         return _OUTCOME_OF_DECISION[decision]
     return Outcome.HIT if wanted and label and folded(label) == wanted else Outcome.FALSE_ACCEPT
+
+
+def finds_nothing(frame: Frame) -> bool:
+    """A finder saw no item at all. A detector's empty frame says only that it saw none of its own classes."""
+    return frame.decision == k210_rule.NO_BOX and frame.boxes is None
 
 
 def hits_needed(frames: int) -> int:
@@ -86,7 +93,7 @@ class Scene:
 
     def look_up(self, settings: BoardSettings) -> None:
         """Find the scene among a model's labels, in English or Chinese. A misspelt one must not fail the model."""
-        if self.is_empty:
+        if self.is_empty or (self.name == ANY_SCENE and ANY_SCENE not in settings.labels):
             return
         names = {folded(zh): en for en, zh in zip(settings.labels, settings.zh, strict=False) if zh}
         self._names = names = names | {folded(en): en for en in settings.labels}
@@ -103,9 +110,10 @@ class Scene:
         self._wanted = folded(self.name)
 
     def is_called(self, name: str) -> bool:
-        """Whether `name` asks for the same frames as this scene does."""
+        """Whether a run that was recorded as `name` can prove this scene."""
         if self.is_empty:
-            return folded(name) in _SCENES_OF_NO_LABEL
+            # A view that had other food in it had no known one, but an empty view had no other food.
+            return _SCENES_OF_NO_LABEL.get(folded(name)) in (self.name, UNKNOWN)
         return self.is_target(self._names.get(folded(name), name))
 
     def is_target(self, label: str | None) -> bool:

@@ -55,6 +55,8 @@ class Summary(Struct, kw_only=True):
     lost_frames: int = 0
     resets: int = 0
     errors: int = 0
+    guessed_scene: str = ""
+    """What the frames suggested, where nobody named the scene. It serves to find a change, and to prove nothing."""
 
     @property
     def slots(self) -> int:

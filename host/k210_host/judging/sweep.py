@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from k210_firmware import k210_rule
 from k210_host.bundle.settings import BoardSettings
 from k210_host.judging.question import Question
-from k210_host.judging.rerun import LOOKED, CannotAnswer, Reading, check_same_model, read_frame
+from k210_host.judging.rerun import DECIDABLE, CannotAnswer, Reading, check_same_model, read_frame
 from k210_host.judging.scene import UNKNOWN, Scene
 from k210_host.telemetry.health import start_fault
 from k210_host.telemetry.records import Frame, Lost, Record, Request, Reset, Source, Start
@@ -30,9 +30,12 @@ class SceneLog:
     readings: list[Reading] = field(default_factory=list)
     resets_at: set[int] = field(default_factory=set)
     left_out: int = 0
-    """Frames that were lost, or in which the model could not look."""
+    """Frames that were lost, or dark or not finite."""
     settings: BoardSettings | None = None
     source: Source = "unknown"
+    request: Request | None = None
+    shows_an_item: bool | None = None
+    """Of a log of other food, as far as its pictures say."""
     floor: float = 0.0
     """A detector's log holds no box under the threshold that it was recorded at."""
 
@@ -53,7 +56,7 @@ def scene_logs(records: Iterable[Record], question: Question) -> list[SceneLog]:
     """One for each run of `accept` among the records."""
     logs = [log := SceneLog(question.for_run(None)[0])]
     for record in records:
-        if type(record) is Frame and record.decision in LOOKED:
+        if type(record) is Frame and record.decision in DECIDABLE:
             if record.boxes is not None and log.settings is None:
                 raise CannotAnswer("it has no start-up record to say which threshold its boxes were recorded at")
             log.frames.append(record)
@@ -65,9 +68,9 @@ def scene_logs(records: Iterable[Record], question: Question) -> list[SceneLog]:
         elif type(record) is Start:
             _take_start(log, record)
         elif type(record) is Request:
-            logs.append(log := SceneLog(question.for_run(record)[0]))
+            logs.append(log := SceneLog(question.for_run(record)[0], request=record))
     if not (logs := [log for log in logs if log.readings]):
-        raise CannotAnswer("it has no frame in which the model could look")
+        raise CannotAnswer("it has no frame that was intact, lit and finite")
     return logs
 
 
@@ -112,10 +115,12 @@ def count_accepted(readings: list[Reading], backgrounds: Set[str]) -> NDArray[np
         if not reading.is_box:
             corners[thresholds, margins] += 1
             continue
-        # From the threshold at which the rival box goes, the margin is over nothing.
-        with_rival = min(thresholds, accepting(reading._replace(score=reading.runner_up, runner_up=0.0), _BY_THRESHOLD))
+        # From the threshold at which the second box goes, the margin is over nothing.
+        with_second = min(
+            thresholds, accepting(reading._replace(score=reading.runner_up, runner_up=0.0), _BY_THRESHOLD)
+        )
         alone = accepting(reading._replace(runner_up=0.0), _BY_MARGIN)
         corners[thresholds, alone] += 1
-        corners[with_rival, alone] -= 1
-        corners[with_rival, margins] += 1
+        corners[with_second, alone] -= 1
+        corners[with_second, margins] += 1
     return corners[::-1, ::-1].cumsum(axis=0).cumsum(axis=1)[::-1, ::-1][1:, 1:]

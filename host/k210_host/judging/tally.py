@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from k210_firmware.k210_rule import ACCEPTED
 from k210_host.base.errors import InputError
-from k210_host.judging.scene import EMPTY, Outcome, Scene
+from k210_host.judging.scene import EMPTY, Outcome, Scene, finds_nothing
 from k210_host.telemetry.health import VIRTUAL_MARK, Health
 from k210_host.telemetry.records import UNDECIDED, Damage, Frame, Lost, Message, Record, Source, Start, StockIn
 
@@ -25,6 +25,8 @@ class Tally:
         """False accepts, by the label that was accepted."""
         self.stock_ins: Counter[str] = Counter()
         self.damaged_frames = 0
+        self.nothing_there = self.unknown_items = 0
+        """The two kinds of rejected frame that a finder tells apart."""
         self.health = Health()
         self.start: Start | None = None
         """The latest."""
@@ -49,6 +51,9 @@ class Tally:
             self.forward_ms[record.elapsed_ms] += 1
             if outcome is Outcome.FALSE_ACCEPT:
                 self.confusions[record.label or "?"] += 1
+            elif outcome is Outcome.REJECTED:
+                self.nothing_there += finds_nothing(record)
+                self.unknown_items += bool(record.items)
             return outcome
         self.health.count(record)
         match record:
@@ -57,7 +62,7 @@ class Tally:
                 return Outcome.LOST
             case Start():
                 self._take_start(record)
-            case StockIn():
+            case StockIn(class_id=class_id) if class_id >= 0:
                 self.stock_ins[record.label] += 1
             case Damage(part="frame"):
                 self.damaged_frames += 1

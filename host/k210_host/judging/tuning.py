@@ -12,10 +12,12 @@ from k210_firmware import k210_rule, k210_stock
 from k210_host.base.errors import InputError
 from k210_host.bundle.counting import Confirmation
 from k210_host.bundle.settings import BoardSettings
-from k210_host.judging.rerun import CannotAnswer, backgrounds_of, sightings_of
+from k210_host.judging.other_food import only_other_food_as_unknown
+from k210_host.judging.rerun import CannotAnswer, Reading, backgrounds_of, sightings_of
 from k210_host.judging.scene import DEFAULT_FRAMES, EMPTY, UNKNOWN, hits_needed
 from k210_host.judging.sweep import STEPS, SceneLog, Sweep, sweep
 from k210_host.judging.verdict import FAILED, NOT_JUDGED, PASSED
+from k210_host.telemetry.records import Frame
 
 MIN_ROOM_STEPS = 2
 ROOM_STEPS_WHEN_LOWERING = 5
@@ -85,10 +87,11 @@ class _Choice(NamedTuple):
 
 def tune(logs: list[SceneLog], aims: Aims, settings: BoardSettings | None) -> Tuning:
     """`settings` are the present ones. Without them, the strictest that a log was recorded with stand in."""
-    frames = _counted_frames(logs)
     recorded = (log.settings for log in logs if log.settings)
     settings = settings or max(recorded, key=lambda one: one.threshold, default=None)
-    grid = sweep(logs, backgrounds_of(settings) if settings else frozenset())
+    backgrounds = backgrounds_of(settings) if settings else frozenset()
+    logs, empty_views = only_other_food_as_unknown(logs, backgrounds)
+    frames, grid = _counted_frames(logs), sweep(logs, backgrounds)
     first = min(STEPS - 1, max(1, _step_from(max(log.floor for log in logs))))
     works = (grid.worst_recall >= aims.recall - _ROUNDING) & (grid.false_accepts == 0)
     works &= grid.unknown_accepts <= aims.unknown_share * frames.unknown + _ROUNDING
@@ -96,7 +99,7 @@ def tune(logs: list[SceneLog], aims: Aims, settings: BoardSettings | None) -> Tu
     choice, lowers = _choose(_room(works), settings)
     found = choice.room >= MIN_ROOM_STEPS
     curve = [_point(grid, works, step, choice.margin * found, frames) for step in range(first, STEPS)]
-    result = Tuning(PASSED, "", frames, curve, _notes(logs, frames))
+    result = Tuning(PASSED, "", frames, curve, _notes(logs, frames, empty_views))
     if not found:
         status, why = _why_none(curve, aims, frames, any(log.floor for log in logs))
         return result._replace(status=status, explanation=why)
@@ -213,13 +216,12 @@ def _trials(logs: list[SceneLog], point: Point, settings: BoardSettings | None, 
     # A still scene crosses no line.
     counting |= {"threshold": point.threshold, "margin": point.margin, "line": None}
     rule, ids = k210_rule.Rule(point.threshold, point.margin, 0), {label: at for at, label in enumerate(labels)}
-    steps = [
-        [
-            (sightings_of(frame, ids), reading.decision(rule, backgrounds) == k210_rule.ACCEPTED, frame.on_beat)
-            for frame, reading in zip(log.frames, log.readings, strict=True)
-        ]
-        for log in logs
-    ]
+
+    def step(frame: Frame, reading: Reading) -> tuple[Any, bool, bool]:
+        accepted = reading.decision(rule, backgrounds) == k210_rule.ACCEPTED
+        return sightings_of(frame, ids, accepted, point.threshold), accepted, frame.is_sample
+
+    steps = [list(map(step, log.frames, log.readings)) for log in logs]
     trials = []
     for window in sorted({*WINDOWS, present_window}):
         for agree in range(1, window + 1):
@@ -238,7 +240,7 @@ def _stocked(steps: Sequence[tuple[Any, bool, bool]], resets_at: set[int], count
     for index, step in enumerate(steps):
         if index == 0 or index in resets_at:
             counter = k210_stock.counter(counting)
-        stocked += (event[0] for event in counter.step(*step))
+        stocked += (count.class_id for count in counter.step(*step) if count.class_id >= 0)
     return stocked
 
 
@@ -249,10 +251,11 @@ def _roomiest_trial(trials: list[Trial], current: BoardSettings | Confirmation) 
     return min(roomy, key=lambda one: abs(one.agree - current.agree) + abs(one.window - current.window), default=None)
 
 
-def _notes(logs: list[SceneLog], frames: Frames) -> list[str]:
+def _notes(logs: list[SceneLog], frames: Frames, empty_views: int) -> list[str]:
     floor, left_out = max(log.floor for log in logs), sum(log.left_out for log in logs)
     applying = {
         f"The logs cannot answer for thresholds under {floor:g}: boxes below that were never recorded.": floor,
+        f"{empty_views} frames of the scene unknown show no item, so they count as an empty scene.": empty_views,
         "No log shows other food, so nothing is known about it; see host accept --scene unknown.": not frames.unknown,
         f"{left_out} frames were lost, dark or not finite, and are left out.": left_out,
         "Some logs are from a virtual board; tune again on hardware.": any(log.source == "virtual" for log in logs),

@@ -1,4 +1,4 @@
-"""The rules that turn a run's evidence into a verdict. docs/judging.md lists them in order."""
+"""The rules that turn a run's evidence into a verdict. docs/internals/judging.md lists them in order."""
 
 from collections import Counter
 from dataclasses import dataclass, field
@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from k210_host.judging.remedies import remedy_for, remedy_for_short_run
-from k210_host.judging.scene import Outcome, Scene, hits_needed
+from k210_host.judging.diagnosis.causes import Diagnosis
+from k210_host.judging.scene import UNKNOWN, Outcome, Scene, hits_needed
 from k210_host.judging.tally import Tally
 from k210_host.telemetry.health import Health, percentile
-from k210_host.telemetry.records import Fault, Request, Source, Start
+from k210_host.telemetry.records import Fault, Frame, Request, Source, Start
 
 PASSED, FAILED, NOT_JUDGED = 0, 1, 3
 
@@ -24,6 +24,7 @@ _REASON_OF_FAULT = {
     "script": "script_fault",
     "hang": "board_silent",
     "camera": "camera_fault",
+    "unsteady": "camera_unsteady",
     "model": "model_fault",
     "settings": "settings_fault",
     "bundle": "bundle_mismatch",
@@ -43,6 +44,8 @@ class Evidence:
     wanted: int
     judged: Tally
     """Of the first `wanted` slots."""
+    frames: list[Frame] = field(default_factory=list)
+    """The first of those, for the diagnosis."""
     rest: Counter[Outcome] = field(default_factory=Counter)
     request: Request | None = None
     start: Start | None = None
@@ -64,19 +67,21 @@ class WholeLog(msgspec.Struct):
 
 
 class Verdict(Health, kw_only=True):
-    """The result of `accept` and `replay`. Its fields are the keys of --json, which docs/judging.md lists."""
+    """The result of `accept` and `replay`. Its fields are the keys of --json, listed in docs/internals/judging.md."""
 
     passed: bool
     reason: str
     status: int
     explanation: str
-    remedy: str
+    remedy: str = ""
     scene: str
     frames: int
     needed: int
     hits: int
     accepted: int
     outcomes: dict[str, int]
+    nothing_there: int
+    unknown_items: int
     confusions: dict[str, int]
     forward_ms: int | None
     source: Source
@@ -90,6 +95,7 @@ class Verdict(Health, kw_only=True):
     frames_parsed: int
     nonfinite_frames: int
     whole_log: WholeLog
+    diagnosis: Diagnosis | None = None
     log: str | None = None
     pictures: list[str] = msgspec.field(default_factory=list)
 
@@ -117,11 +123,6 @@ def verdict_of(
 ) -> Verdict:
     """The verdict on a whole `log`, in which the run of `evidence` did worst."""
     scene, judged, start, everything = evidence.scene, evidence.judged, evidence.start, log.outcomes
-    said = [ruling.explanation, *log.health.errors[-2:], *log.health.clues]
-    if ruling.reason == "too_few_frames":
-        remedy = remedy_for_short_run(said, bool(evidence.crash), bool(judged.slots or start))
-    else:
-        remedy = remedy_for(ruling.reason, said)
     source: Source = "virtual" if log.source == "virtual" else start.source if start else "unknown"
     return Verdict(
         **msgspec.structs.asdict(log.health),
@@ -129,13 +130,14 @@ def verdict_of(
         reason=ruling.reason,
         status=ruling.status,
         explanation=ruling.explanation,
-        remedy=remedy,
         scene=scene.name,
         frames=judged.slots,
         needed=evidence.wanted if scene.is_empty else hits_needed(evidence.wanted),
         hits=judged.outcomes[Outcome.HIT],
         accepted=_accepted(judged.outcomes),
         outcomes={outcome.value: judged.outcomes[outcome] for outcome in Outcome},
+        nothing_there=judged.nothing_there,
+        unknown_items=judged.unknown_items,
         confusions=dict(judged.confusions.most_common()),
         forward_ms=percentile(judged.forward_ms, 0.5),
         source=source,
@@ -213,6 +215,8 @@ def _empty_scene(evidence: Evidence) -> Ruling:
         return Ruling(FAILED, "not_finite", f"{judged[Outcome.NOT_FINITE]} of {wanted} frames are not finite")
     if unproven := everything[Outcome.UNPROVEN]:
         return Ruling(NOT_JUDGED, "not_proven", f"the values of {unproven} frames do not prove a rejection")
+    if evidence.scene.name == UNKNOWN and 2 * (empty := evidence.judged.nothing_there) > wanted:
+        return Ruling(NOT_JUDGED, "no_item", f"{empty} of {wanted} frames have no item in view")
     return Ruling(PASSED, "all_rejected", f"all {wanted} frames arrived intact and were rejected")
 
 

@@ -12,6 +12,7 @@ from k210_host.judging.question import Question
 from k210_host.judging.scene import DEFAULT_FRAMES, Scene, checked_frames
 from k210_host.judging.verdict import Verdict
 from k210_host.link.discovery import choose_port
+from k210_host.operations.diagnosis import explained_verdict
 from k210_host.operations.pictures import Album
 from k210_host.operations.recording import Recorder, request_line
 from k210_host.operations.run import board_run
@@ -50,8 +51,7 @@ def accept(
             for records in recorder.record(chain([request], album.sifted(chunks))):
                 take(records)
         take(recorder.finish())
-    verdict = judge.verdict()
-    verdict.log, verdict.pictures = str(recorder.path), list(map(str, album.saved))
+    verdict = explained_verdict(judge, recorder.path, bundle, port)
     if record and len(album.saved) < verdict.frames:
         verdict.caveats.append(f"Only {len(album.saved)} of {verdict.frames} pictures arrived intact.")
     return verdict

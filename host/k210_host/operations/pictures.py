@@ -12,8 +12,8 @@ from pathlib import Path
 from k210_firmware import k210_pictures
 from k210_firmware.k210_telemetry import sealed
 from k210_host.base.errors import InputError
-from k210_host.base.files import replacing
-from k210_host.judging.scene import Scene
+from k210_host.base.files import remove_file, replacing
+from k210_host.judging.scene import UNKNOWN, Scene
 from k210_host.telemetry.parser import read_log
 from k210_host.telemetry.records import Request
 
@@ -58,6 +58,8 @@ class Album:
     def __init__(self, log: Path, scene: Scene, every_frame: bool, view: str | None = None) -> None:
         self.wanted = k210_pictures.ACCEPTED_FRAMES if scene.is_empty else k210_pictures.OTHER_THAN + scene.name
         """What to ask the board for."""
+        if scene.name == UNKNOWN:
+            self.wanted = k210_pictures.ACCEPTED_AND_SOME
         if every_frame:
             self.wanted = k210_pictures.EVERY_FRAME
         self._replaced = _pictures_of_first_run(log) if log.is_file() else []
@@ -72,7 +74,7 @@ class Album:
     def sifted(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
         """The same whole lines, less the intact pieces of pictures. A picture with a damaged piece is not kept."""
         for picture in self._replaced:
-            picture.unlink(missing_ok=True)
+            remove_file(picture)
         with suppress(OSError, IndexError):
             self._replaced[0].parent.rmdir()
         for chunk in chunks:

@@ -68,5 +68,5 @@ class _Viewer:
             decision, ids, _, log_sum_exp = self._rule.classify(values, settings.values == "logits")
             text = self._lines.frame(0, 0, values, ids, log_sum_exp, decision + "I0")
         (frame,) = (record for record in parse([f"{text}\n".encode()], settings.labels) if type(record) is Frame)
-        # The counter keeps time by the recorded frames' beats, which their state letters mark.
+        # The counter keeps time by the recorded frames that were samples, which their state letters mark.
         return replace(frame, sequence=recorded.sequence, state=recorded.state)

@@ -25,7 +25,7 @@ from k210_host.telemetry.parser import read_log
 from k210_host.telemetry.records import Request
 
 BASELINE_NAME = "baseline.json"
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 class Baseline(msgspec.Struct):
@@ -104,7 +104,7 @@ def update_baseline(folder: Path, scene: str | None, bundle: Bundle | None, forc
         try:
             question = question_for(log, fallback=old.scene if old else scene)
         except UnnamedScene as unnamed:
-            question, guessed = Question(unnamed.guessed), "; the scene is a guess from its frames"
+            question, guessed = Question(unnamed.clues.guessed), "; the scene is a guess from its frames"
         try:
             new, verdict = _summary(log, question, bundle)
         except CannotAnswer as error:
@@ -113,7 +113,7 @@ def update_baseline(folder: Path, scene: str | None, bundle: Bundle | None, forc
             update.refused.append(Comparison(name, new.scene, [], f"not recorded: {verdict.explanation}"))
             logs |= {name: old} if old else {}
             continue
-        logs[name] = new
+        logs[name] = new = replace(new, guessed_scene=new.scene if guessed else old.guessed_scene if old else "")
         if old is None:
             update.changes.append(Comparison(name, new.scene, [], f"added, {new.reason}{guessed}"))
         elif new != old:

@@ -1,6 +1,6 @@
 """Judging a saved log, and finding out what it should be judged by."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from os import PathLike
 from pathlib import Path
 
@@ -8,11 +8,11 @@ from k210_host.base.errors import InputError
 from k210_host.bundle.settings import board_settings
 from k210_host.bundle.store import Bundle, as_bundle
 from k210_host.judging.judge import Judge
-from k210_host.judging.question import Question, scene_clues
+from k210_host.judging.question import Clues, Question, scene_clues
 from k210_host.judging.rerun import CannotAnswer, bare_rule, with_threshold
-from k210_host.judging.scene import BareRule, checked_frames
+from k210_host.judging.scene import ANY_SCENE, BareRule, checked_frames
 from k210_host.judging.verdict import Verdict
-from k210_host.operations.pictures import pictures_of
+from k210_host.operations.diagnosis import explained_verdict
 from k210_host.telemetry.parser import read_log
 from k210_host.telemetry.records import Record
 
@@ -42,33 +42,45 @@ def replay(
         if not 0 <= threshold <= 1:
             raise InputError(f"the threshold {threshold} is not a number from 0 to 1")
         bare, records = bare._replace(threshold=threshold), with_threshold(records, threshold)
-    question = question_for(log, scene)._replace(frames=frames if frames is None else checked_frames(frames), bare=bare)
+    try:
+        question = question_for(log, scene, labels=bundle.manifest.names if bundle else ())
+    except UnnamedScene as unnamed:
+        if not unnamed.clues.is_broken:
+            raise
+        question = Question(ANY_SCENE)
+    question = question._replace(frames=frames if frames is None else checked_frames(frames), bare=bare)
     judge = Judge(question, bundle)
     try:
         judge.feed(observer(records, question))
     except CannotAnswer as error:
         raise CannotAnswer(f"{log} cannot answer: {error}") from error
-    verdict = judge.verdict()
+    verdict = explained_verdict(judge, log, bundle)
     if threshold is not None and verdict.model_sha256:
         verdict.caveats.append(f"The frames were decided again at a threshold of {threshold:g}, not by the board.")
-    verdict.log, verdict.pictures = str(log), list(map(str, pictures_of(log, judge.request).values()))
     return verdict
 
 
-def question_for(log: Path, scene: str | None = None, fallback: str | None = None, guess: bool = False) -> Question:
+def question_for(
+    log: Path, scene: str | None = None, fallback: str | None = None, guess: bool = False, labels: Sequence[str] = ()
+) -> Question:
     """The scene that is given, else the recorded one, else `fallback`, else the one in the log's name."""
     if scene is not None:
         return Question(scene)
-    clues = scene_clues(read_log(log), (log.stem, log.parent.name))
+    clues = scene_clues(read_log(log), (log.stem, log.parent.name), labels)
     if found := clues.recorded or fallback or clues.named or (guess and clues.guessed):
         return Question(found, scene_is_given=False)
-    raise UnnamedScene(log, clues.guessed)
+    raise UnnamedScene(log, clues)
 
 
 class UnnamedScene(InputError):
-    def __init__(self, log: Path, guessed: str) -> None:
-        self.guessed = guessed
-        super().__init__(f"{log} does not say which scene it shows; give it, as in --scene {guessed}")
+    """It never suggests the scene that the frames show: by that one, a model that is always wrong would pass."""
+
+    def __init__(self, log: Path, clues: Clues) -> None:
+        self.clues = clues
+        super().__init__(
+            f"{log} does not say which scene it shows; give what was really in view with --scene: a label, empty or "
+            "unknown"
+        )
 
 
 def find_logs(folder: Path, required: bool = True) -> list[Path]:

@@ -6,6 +6,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from k210_host.base.errors import InputError
+from k210_host.base.files import paths_matching
 from k210_host.bundle.settings import BoardSettings, board_settings
 from k210_host.bundle.store import Bundle, update_manifest
 from k210_host.judging.question import Question
@@ -20,7 +21,8 @@ from k210_host.telemetry.parser import read_log
 def logs_and_scenes(sources: Iterable[tuple[Path, str | None]]) -> dict[Path, Question]:
     """Each source is a log or a folder of logs, with the scene that the user gave for it."""
     questions: dict[Path, Question] = {}
-    for path, scene in sources:
+    # No Windows shell expands a pattern.
+    for path, scene in ((found, scene) for given, scene in sources for found in paths_matching(given) or [given]):
         if not path.exists():
             raise InputError(f"there is no log or folder {path}")
         baseline = read_baseline(path) if path.is_dir() else None
@@ -28,7 +30,9 @@ def logs_and_scenes(sources: Iterable[tuple[Path, str | None]]) -> dict[Path, Qu
             known = baseline.logs.get(log.relative_to(path).as_posix()) if baseline else None
             if scene or log not in questions:
                 try:
-                    questions[log] = question_for(log, scene, known.scene if known else None)
+                    questions[log] = question_for(
+                        log, scene, known.scene if known and known.scene != known.guessed_scene else None
+                    )
                 except UnnamedScene as error:
                     advice = f"give it as LABEL={log}, empty={log} or unknown={log}"
                     raise InputError(f"{log} does not say which scene it shows; {advice}") from error

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from k210_host.judging.scene import EMPTY, UNKNOWN
+from k210_host.judging.scene import ANY_SCENE, EMPTY, UNKNOWN
 from k210_host.judging.verdict import FAILED, NOT_JUDGED, PASSED, Verdict
 
 STATUS_WORDS = {PASSED: "PASS", FAILED: "FAIL", NOT_JUDGED: "NOT JUDGED"}
@@ -20,7 +20,8 @@ OUTCOME_WORDS = {
 
 
 def headline(verdict: Verdict) -> str:
-    return f"{STATUS_WORDS[verdict.status]} {verdict.scene} ({verdict.reason}): {verdict.explanation}"
+    scene = "" if verdict.scene == ANY_SCENE else f" {verdict.scene}"
+    return f"{STATUS_WORDS[verdict.status]}{scene} ({verdict.reason}): {verdict.explanation}"
 
 
 def details(verdict: Verdict) -> list[tuple[str, str]]:
@@ -29,34 +30,26 @@ def details(verdict: Verdict) -> list[tuple[str, str]]:
     rows = [
         ("source", ", ".join(filter(None, [verdict.source, verdict.maixpy and f"MaixPy {verdict.maixpy}"]))),
         ("frames", _counts({OUTCOME_WORDS[name]: count for name, count in verdict.outcomes.items()})),
+        ("rejected", _counts({"nothing there": verdict.nothing_there, "an unknown item": verdict.unknown_items})),
         ("taken for", _counts(dict(list(verdict.confusions.items())[:8]))),
         ("forward", "" if verdict.forward_ms is None else f"{verdict.forward_ms} ms (median)"),
         ("whole log", _whole_log(verdict)),
         ("link", _counts(troubles)),
-        *(("board said", text) for text in _board_said(verdict)),
+        *(("board said", text) for text in verdict.errors[-3:] if verdict.status != NOT_JUDGED),
         *(("note", caveat) for caveat in verdict.caveats),
-        ("try", verdict.remedy),
         ("log", verdict.log or ""),
         ("pictures", (verdict.pictures and f"{len(verdict.pictures):,} in {Path(verdict.pictures[0]).parent}") or ""),
+        *(verdict.diagnosis.rows() if verdict.diagnosis else ()),
     ]
     return [(heading, text) for heading, text in rows if text]
 
 
 def verdict_text(verdict: Verdict) -> str:
-    return headline(verdict) + details_text(verdict)
-
-
-def details_text(verdict: Verdict) -> str:
-    return "".join(f"\n  {heading:<11}{text}" for heading, text in details(verdict))
+    return headline(verdict) + "".join(f"\n  {heading:<11}{text}" for heading, text in details(verdict))
 
 
 def _counts(counts: dict[str, int]) -> str:
     return ", ".join(f"{name} {count:,}" for name, count in counts.items() if count)
-
-
-def _board_said(verdict: Verdict) -> list[str]:
-    clues = verdict.clues if verdict.status == NOT_JUDGED and (verdict.errors or not verdict.frames) else []
-    return [text for text in [*clues, *verdict.errors[-3:]] if text != verdict.explanation]
 
 
 def _whole_log(verdict: Verdict) -> str:

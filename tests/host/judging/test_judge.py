@@ -4,6 +4,7 @@ from itertools import repeat
 import pytest
 from msgspec.structs import astuple
 
+import k210_host
 from k210_firmware.k210_telemetry import fault
 from k210_host.judging.judge import judge
 from k210_host.operations.recording import request_line
@@ -140,7 +141,7 @@ def test_a_frame_in_which_the_model_could_not_look_is_neither_hit_nor_rejection(
     ],
 )
 def test_a_board_fault_is_never_a_failed_model(kind, text, reason, remedy):
-    verdict = judge(parse([Log().see("banana", 26).fault(kind, text).bytes()]), "banana")
+    verdict = k210_host.replay(Log().see("banana", 26).fault(kind, text).save("banana.log"))
     assert (verdict.status, verdict.reason, verdict.explanation) == (3, reason, text)
     assert remedy in verdict.remedy
 

@@ -146,13 +146,14 @@ class TestFolder:
         log.write_bytes(wire([bare_line("lime")] * 30))
         assert "five logits" in refusal()
 
-    def test_the_version_1_baseline_opens_and_a_newer_one_is_refused(self, host):
+    @pytest.mark.parametrize("version", [1, 3])
+    def test_a_stored_baseline_opens_and_a_newer_one_is_refused(self, host, version):
         Path("logs").mkdir()
         shutil.copy(SAMPLES / "clean.log", "logs")
-        baseline = Path(shutil.copy(SAMPLES.parent / "formats" / "baseline-v1.json", "logs/baseline.json"))
+        baseline = Path(shutil.copy(SAMPLES.parent / "formats" / f"baseline-v{version}.json", "logs/baseline.json"))
         host("regress", "logs")
-        baseline.write_text('{"format": 3}')
-        assert "format 3" in host("regress", "logs", "--update", status=2).stderr
+        baseline.write_text('{"format": 4}')
+        assert "format 4" in host("regress", "logs", "--update", status=2).stderr
 
 
 def test_real_photos_on_the_virtual_board(host, shared):

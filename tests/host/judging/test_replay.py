@@ -48,6 +48,7 @@ def test_a_run_never_passes_as_another_scene(host):
     host("replay", accepted("wrong.log", "empty", Log().see("pear", 30)), "--scene", "pear", status=3)
     host("replay", accepted("zh.log", "香蕉", Log(zh=(None, "香蕉")).see("banana", 30)), "--scene", "Banana")
     host("replay", accepted("other.log", "unknown", Log().see(None, 30)), "--scene", "empty")
+    host("replay", accepted("shelf.log", "empty", Log().see(None, 30)), "--scene", "unknown", status=3)
 
 
 @pytest.mark.parametrize("failing", [0, 1, 2])
@@ -76,7 +77,8 @@ def test_a_scene_that_was_not_recorded_comes_from_the_name_and_never_from_the_fr
     log = Log(labels=("banana", "banana bread", "pear")).see("pear", 30)
     assert host("replay", log.save(name), "--json", status=1).json["scene"] == scene
     for unclear in ("bananas.log", "banana or pear.log"):
-        assert "--scene pear" in host("replay", log.save(unclear), status=2).stderr
+        advice = host("replay", log.save(unclear), status=2).stderr.partition("does not say")[2]
+        assert ("--scene" in advice, "pear" in advice) == (True, False)
 
 
 @pytest.mark.parametrize(
@@ -131,13 +133,24 @@ def test_a_threshold_that_is_given_decides_our_own_frames_again(host):
         (TRACEBACK + "ValueError: [MAIXPY]kpu: region_layer_init err!", "number of anchors"),
         ("[//./////, //./////, //./////]", "wrong memory"),
         (TRACEBACK + "NameError: name 'x' isn't defined", "stopped with an error"),
+        (TRACEBACK + "ImportError: no module named 'KPU'", "the board runs CanMV"),
+        (TRACEBACK + "ImportError: no module named 'Maix'", "the board runs CanMV"),
+        (TRACEBACK + "ImportError: no module named 'maix'", "the board runs MaixPy v1"),
+        (TRACEBACK + "ImportError: no module named 'media.sensor'", "another chip"),
+        (TRACEBACK + "OSError: [Errno 19] ENODEV", "no SD card"),
+        (TRACEBACK + "OSError: [Errno 2] ENOENT", "not where the script looks"),
+        (TRACEBACK + "OSError: Failed to init model", "must be V3 or V4"),
+        (TRACEBACK + "MemoryError: model buffer memory allocation failed", "system heap"),
+        ("E (1000) SYSCALL: Out of memo\ncore dump: fault store", "system heap"),
+        (bare_line() + "\n" + TRACEBACK + "OSError: [Errno 19] ENODEV", "no SD card"),
         ("hello", "baud rate"),
         (bare_line(), "longer run"),
     ],
 )
 def test_the_advice_fits_why_a_log_is_short(output, advice):
-    Path("nut.log").write_bytes(wire([BOOT, output]))
-    verdict = k210_host.replay("nut.log", "nut")
+    Path("putty.log").write_bytes(wire([BOOT, output]))
+    verdict = k210_host.replay("putty.log", "nut" if output == bare_line() else None)
+    assert verdict.diagnosis.next.startswith("host ")
     assert (verdict.reason, advice in verdict.remedy) == ("too_few_frames", True), verdict.remedy
 
 
@@ -238,3 +251,14 @@ def test_it_imports_nothing_heavy():
     ]
     imported = subprocess.run(words, capture_output=True, text=True, check=True).stderr
     assert not {line.split("|")[-1].strip() for line in imported.splitlines()} & {"numpy", "rich", "serial"}
+
+
+def test_nothing_there_and_an_unknown_item_are_different_answers(host):
+    def verdict(scene, with_item):
+        log = Log().items([(-1, 0.3, 40, 40, 120, 120)], with_item).items([], 30 - with_item)
+        return k210_host.replay(log.save("run.log"), scene)
+
+    assert [verdict("unknown", count).reason for count in (0, 14, 15)] == ["no_item", "no_item", "all_rejected"]
+    empty = verdict("empty", 4)
+    assert (empty.passed, empty.nothing_there, empty.unknown_items) == (True, 26, 4)
+    assert "nothing there 26, an unknown item 4" in host("replay", "run.log", "--scene", "empty").stdout

@@ -9,9 +9,12 @@ from k210_host.bundle.settings import board_settings
 from k210_host.bundle.store import load_bundle
 from k210_host.judging.rerun import read_frame
 from k210_host.judging.sweep import MARGIN_STEPS, STEPS, count_accepted
+from k210_host.operations.recording import request_line
 from k210_host.telemetry.records import Box, Frame
 from support.bundles import make_bundle
 from support.logs import SAMPLES, Log, bare_line, wire
+
+PLACE = (40, 40, 120, 120)
 
 
 @pytest.fixture
@@ -70,7 +73,7 @@ def test_every_target_log_must_keep_its_recall(host):
     Log().see("banana", 300).save("logs/banana.log")
     Log().see("pear", 30, score=0.405).save("logs/pear/1.log")
     Log().see(None, 30).save("logs/empty.log")
-    Log().see(None, 30).save("logs/unknown.log")
+    Log().see("kiwi", 30, score=0.2).save("logs/unknown.log")
     assert host("tune", "logs", "--json").json["choice"]["threshold"] < 0.4
 
 
@@ -115,10 +118,10 @@ def test_only_write_changes_the_bundle_and_regress_then_agrees(host):
 def test_the_threshold_is_never_lowered_without_a_log_of_other_food(host, tune):
     weak, quiet = Log().see("banana", 30, score=0.405), Log().see(None, 30)
     assert "--scene unknown" in tune(weak, quiet, status=3)["explanation"]
-    tune(weak, quiet, Log().see(None, 23).save("unknown.log"), status=3)
-    choice = tune(weak, quiet, Log().see(None, 24).save("unknown.log"))["choice"]
+    tune(weak, quiet, Log().see("kiwi", 23, score=0.2).save("unknown.log"), status=3)
+    choice = tune(weak, quiet, Log().see("kiwi", 24, score=0.2).save("unknown.log"))["choice"]
     assert (choice["threshold"], choice["room"]) == (0.35, 0.05)
-    other = Log().see("kiwi", 3, score=0.45).see(None, 27).save("unknown.log")
+    other = Log().see("kiwi", 3, score=0.45).see("kiwi", 27, score=0.2).save("unknown.log")
     assert "--allow-unknown" in tune(weak, quiet, other, status=1)["explanation"]
     text = host("tune", "banana.log", "empty.log", other, "--allow-unknown", 0.1).stdout
     assert "other food accepted: 3 of 30 (10%, 3-26%)" in text
@@ -134,7 +137,7 @@ def test_with_room_on_both_sides_the_choice_stays_at_or_over_the_present_thresho
 
 def test_every_figure_of_a_tuning(tune):
     target = Log().see("banana", 27, score=0.905).see("pear", 3, score=0.705)
-    other = Log().see("kiwi", 5, score=0.555).see(None, 25).save("unknown.log")
+    other = Log().items([(4, 0.555, *PLACE)], 5).items([(-1, 0.2, *PLACE)], 25).save("unknown.log")
     result = tune(target, Log().see("kiwi", 6, score=0.605).see(None, 24), other)
     (point,) = (point for point in result["curve"] if point["threshold"] == 0.5)
     assert list(point.values()) == [0.5, 0, 27, 0.9, 0.9, 6, 5, 27 / 41, False]
@@ -153,3 +156,30 @@ def test_a_margin_is_chosen_only_where_it_more_than_doubles_the_room(tune, empty
         empty.output([empty_score, empty_score - 0.005, *[(1.005 - 2 * empty_score) / 4] * 4])
     choice = tune(Log(threshold=0.1).see("banana", 30, score=0.755), empty)["choice"]
     assert (choice["margin"] > 0) == has_margin
+
+
+@pytest.mark.parametrize(
+    "other",
+    [
+        Log().items([], 30).bytes(),
+        Log().items([(-1, 0.2, *PLACE)], 23).items([], 30).bytes(),
+        Log().see(None, 30).bytes(),
+        request_line("empty", 30) + Log().see("kiwi", 30, score=0.2).bytes(),
+    ],
+    ids=["no item", "too few with an item", "scores like the empty scene's", "recorded as empty"],
+)
+def test_an_empty_view_is_no_evidence_about_other_food(tune, other):
+    weak, quiet = Log().see("banana", 30, score=0.405), Log().see(None, 30)
+    Path("other.log").write_bytes(other)
+    result = tune(weak, quiet, "unknown=other.log", status=3)
+    assert (result["frames"]["unknown"] < 24, result["frames"]["empty"]) == (True, 60)
+    Log().items([(-1, 0.1, *PLACE)], 24).items([], 6).save("other.log")
+    assert tune(weak, quiet, "unknown=other.log")["choice"]["threshold"] == 0.35
+
+
+def test_a_scene_that_regress_guessed_from_the_frames_is_not_tuned_on(host):
+    Log().see("pear", 30).save("logs/1.log")
+    Log().see(None, 30).save("logs/empty.log")
+    host("regress", "logs", "--update")
+    assert "which scene" in host("tune", "logs", status=2).stderr
+    host("tune", "pear=logs/1*.log", "logs/empty.log")

@@ -46,6 +46,6 @@ def test_bare_and_broken_logs_get_a_page_too(host):
 
 def test_it_guesses_no_scene_and_replaces_no_other_file(host):
     log = Log().see("banana", 30).save("run.log")
-    assert "--scene banana" in host("report", log, status=2).stderr
+    assert "what was really in view" in host("report", log, status=2).stderr
     host("report", log, "--scene", "banana", "-o", log, status=2)
     host("replay", log, "--scene", "banana")

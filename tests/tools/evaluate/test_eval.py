@@ -1,4 +1,6 @@
 import json
+import os
+import shlex
 import shutil
 from pathlib import Path
 
@@ -158,7 +160,7 @@ def test_the_page_shows_mistakes_doubtful_labels_and_sources(host, tmp_path):
         photo(f"d/red/{name}", "red")
     photo("d/green/shop/wrong.png", "blue")
     text = host("eval", bundle, "d", "-o", "out").stdout
-    assert text.index("top-1") < text.index("SNR")
+    assert "SNR" in Path("out/eval.html").read_text("utf-8")
     assert "3 of 4 (75%, 30-95%)" in text
     result, page = json.loads(Path("out/eval.json").read_text()), Path("out/eval.html").read_text("utf-8")
     sources = {row["source"]: (row["known"], row["right_accepted"]) for row in result["by_source"]}
@@ -189,3 +191,24 @@ def test_two_bundles_are_compared_on_the_classes_that_they_share(host, tmp_path,
     assert (comparison["this"]["top1"], comparison["other"]["top1"]) == (1, 0.5)
     assert (result["known"], result["unknown"]) == (6, 3)
     assert "On the 2 shared classes" in host("eval", classifier, "d", "--compare", other, "-o", "out").stdout
+
+
+def test_a_wrong_mean_and_std_end_a_screenful_with_the_command_that_mends_them(host, tmp_path):
+    bundle = twin_bundle(host, tmp_path / "b", colour_classifier(), colour_classifier_onnx("m.onnx"), "--std", 40)
+    lines = host("eval", bundle, class_folders("d"), "-o", "out").stdout.splitlines()
+    assert (len(lines) <= 30, "mean and std" in lines[-3]) == (True, True)
+    assert "mean and std" in Path("out/eval.html").read_text("utf-8")
+    host(*shlex.split(lines[-1], posix=os.name != "nt")[2:])
+    mended = host("eval", "fixed", "d", "--json").json
+    assert (mended["fp32_top1"], mended["diagnosis"]) == (1, None)
+
+
+def test_collages_are_shown_with_the_errors_that_they_account_for(host, classifier, monkeypatch):
+    monkeypatch.setattr("k210_tools.evaluate.running.is_collage", lambda picture: picture.width == 96)
+    class_folders("d", 3)
+    photo("d/red/four.png", "green", (96, 96))
+    photo("d/red/two.png", "red", (96, 48))
+    photo("d/red/plain.png", "blue")
+    text = host("eval", classifier, "d", "-o", "out").stdout
+    assert "2 photos are collages of several pictures, and they account for 1 of the 2 errors: four.png" in text
+    assert "four.png" in Path("out/eval.html").read_text("utf-8").partition("<h2>Collages")[2]

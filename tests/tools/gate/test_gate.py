@@ -7,6 +7,7 @@ from junitparser import JUnitXml
 from msgspec.structs import replace
 from PIL import Image
 
+from k210_host.bundle.gate_pass import Limits
 from k210_host.bundle.release import gate_pass, why_research_only
 from k210_host.bundle.seen import photo_entries
 from k210_host.bundle.store import load_bundle, update_manifest, write_bundle
@@ -16,7 +17,7 @@ from k210_tools.gate.board import board_outputs
 from k210_tools.gate.gate import record
 from k210_tools.gate.photos import choose_photos
 from k210_tools.gate.scenes import run_staged
-from k210_tools.gate.stages import Floors, board_stage, simulator_stage
+from k210_tools.gate.stages import board_stage, simulator_stage
 from k210_tools.gate.trial import Trial
 from support.float_models import COLOUR_STRENGTHS, colour_classifier_onnx, colour_detector_onnx, twin_bundle
 from support.models import colour_classifier, colour_detector
@@ -28,6 +29,7 @@ from support.virtual import MODEL_ADDRESS, prepare
 def make(host, tmp_path):
     class_folders("d")
     photo("d/empty/room.png")
+    class_folders("food", 10, ["grey"])
 
     def bundle(*options, kmodel=None, labels="red,green,blue", **twin):
         onnx_path = colour_classifier_onnx("m.onnx", **twin)
@@ -36,10 +38,8 @@ def make(host, tmp_path):
     return bundle
 
 
-def gate(host, bundle, *options, status=0, port="sim:board"):
-    return host(
-        "gate", bundle, "--data", "d", "--port", port, "--board-photos", 6, *options, "--json", status=status
-    ).json
+def gate(host, bundle, *options, status=0, port="sim:board", proof=("--other-food", "food", "--no-seen-record")):
+    return host("gate", bundle, "--data", "d", "--port", port, *proof, *options, "--json", status=status).json
 
 
 def test_a_good_bundle_passes_but_a_virtual_pass_is_no_release(host, make):
@@ -47,9 +47,9 @@ def test_a_good_bundle_passes_but_a_virtual_pass_is_no_release(host, make):
     host("flash", bundle, "--port", "sim:board")
     result = gate(host, bundle, "--scene", "Green", "--junit", "gate.xml", port="sim:board?rounding=R01")
     assert (result["passed"], result["source"], result["research_only"]) == (True, "virtual", True)
-    names = ["fp32", "simulator", "board", "scene green", "scene empty"]
+    names = ["fp32", "simulator", "accepted", "other food", "seen photos", "board", "scene green", "scene empty"]
     assert [stage["name"] for stage in result["stages"]] == names
-    assert (JUnitXml.fromfile("gate.xml").tests, JUnitXml.fromfile("gate.xml").failures) == (5, 0)
+    assert (JUnitXml.fromfile("gate.xml").tests, JUnitXml.fromfile("gate.xml").failures) == (8, 0)
     assert load_bundle(bundle).manifest.gate.data_sha256 == result["data_sha256"]
     assert "virtual" in host("flash", bundle, "--release", "--port", "sim:board", status=2).stderr
 
@@ -61,13 +61,14 @@ def test_a_detector_passes_and_wrong_anchors_do_not(host, tmp_path):
     for index in range(6):
         voc_photo(f"d/{index}.png", [(["red", "green", "blue"][index % 3], (16, 16, 32, 32))])
     photo("d/negatives/room.png")
+    class_folders("food", 10, ["grey"])
 
     def bundle(anchor):
         Path("anchors.txt").write_text(anchor * 5)
         twin = colour_detector_onnx("m.onnx")
         return twin_bundle(host, tmp_path / "b", colour_detector(), twin, "--anchors", "anchors.txt")
 
-    assert "check the anchors" in gate(host, bundle("3,3,"), status=1)["stages"][0]["text"]
+    assert "check the anchors" in gate(host, bundle("3,3,"), status=1)["diagnosis"]["explanation"]
     host("flash", bundle("1,1,"), "--port", "sim:board")
     assert gate(host, tmp_path / "b")["passed"]
 
@@ -97,7 +98,9 @@ def test_a_wrong_crop_is_named(host, make):
 def test_a_slip_in_the_kmodel_alone_is_named_at_the_simulator(host, make):
     bundle = make(labels="blue,green,red", mix=COLOUR_STRENGTHS[::-1])
     text = host("gate", bundle, "--data", "d", "--port", "sim:board", status=1).stdout
-    assert all(part in text for part in ["PASS fp32", "FAIL simulator", "slip, bgr", "slip, label order"])
+    assert all(
+        part in text for part in ["PASS fp32", "FAIL simulator", "Red and blue are swapped", "also be: the label order"]
+    )
 
 
 def test_two_swapped_labels_fail_even_above_the_floor(host, make):
@@ -118,10 +121,10 @@ def test_two_swapped_labels_fail_even_above_the_floor(host, make):
 )
 def test_the_boards_outputs_are_held_to_the_tolerance(make, board, status, slip):
     model = bundle_model(load_bundle(make()))
-    network, photos = model.networks["int8"], choose_photos(model, read_dataset(Path("d"), model.manifest.labels), 9)
+    network, photos = model.networks["int8"], choose_photos(model, read_dataset(Path("d"), model.manifest.labels), 3)
     outputs = [board(network.run, pixels) for _, pixels in photos]
-    stage = board_stage(Trial(model, network, photos, outputs), {"R": Trial.run(model, network, photos)}, Floors())
-    assert (stage.status, stage.slips[0].name if stage.slips else None) == (status, slip)
+    stage = board_stage(Trial(model, network, photos, outputs), {"R": Trial.run(model, network, photos)}, Limits())
+    assert (stage.status, (stage.finding and stage.finding.mistake) or None) == (status, slip)
 
 
 def test_each_slip_planted_in_the_board_is_named(host, make):
@@ -193,25 +196,25 @@ def test_a_kmodel_without_its_onnx_is_gated_on_the_simulator_and_the_board(host,
     failed = gate(host, bundle("green,blue,red"), status=1)
     assert (failed["stage"], failed["slip"]) == ("simulator", "label_order")
     host("flash", alone := bundle("red,green,blue"), "--port", "sim:board")
-    class_folders("others", 4, ["grey"])
-    result = gate(host, alone, "--other-food", "others", "--tolerance", 0.2, "--photos", 9)
-    assert [stage["name"] for stage in result["stages"]][:3] == ["simulator", "other food", "board"]
-    assert result["notes"] == ["These limits are looser than usual: tolerance."]
+    result = gate(host, alone, "--tolerance", 0.2, "--photos", 3, "--board-photos", 6)
+    assert [stage["name"] for stage in result["stages"]][:3] == ["simulator", "accepted", "other food"]
+    assert result["notes"][0].endswith("earns no release: tolerance, photos, board_photos.")
     recorded = load_bundle(alone).manifest.gate
-    assert recorded.counts == {"photos": 9, "classes": 3, "board_photos": 6, "other_food": 4}
+    assert recorded.counts == {"photos": 9, "classes": 3, "board_photos": 6, "other_food": 10, "seen": 0}
     assert recorded.limits == result["floors"]
     assert (recorded.limits["tolerance"], recorded.limits["accuracy"]) == (0.2, 0.6)
 
 
 def test_other_food_is_given_or_found_among_the_data_and_few_may_be_accepted(host, make):
     bundle = make()
-    class_folders("others", 3, ["grey"])
+    class_folders("others", 7, ["grey"])
     photo("others/tomato.png", "red")
+    photo("others/lime.png", "green")
     assert "not running this bundle" in gate(host, bundle, "--other-food", "others", status=3)["error"]
     photo("d/cherry/0.png", "red")
     failed = gate(host, bundle, "--other-food", "others", status=1)
-    assert (failed["stage"], failed["stages"][-1]["accepted"], failed["stages"][-1]["images"]) == ("other food", 2, 5)
-    assert "(40%, 12-77%) accepted (at most 25%), as red 2" in failed["stages"][-1]["text"]
+    assert (failed["stage"], failed["stages"][-1]["accepted"], failed["stages"][-1]["images"]) == ("other food", 3, 10)
+    assert "(30%, 11-60%) accepted (at most 25%), as red 2" in failed["stages"][-1]["text"]
 
 
 def test_a_kmodel_that_only_loses_accuracy_or_only_disagrees_fails_at_the_simulator(make):
@@ -221,7 +224,7 @@ def test_a_kmodel_that_only_loses_accuracy_or_only_disagrees_fails_at_the_simula
 
     def status(wrong, **floors):
         outputs = [np.roll(output, row < wrong) for row, output in enumerate(right.outputs)]
-        return simulator_stage(right, Trial(model, network, photos, outputs), Floors(**floors)).status
+        return simulator_stage(right, Trial(model, network, photos, outputs), Limits(**floors)).status
 
     assert [status(1), status(2, agreement=0.8), status(1, agreement=0.95), status(1, accuracy=0.95)] == [0, 1, 1, 1]
 
@@ -240,7 +243,7 @@ def test_a_board_with_a_stale_script_or_a_changed_model_is_not_gated(host, make,
 
 
 def passed(bundle, source):
-    return gate_pass(bundle, source, "data", {"photos": 5}, {"tolerance": 0.5})
+    return gate_pass(bundle, source, "data", {"photos": 5}, {"tolerance": 0.05})
 
 
 def test_only_a_real_board_overrules_a_pass_from_hardware(host, make):
@@ -283,16 +286,59 @@ def test_a_pass_is_a_release_only_if_every_stage_was_on_hardware(
         "k210_tools.gate.gate.run_staged", lambda *given: replace(run_staged(*given), source=scenes_source)
     )
     host("flash", alone := twin_bundle(host, tmp_path / "alone", colour_classifier(), None), "--port", "sim:board")
-    assert "bit for bit" in gate(host, alone)["stages"][1]["text"]
+    assert "bit for bit" in gate(host, alone)["stages"][4]["text"]
     host("flash", alone, "--release", "--port", "sim:board", status=status)
 
 
-def test_a_slip_is_named_only_if_it_brings_the_model_to_the_floor(host, make):
-    bundle = make()
-    for colour, rest in [("red", "blue"), ("green", "red"), ("blue", "green")]:
+def test_a_threshold_that_rejects_known_photos_fails_with_no_board(host, make):
+    for colour in ("red", "green", "blue"):
         for index in range(4):
-            patches = [(colour if index else rest, (0, 0, 64, 64)), ("red", (64, 0, 192, 40))]
-            photo(f"d/{colour}/{index}.png", size=(192, 64), patches=patches)
-    (slip,) = gate(host, bundle, "--min-accuracy", 0.75, status=1)["slips"]
-    assert ("top left" in slip["text"], slip["share"]) == (True, 0.75)
-    assert gate(host, bundle, "--min-accuracy", 0.8, status=1)["slips"] == []
+            photo(f"d/{colour}/{index}.png", patches=[(colour, (0, 0, 48, 14))])
+    result = host("gate", make("--threshold", 0.98), "--data", "d", "--json", status=1).json
+    assert (result["stage"], result["diagnosis"]["cause"]) == ("accepted", "threshold")
+    assert result["stages"][0]["accuracy"] == 1
+
+
+def test_one_class_that_is_never_accepted_fails_although_the_mean_is_good(host, make):
+    for index in range(4):
+        photo(f"d/blue/{index}.png", patches=[("blue", (0, 0, 48, 14))])
+    result = gate(host, make("--threshold", 0.98), status=1)
+    assert (result["stage"], result["stages"][-1]["per_class"]) == ("accepted", {"red": 1, "green": 1, "blue": 0})
+    assert result["stages"][-1]["right_accepted"] > result["floors"]["accuracy"]
+
+
+def test_one_run_names_all_that_is_unproven_and_records_no_pass(host, make, monkeypatch):
+    monkeypatch.setattr("k210_host.link.discovery.list_serial_ports", list)
+    text = host("gate", bundle := make(), "--data", "d", status=3).stdout
+    assert "PASS accepted" in text
+    assert "unproven: other food, seen photos, board." in text
+    host("flash", bundle, "--port", "sim:board")
+    Path("food/grey/0.png").rename("0.png")
+    assert gate(host, bundle, status=3)["stage"] == "other food"
+    Path("0.png").rename("food/0.png")
+    assert gate(host, bundle, status=3, proof=["--other-food", "food"])["stage"] == "seen photos"
+    assert load_bundle(bundle).manifest.gate is None
+    photo("training/a.png", "red")
+    assert gate(host, bundle, proof=["--other-food", "food", "--seen", "training"])["passed"]
+    assert "trained, calibrated or tuned" in gate(host, bundle, "--seen", "d/red", status=2)["error"]
+
+
+def test_a_model_that_was_exported_and_wrapped_again_does_not_pass_on_its_training_photos(host, make):
+    bundle = with_seen(make(), Path("d").glob("red/*.png"))
+    host("flash", bundle, "--export", "b.kfpkg")
+    host("bundle", "b.kfpkg", "--labels", bundle / "labels.txt", "-o", "again")
+    assert "trained, calibrated or tuned" in gate(host, "again", status=2)["error"]
+
+
+@pytest.mark.parametrize("name", Limits._fields)
+def test_only_the_default_limits_or_stricter_earn_a_release(make, name):
+    bundle, usual = load_bundle(make()), Limits()._asdict()
+    looser = 1.1 if name in ("accuracy_loss", "tolerance", "other_food") else 0.9
+
+    def held_back(factor, other_food=10):
+        earned = gate_pass(bundle, "hardware", "data", {"other_food": other_food}, usual | {name: usual[name] * factor})
+        return why_research_only(update_manifest(bundle, gate=earned))
+
+    assert (held_back(1), held_back(1 / looser)) == (None, None)
+    assert held_back(looser).endswith(f"looser than the defaults: {name}")
+    assert "other food" in held_back(1, other_food=9)

@@ -43,7 +43,7 @@ def _foods(model: Model) -> dict[str, str]:
 def _of_other_foods(dataset: Dataset, model: Model, shared: Sequence[str]) -> list[Sample]:
     keys = set(map(name_key, shared))
     own = {model.manifest.names.index(name) for key, name in _foods(model).items() if key not in keys}
-    return [sample for sample in fitted_to(model, dataset).samples if own.intersection(sample.class_ids)]
+    return [sample for sample in fitted_to(model.manifest, dataset).samples if own.intersection(sample.class_ids)]
 
 
 def _figures(result: dict[str, Any]) -> dict[str, Any]:

@@ -7,19 +7,22 @@ from typing import Any
 import msgspec
 
 from k210_host.base.errors import InputError
+from k210_host.bundle.manifest import Manifest
 from k210_host.bundle.seen import seen_among
 from k210_host.bundle.store import Bundle
 from k210_host.inference.loading import bundle_model
 from k210_host.inference.model import Model
+from k210_host.judging.diagnosis.causes import Names, conclude
 from k210_host.vision.images import open_rgb
 from k210_tools.compile.check.layer_errors import PICTURES_USED, LayerError, layer_errors
 from k210_tools.data.dataset import Dataset, Sample, some_of
 from k210_tools.data.relabel import relabel
 from k210_tools.evaluate.classifier import classifier_figures
 from k210_tools.evaluate.detector import detector_figures
+from k210_tools.evaluate.diagnosis import finding_of
 from k210_tools.evaluate.precision import MATCH_IOU
 from k210_tools.evaluate.running import SCORE_FLOOR, Progress, run_model
-from k210_tools.evaluate.shares import by_source, photo_counts
+from k210_tools.evaluate.shares import by_source, collage_figures, photo_counts
 
 FORMAT_VERSION = 1
 RESULT_NAME, PAGE_NAME = "eval.json", "eval.html"
@@ -38,14 +41,16 @@ def evaluate_model(
     *,
     as_camera: bool = False,
     layers: bool = False,
+    names: Names | None = None,
     on_photo: Progress | None = None,
 ) -> dict[str, Any]:
-    """A figure that this model or this data cannot give is None."""
+    """A figure that this model or this data cannot give is None. With `names`, it says why a model fails."""
     manifest = model.manifest
-    run = run_model(model, fitted_to(model, dataset), as_camera, on_photo)
+    run = run_model(model, fitted_to(manifest, dataset), as_camera, on_photo)
     dataset, samples = run.dataset, run.dataset.samples
     figures = (detector_figures if manifest.detection else classifier_figures)(run, manifest, model.nearest_to_board)
     seen = model.bundle.seen_entries() if model.bundle else ()
+    finding = finding_of(model, samples, run.predictions) if names else None
     return {
         "format": FORMAT_VERSION,
         "task": manifest.task,
@@ -62,14 +67,15 @@ def evaluate_model(
         "details_of": model.nearest_to_board,
         **figures,
         "by_source": by_source(samples, run.predictions[model.nearest_to_board], manifest),
+        "collages": collage_figures(samples, run.collages, run.predictions[model.nearest_to_board], manifest),
+        "diagnosis": msgspec.to_builtins(conclude(finding, names)) if finding and names else None,
         "layers": _layer_errors(model, samples) if layers else [],
         "notes": list(dataset.notes),
     }
 
 
-def fitted_to(model: Model, dataset: Dataset) -> Dataset:
+def fitted_to(manifest: Manifest, dataset: Dataset) -> Dataset:
     """In the model's class order, and without what cannot be a measure of it."""
-    manifest = model.manifest
     dataset = relabel(dataset, manifest.labels)
     notes = []
     if others := dataset.other_classes:

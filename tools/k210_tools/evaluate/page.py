@@ -2,9 +2,11 @@
 
 from typing import Any
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from k210_host.judging.diagnosis.causes import Diagnosis
 from k210_host.views.pages import page_template, thumbnail_url
 from k210_tools.evaluate.shares import MISSED
 from k210_tools.evaluate.text import comparison_rows, operating_rows, shown, title_of, warnings_of
@@ -16,7 +18,10 @@ def evaluation_page(result: dict[str, Any]) -> str:
     template = page_template(__package__, "page.html.j2", thumbnail=thumbnail_url, title_of=title_of)
     template.globals.update(shown=shown, operating_rows=operating_rows, comparison_rows=comparison_rows)
     names, counts = confusion_matrix(result)
-    return template.render(result=result, warnings=warnings_of(result), names=names, counts=counts.tolist())
+    cause = msgspec.convert(found, Diagnosis).rows() if (found := result["diagnosis"]) else ()
+    return template.render(
+        result=result, cause=cause, warnings=warnings_of(result), names=names, counts=counts.tolist()
+    )
 
 
 def confusion_matrix(result: dict[str, Any]) -> tuple[list[str], NDArray[np.int_]]:

@@ -9,7 +9,7 @@ import numpy as np
 from matplotlib import rc_context
 from matplotlib.figure import Figure
 
-from k210_host.base.files import replacing, write_atomically
+from k210_host.base.files import remove_file, replacing, write_atomically
 from k210_tools.evaluate.evaluate import PAGE_NAME, RESULT_NAME
 from k210_tools.evaluate.page import confusion_matrix, evaluation_page
 from k210_tools.evaluate.text import title_of
@@ -28,7 +28,7 @@ def write_report(result: dict[str, Any], folder: Path) -> list[Path]:
                     figure.savefig(scratch, format="png", dpi=110, bbox_inches="tight")
                 written.append(folder / name)
             else:
-                (folder / name).unlink(missing_ok=True)  # An earlier model's plot would pass for this one's.
+                remove_file(folder / name)  # An earlier model's plot would pass for this one's.
     return written
 
 

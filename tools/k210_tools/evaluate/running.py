@@ -3,17 +3,19 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from k210_host.base.arrays import Floats
 from k210_host.base.cores import try_on_cores
 from k210_host.base.errors import InputError
 from k210_host.inference.decision import Prediction
-from k210_host.inference.model import Model, Network, Precision, Size
+from k210_host.inference.model import Model, Precision
+from k210_host.judging.diagnosis import experiments
+from k210_host.judging.diagnosis.experiments import prediction_of
 from k210_host.vision import rgb565
 from k210_host.vision.images import open_rgb
 from k210_host.vision.preprocess import Pixels
+from k210_tools.data.collages import is_collage
 from k210_tools.data.dataset import Dataset, Sample, some_of
 
-SCORE_FLOOR = 0.01
+SCORE_FLOOR = experiments.SCORE_FLOOR
 
 Progress = Callable[[int, int], None]
 """Called with the number of photos done, and of all photos."""
@@ -23,6 +25,7 @@ class Run(NamedTuple):
     dataset: Dataset
     """The photos that could be read."""
     predictions: dict[Precision, list[Prediction]]
+    collages: list[bool]
 
 
 def as_board_pixels(pixels: Pixels) -> Pixels:
@@ -30,20 +33,12 @@ def as_board_pixels(pixels: Pixels) -> Pixels:
     return rgb565.reduce(pixels) if len(pixels) == 3 else pixels
 
 
-def prediction_of(model: Model, network: Network, output: Floats, photo_size: Size = (1, 1)) -> Prediction:
-    """Probabilities, or every box over the score floor as fractions of the photo."""
-    if model.manifest.detection is None:
-        return network.probabilities(output)
-    return model.detections(output, photo_size, min(SCORE_FLOOR, model.manifest.thresholds.score)).rescaled(
-        photo_size, (1, 1)
-    )
-
-
 def run_model(model: Model, dataset: Dataset, as_camera: bool = False, on_photo: Progress | None = None) -> Run:
-    def predict(sample: Sample) -> dict[Precision, Prediction]:
+    def predict(sample: Sample) -> tuple[dict[Precision, Prediction], bool]:
         photo = open_rgb(sample.image)
         pixels = as_board_pixels(model.pixels(photo)) if as_camera else model.pixels(photo)
-        return {name: prediction_of(model, net, net.run(pixels), photo.size) for name, net in model.networks.items()}
+        found = {name: prediction_of(model, net, net.run(pixels), photo.size) for name, net in model.networks.items()}
+        return found, is_collage(photo)
 
     kept, notes, results = [], [], []
     for done, (sample, result) in enumerate(zip(dataset.samples, try_on_cores(predict, dataset.samples), strict=True)):
@@ -56,4 +51,5 @@ def run_model(model: Model, dataset: Dataset, as_camera: bool = False, on_photo:
             on_photo(done + 1, len(dataset.samples))
     if not kept:
         raise InputError(f"no photo could be run: {some_of(notes, 3)}" if notes else "there are no photos to run")
-    return Run(dataset.having(kept, notes), {name: [result[name] for result in results] for name in model.networks})
+    predictions = {name: [found[name] for found, _ in results] for name in model.networks}
+    return Run(dataset.having(kept, notes), predictions, [collage for _, collage in results])

@@ -10,9 +10,9 @@ from typing import Any
 from k210_host.base.label_names import name_key
 from k210_host.bundle.manifest import Manifest
 from k210_host.inference.decision import NO_CLASS, Prediction, decide
+from k210_host.judging.diagnosis.label_order import likeliest_order
 from k210_tools.data.dataset import Sample
 from k210_tools.data.layout import split_named
-from k210_tools.evaluate.label_order import right_order
 
 CURVE_THRESHOLDS = [step / 20 for step in range(1, 20)]
 WORST_SHOWN = 24
@@ -87,6 +87,26 @@ def by_source(samples: Sequence[Sample], predictions: Sequence[Prediction], mani
     return results
 
 
+def collage_figures(
+    samples: Sequence[Sample], collages: Sequence[bool], predictions: Sequence[Prediction], manifest: Manifest
+) -> dict[str, Any]:
+    """An error is a known photo whose top class is wrong, or an unknown one that is accepted."""
+
+    def is_error(sample: Sample, prediction: Prediction) -> bool:
+        made = decide(prediction, manifest)
+        return (
+            made.accepted if is_unknown(sample, manifest) else sample.labelled and made.class_id not in sample.class_ids
+        )
+
+    errors = list(map(is_error, samples, predictions))
+    rows = sorted((row for row, collage in enumerate(collages) if collage), key=lambda row: not errors[row])
+    return {
+        "photos": [{"image": str(samples[row].image), "error": errors[row]} for row in rows],
+        "errors": sum(errors[row] for row in rows),
+        "all_errors": sum(errors),
+    }
+
+
 def photo_counts(samples: Sequence[Sample], manifest: Manifest) -> dict[str, int]:
     return {
         "known": sum(is_known(sample, manifest) for sample in samples),
@@ -100,7 +120,7 @@ def confusion_figures(pairs: Sequence[tuple[int, int]], names: Sequence[str]) ->
     counts = Counter(pairs).most_common()
     return {
         "confusion": [{"label": names[right], "predicted": answers[said], "images": n} for (said, right), n in counts],
-        "right_label_order": right_order(pairs, names),
+        "right_label_order": likeliest_order(pairs, names),
     }
 
 

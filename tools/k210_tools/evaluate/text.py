@@ -1,27 +1,36 @@
 """An evaluation as text."""
 
+from pathlib import Path
+from textwrap import shorten
 from typing import Any
+
+import msgspec
 
 from k210_host.base.intervals import share_text
 from k210_host.base.label_names import name_key
 from k210_host.base.tables import columns
+from k210_host.judging.diagnosis.causes import Diagnosis
+from k210_tools.data.dataset import some_of
 
-NOTES_SHOWN = 20
-WORST_LISTED = 10
+NOTES_SHOWN = 3
+_CLASSES_LISTED = 4
+_NOTE_CHARS = 200
 _TITLES = {
     "top1": "top-1",
     "top5": "top-5",
     "map50": "mAP 0.5",
+    "ap50": "AP 0.5",
     "right_accepted": "right and accepted",
     "wrong_accepted": "wrong and accepted",
     "unknown_accepted": "unknowns accepted",
 }
 
 
-def evaluation_text(result: dict[str, Any], details: bool = True) -> str:
-    """The result comes first, and the layers last."""
-    parts = [_sources(result), _per_class(result), _worst(result), _curve(result), _layers(result)] if details else []
-    return "\n\n".join(filter(None, [_headline(result), _comparison(result), _notes(result), *parts]))
+def evaluation_text(result: dict[str, Any], details: bool = True, last_line: str = "") -> str:
+    """A screenful, which ends with the cause of a failure. The page has the rest."""
+    cause = msgspec.convert(found, Diagnosis).text() if (found := result.get("diagnosis")) else ""
+    parts = [_headline(result), _comparison(result), _weakest(result) if details else "", _notes(result), last_line]
+    return "\n\n".join(filter(None, [*parts, cause]))
 
 
 def operating_rows(point: dict[str, Any], counts: dict[str, Any]) -> list[tuple[str, str]]:
@@ -46,6 +55,11 @@ def warnings_of(result: dict[str, Any]) -> list[str]:
         lines.append("No photo of other food was tried, so this says nothing of how well the model rejects it")
     if result["seen_before"]:
         lines.append(f"{result['seen_before']:,} of these photos trained, calibrated or tuned this model")
+    if (collages := result.get("collages")) and (photos := collages["photos"]):
+        lines.append(
+            f"{len(photos):,} photos are collages of several pictures, and they account for {collages['errors']:,} of "
+            f"the {collages['all_errors']:,} errors: {some_of([Path(one['image']).name for one in photos], 3)}"
+        )
     return lines
 
 
@@ -76,49 +90,35 @@ def shown(key: str, value: Any) -> str:
     return str(value)
 
 
-def _table(entries: list[dict[str, Any]]) -> str:
-    keys = [key for key in entries[0] if any(entry[key] is not None for entry in entries)] if entries else []
-    rows = [[shown(key, entry[key]) for key in keys] for entry in entries]
-    return columns([title_of(key).replace("_", " ") for key in keys], rows) if len(keys) > 1 else ""
-
-
-def _per_class(result: dict[str, Any]) -> str:
+def _weakest(result: dict[str, Any]) -> str:
     mistaken: dict[str, str] = {}
-    for pair in result.get("confusion", ()):
+    for pair in result["confusion"]:
         if pair["label"] != pair["predicted"]:
             mistaken.setdefault(pair["label"], f"{pair['predicted']} ({pair['images']})")
-    return _table([entry | {"most often taken for": mistaken.get(entry["label"])} for entry in result["per_class"]])
-
-
-def _sources(result: dict[str, Any]) -> str:
-    return _table(result["by_source"]) if len(result["by_source"]) > 1 else ""
+    key = f"{result['details_of']}_{'ap50' if result['decoder'] else 'top1'}"
+    weakest = sorted((entry for entry in result["per_class"] if (entry[key] or 0) < 1), key=lambda one: one[key] or 0)
+    rows = [[one["label"], shown(key, one[key]), mistaken.get(one["label"], "-")] for one in weakest[:_CLASSES_LISTED]]
+    return columns(["weakest classes", title_of(key.partition("_")[2]), "most often taken for"], rows) if rows else ""
 
 
 def _comparison(result: dict[str, Any]) -> str:
     if not (comparison := result.get("comparison")):
         return ""
     title = f"On the {len(comparison['classes'])} shared classes"
-    return columns([title, "this model", comparison["other_model"]], comparison_rows(comparison))
+    rows = comparison_rows(comparison)
+    totals, classes = ([row for row in rows if row[0].startswith(" ") == is_class] for is_class in (False, True))
+    changed = sorted(classes, key=lambda row: -abs(_number(row[1]) - _number(row[2])))[:_CLASSES_LISTED]
+    return columns([title, "this model", comparison["other_model"]], [*totals, *changed])
 
 
-def _layers(result: dict[str, Any]) -> str:
-    rows = [[layer["name"], layer["shape"], f"{layer['snr_db']:.1f}"] for layer in result["layers"]]
-    return columns(["layer", "shape", "SNR of INT8, dB"], rows) if rows else ""
-
-
-def _worst(result: dict[str, Any]) -> str:
-    rows = [[entry["fault"], entry["image"]] for entry in result["worst"][:WORST_LISTED]]
-    return columns(["worst photos", ""], rows, left=2) if rows else ""
-
-
-def _curve(result: dict[str, Any]) -> str:
-    return _table(result["threshold_curve"][::2])
+def _number(cell: str) -> float:
+    return float(cell.rstrip("%").replace("-", "0"))
 
 
 def _notes(result: dict[str, Any]) -> str:
     notes = result["notes"]
     more = [f"... and {len(notes) - NOTES_SHOWN:,} more, listed by --json"] if len(notes) > NOTES_SHOWN else []
-    return "\n".join([*notes[:NOTES_SHOWN], *more])
+    return "\n".join([*(shorten(note, _NOTE_CHARS, placeholder=" ...") for note in notes[:NOTES_SHOWN]), *more])
 
 
 def _headline(result: dict[str, Any]) -> str:

@@ -7,11 +7,12 @@ from typing import Literal
 import numpy as np
 
 from k210_host.base.arrays import Floats
-from k210_host.base.errors import BoardError
+from k210_host.base.errors import BoardError, HostError
 from k210_host.base.flash_map import Span
 from k210_host.base.text import is_virtual
 from k210_host.bundle.settings import mismatch
 from k210_host.bundle.store import Bundle
+from k210_host.link.discovery import choose_port
 from k210_host.link.session import Session, attach
 from k210_host.link.transfer import flash_digests, forward, open_model
 from k210_host.operations.flashing.installed import flashed_settings, stale_modules
@@ -41,12 +42,13 @@ def board_outputs(
         return board.source, outputs
 
 
-def source_of(port: str) -> Source | None:
+def source_of(port: str | None) -> Source | None:
     """None for a board that does not answer."""
-    if is_virtual(port):
-        return "virtual"
-    with suppress(BoardError), attach(port) as board:
-        return board.source
+    with suppress(HostError):
+        if is_virtual(port := choose_port(port)):
+            return "virtual"
+        with attach(port) as board:
+            return board.source
     return None
 
 

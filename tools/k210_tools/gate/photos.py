@@ -1,16 +1,19 @@
 """The board-acceptance photos, as the bytes that all three layers get."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from k210_host.base.cores import map_on_cores
 from k210_host.base.errors import InputError
+from k210_host.bundle.gate_pass import LEAST_PHOTOS
 from k210_host.bundle.manifest import Manifest
-from k210_host.bundle.seen import seen_among
-from k210_host.bundle.store import Bundle
+from k210_host.bundle.nearby import bundles_with_model
+from k210_host.bundle.seen import photo_entries, seen_among
+from k210_host.bundle.store import KMODEL_NAME, Bundle
 from k210_host.inference.model import Model
-from k210_host.vision.images import open_rgb
+from k210_host.vision.images import find_images, open_rgb
 from k210_host.vision.looks import alike, looks_of
 from k210_host.vision.preprocess import Pixels
 from k210_tools.data.dataset import Dataset, Sample, some_of
@@ -22,7 +25,6 @@ from k210_tools.evaluate.evaluate import fitted_to
 from k210_tools.evaluate.running import as_board_pixels
 from k210_tools.evaluate.shares import is_known
 
-LEAST_PHOTOS = 5
 _HOW_TO_GET_SOME = "give photos that the model has never seen with --data"
 
 
@@ -32,50 +34,71 @@ class Photo(NamedTuple):
 
 
 class AcceptanceSet(NamedTuple):
+    source: Path
     dataset: Dataset
     """Distinct photos of the model's classes, and of empty scenes."""
     other_food: list[Sample]
+    seen: frozenset[str]
+    """The record of the photos that the model has seen, none of which is among these."""
+    said_to_have_no_record: bool
 
 
 def acceptance_set(
-    bundle: Bundle, model: Model, data: Path | None, other_food: Path | None, remap: Remap
+    bundle: Bundle,
+    data: Path | None,
+    other_food: Path | None,
+    remap: Remap,
+    trained_on: Sequence[Path] = (),
+    said_to_have_no_record: bool = False,
 ) -> AcceptanceSet:
     """From `data`, or else what training held out. Photos of a class that the model lacks are other food."""
-    source = data or _training_data(bundle)
-    dataset = read_dataset(source, model.manifest.labels, remap)
+    source, manifest, seen = data or _training_data(bundle), bundle.manifest, _seen_record(bundle, trained_on)
+    dataset = read_dataset(source, manifest.labels, remap)
     if (held_out := dataset.split("board_acceptance")).samples:
         dataset = held_out
     elif data and len({sample.split for sample in dataset.samples}) > 1:
         raise InputError(f"{data} has no board_acceptance split; {_HOW_TO_GET_SOME}")
-    dataset = fitted_to(model, dataset)
+    dataset = fitted_to(manifest, dataset)
     if data:
-        refuse_seen(bundle, (sample.image for sample in dataset.samples))
+        refuse_seen(seen, (sample.image for sample in dataset.samples))
     else:
-        dataset = _unseen_part(bundle, dataset, source)
+        dataset = _unseen_part(seen, dataset, source)
     foreign = _photos_of_classes(dataset.other_classes, source, remap)
     others = [sample for sample in dataset.samples if sample.negative and sample.image in foreign]
     dataset = _distinct(dataset.having(s for s in dataset.samples if not (s.negative and s.image in foreign)))
     if other_food:
         given = read_negatives(other_food, remap)
-        refuse_seen(bundle, (sample.image for sample in given.samples))
+        refuse_seen(seen, (sample.image for sample in given.samples))
         dataset, others = dataset.having(dataset.samples, given.notes), [*others, *given.samples]
-    return AcceptanceSet(dataset, in_turn(_distinct(dataset.having(others)).samples))
+    others = in_turn(_distinct(dataset.having(others)).samples)
+    return AcceptanceSet(source, dataset, others, seen, said_to_have_no_record)
 
 
-def refuse_seen(bundle: Bundle, photos: Iterable[Path]) -> None:
-    if (entries := bundle.seen_entries()) and (seen := seen_among(entries, photos)):
+def _seen_record(bundle: Bundle, trained_on: Sequence[Path]) -> frozenset[str]:
+    """A model that was exported and wrapped again has lost its record, which the bundle that it came from still has."""
+    twins = bundles_with_model(bundle.manifest.sha256[KMODEL_NAME], bundle.folder.parent)
+    named = photo_entries(photo for place in trained_on for photo in find_images(place))
+    return bundle.seen_entries().union(named, *(twin.seen_entries() for twin in twins))
+
+
+def refuse_seen(entries: frozenset[str], photos: Iterable[Path]) -> None:
+    if entries and (seen := seen_among(entries, photos)):
         raise InputError(
             f"{len(seen):,} photos trained, calibrated or tuned this model, so they prove nothing: {some_of(seen, 3)}"
         )
 
 
-def choose_photos(model: Model, dataset: Dataset, count: int) -> list[Photo]:
-    """Up to `count`, taken from the classes in turn, and never fewer than one of each."""
-    manifest = model.manifest
-    usable = in_turn([s for s in dataset.samples if is_known(s, manifest) and (s.boxes or not manifest.detection)])
-    first_of_class = {class_id: sample for sample in reversed(usable) for class_id in sample.class_ids}
-    samples = list(dict.fromkeys([*usable[:count], *first_of_class.values()]))
-    _refuse_too_few(manifest, samples)
+def choose_photos(model: Model, dataset: Dataset, per_class: int) -> list[Photo]:
+    """Taken from the classes in turn, so that the first few, which go to the board, are of many."""
+    manifest, taken, samples = model.manifest, Counter[int](), []
+    for sample in in_turn(
+        [s for s in dataset.samples if is_known(s, manifest) and (s.boxes or not manifest.detection)]
+    ):
+        if any(taken[class_id] < per_class for class_id in sample.class_ids):
+            taken.update(set(sample.class_ids))
+            samples.append(sample)
+    if not samples:
+        refuse_too_few(manifest, samples)
     return as_photos(model, samples)
 
 
@@ -91,9 +114,8 @@ def _training_data(bundle: Bundle) -> Path:
     raise InputError(f"the gate needs board-acceptance photos; {_HOW_TO_GET_SOME}")
 
 
-def _unseen_part(bundle: Bundle, dataset: Dataset, source: Path) -> Dataset:
+def _unseen_part(entries: frozenset[str], dataset: Dataset, source: Path) -> Dataset:
     """Training split a plain folder by itself, and what it held out is what the bundle has no record of."""
-    entries = bundle.seen_entries()
     seen = set(seen_among(entries, (sample.image for sample in dataset.samples)))
     unseen = [s for s in dataset.samples if s.image not in seen and (entries or s.split == "board_acceptance")]
     if not unseen:
@@ -117,7 +139,7 @@ def _distinct(dataset: Dataset) -> Dataset:
     return dataset.having((sample for sample, first in zip(dataset.samples, firsts, strict=True) if first), notes)
 
 
-def _refuse_too_few(manifest: Manifest, samples: Sequence[Sample]) -> None:
+def refuse_too_few(manifest: Manifest, samples: Sequence[Sample]) -> None:
     shown = {manifest.background_id, *(class_id for sample in samples for class_id in sample.class_ids)}
     missing = [name for class_id, name in enumerate(manifest.names) if class_id not in shown]
     if missing or len(samples) < LEAST_PHOTOS:

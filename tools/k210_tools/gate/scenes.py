@@ -15,9 +15,8 @@ from k210_host.judging.scene import DEFAULT_FRAMES, EMPTY, Scene
 from k210_host.judging.verdict import Verdict
 from k210_host.operations.accept import accept
 from k210_host.vision.images import find_images
-from k210_tools.data.dataset import Dataset
 from k210_tools.evaluate.shares import is_known, is_unknown
-from k210_tools.gate.photos import refuse_seen
+from k210_tools.gate.photos import AcceptanceSet, refuse_seen
 
 
 class Staging(NamedTuple):
@@ -26,11 +25,17 @@ class Staging(NamedTuple):
     """What a virtual board's camera shows. Empty for a real one."""
 
 
-def stage_scenes(
-    bundle: Bundle, dataset: Dataset, port: str, label: str | None, camera: str | None, empty_camera: str | None
-) -> list[Staging]:
+class Scenes(NamedTuple):
+    """What the user chose of them."""
+
+    label: str | None = None
+    camera: str | None = None
+    empty_camera: str | None = None
+
+
+def stage_scenes(bundle: Bundle, given: AcceptanceSet, port: str, chosen: Scenes) -> list[Staging]:
     """A virtual board sees the acceptance photos of the label and the negatives, unless others are named."""
-    manifest = bundle.manifest
+    manifest, dataset, (label, camera, empty_camera) = bundle.manifest, given.dataset, chosen
     known = [sample for sample in dataset.samples if is_known(sample, manifest)]
     commonest = Counter(class_id for sample in known for class_id in set(sample.class_ids)).most_common(1)[0][0]
     target = Scene(label or manifest.names[commonest])
@@ -46,7 +51,7 @@ def stage_scenes(
         photos = find_images(named) if named else at_hand
         if not photos:
             raise InputError(f"the data has no photo for the {scene} scene; show the virtual board some with {option}")
-        refuse_seen(bundle, photos)
+        refuse_seen(given.seen, photos)
         return Staging(scene, photos)
 
     alone = [sample.image for sample in known if set(sample.class_ids) == {manifest.names.index(target.name)}]
@@ -55,7 +60,7 @@ def stage_scenes(
 
 
 def run_staged(port: str, bundle: Bundle, staging: Staging) -> Verdict:
-    with TemporaryDirectory() as folder:
+    with TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         for frame, photo in enumerate(staging.photos[:DEFAULT_FRAMES]):
             shutil.copyfile(photo, Path(folder, f"{frame:02}.jpg"))
         return accept(staging.scene, port, camera=folder if staging.photos else None, bundle=bundle)

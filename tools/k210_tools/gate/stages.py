@@ -1,117 +1,160 @@
-"""The comparisons: FP32 with the labels, the simulator with FP32, and the board with the simulator."""
+"""What each stage compares, and what it must reach."""
 
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Mapping, Sequence
+from statistics import mean
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from k210_host.base.intervals import share_text, wilson
+from k210_host.bundle.gate_pass import LEAST_OTHER_FOOD, Limits
+from k210_host.inference.model import Precision
+from k210_host.judging.diagnosis.answers import why_accepted
+from k210_host.judging.diagnosis.causes import MISTAKES, Diagnosis, Finding
+from k210_host.judging.diagnosis.diagnose import diagnose
+from k210_host.judging.verdict import FAILED, NOT_JUDGED, PASSED
 from k210_tools.data.dataset import some_of
-from k210_tools.gate.board_slips import board_slips
-from k210_tools.gate.slips import Search, Slip, best_slips
+from k210_tools.evaluate.diagnosis import accepted_by_class, wrong_anchors
+from k210_tools.gate.board_mistakes import board_fault
 from k210_tools.gate.trial import Trial
 
-# A kmodel with a slip was also calibrated with it, so undoing the slip need not bring back full agreement.
-_NEAR_ENOUGH = 0.8
 
-
-@dataclass(frozen=True)
-class Floors:
-    accuracy: float = 0.6
-    """Top-1, or a detector's mAP, of FP32 and of the simulator."""
-    agreement: float = 0.85
-    """The share of photos with the same top class, from one layer to the next."""
-    accuracy_loss: float = 0.1
-    """The most that the simulator may lose against FP32."""
-    tolerance: float = 0.1
-    """The board's distance from the simulator on any photo, as a share of the spread of the simulator's output."""
-    other_food: float = 0.25
-    """The most of the photos of other food that may be accepted."""
-
-    def loosened(self) -> list[str]:
-        usual = Floors()
-        lower = [name for name in ("accuracy", "agreement") if getattr(self, name) < getattr(usual, name)]
-        return lower + [name for name in ("tolerance", "other_food") if getattr(self, name) > getattr(usual, name)]
-
-
-@dataclass(frozen=True)
-class Stage:
+class Stage(NamedTuple):
     name: str
     status: int
-    """0 passed, 1 failed, 3 could not be judged."""
+    """As a command's exit status."""
     text: str
-    figures: dict[str, Any]
-    slips: Sequence[Slip] = field(default_factory=list)
+    figures: Mapping[str, Any] = {}
+    finding: Finding | None = None
+    diagnosis: Diagnosis | None = None
+    """A scene brings its own."""
 
 
-def labels_stage(name: str, trial: Trial, floors: Floors) -> Stage:
+def _is_under(share: float, floor: float) -> bool:
+    return round(share - floor, 9) < 0
+
+
+def _finding(trials: Mapping[Precision, Trial], failing: bool) -> Finding | None:
+    """A stage that reaches its floor still fails for a mistake that is proved, such as two labels in a hundred."""
+    first = next(iter(trials.values()))
+    answers = {name: trial.answers for name, trial in trials.items()}
+    if failing and (anchors := wrong_anchors(first.samples, first.predictions, first.model.manifest)):
+        return anchors
+    found = diagnose(first.model, first.examples, answers, misses=failing)
+    return found if found and (failing or found.cause in MISTAKES) else None
+
+
+def labels_stage(precision: Precision, trial: Trial, limits: Limits, kmodel: Trial | None = None) -> Stage:
     """FP32 against the labels, or the simulator where a bundle has no ONNX model."""
-    accuracy, is_float = trial.accuracy, name == "fp32"
-    failing = round(accuracy - floors.accuracy, 9) < 0
-    lead = f"the {'ONNX model' if is_float else 'kmodel'} does better with"
-    slips = best_slips(Search(trial, trial.labels, floors.accuracy, lead, failing, bytes_only=not is_float))
-    text = f"{_measure(trial)} {accuracy:.1%} (floor {floors.accuracy:.0%}) on {len(trial.photos)} photos"
-    if not is_float:
-        text += ", with no ONNX model to compare"
-    if failing and not slips and trial.model.manifest.detection and trial.matches(trial.labels) >= floors.agreement:
-        text += "; the classes are right and the boxes are not, so check the anchors and the decoder"
-    return Stage(name, int(failing or bool(slips)), text, {"accuracy": accuracy}, slips)
+    accuracy = trial.accuracy
+    failing = _is_under(accuracy, limits.accuracy)
+    finding = _finding({precision: trial}, failing)
+    if failing and not finding:
+        finding = Finding("anchors", "the best box of each photo has the right class", ("unfamiliar",))
+    if finding and kmodel and kmodel.accuracy - accuracy > limits.accuracy_loss:
+        finding = finding._replace(network="fp32")
+    text = f"{_measure(trial)} {accuracy:.1%} (floor {limits.accuracy:.0%}) on {len(trial.photos)} photos"
+    name, remark = ("fp32", "") if precision == "fp32" else ("simulator", ", with no ONNX model to compare")
+    return Stage(name, FAILED if finding else PASSED, text + remark, {"accuracy": accuracy}, finding)
 
 
-def simulator_stage(fp32: Trial, simulated: Trial, floors: Floors) -> Stage:
-    accuracy, agreement = simulated.accuracy, fp32.matches(simulated.as_wanted)
-    floor = max(floors.accuracy, fp32.accuracy - floors.accuracy_loss)
-    failing = round(accuracy - floor, 9) < 0 or agreement < floors.agreement
-    # A change that loses detail, such as a crop, can be tried in one direction only.
-    near = _NEAR_ENOUGH * floors.agreement
-    searches = (
-        Search(fp32, simulated.as_wanted, near, "the kmodel answers as the ONNX model does with"),
-        Search(simulated, fp32.as_wanted, near, "the kmodel needs", bytes_only=True),
-    )
-    slips = best_slips(*searches) if failing else []
+def simulator_stage(fp32: Trial, simulated: Trial, limits: Limits) -> Stage:
+    accuracy, agreement = simulated.accuracy, fp32.agreement(simulated)
+    floor = max(limits.accuracy, fp32.accuracy - limits.accuracy_loss)
     text = (
         f"{_measure(fp32)} {accuracy:.1%} (floor {floor:.0%}), "
-        f"agreement with FP32 {agreement:.1%} (floor {floors.agreement:.0%})"
+        f"agreement with FP32 {agreement:.1%} (floor {limits.agreement:.0%})"
     )
-    if failing and not slips:
-        text += "; no usual slip explains it, so see the per-layer errors of `host eval`"
-    return Stage("simulator", int(failing), text, {"accuracy": accuracy, "agreement": agreement}, slips)
+    figures = {"accuracy": accuracy, "agreement": agreement}
+    if not (_is_under(accuracy, floor) or _is_under(agreement, limits.agreement)):
+        return Stage("simulator", PASSED, text, figures)
+    finding = _finding({"fp32": fp32, "int8": simulated}, failing=False)
+    loss = Finding(
+        "quantisation", f"the kmodel agrees with FP32 on {agreement:.0%}, and no mistake in its input says why"
+    )
+    return Stage("simulator", FAILED, text, figures, finding or loss)
 
 
-def other_food_stage(simulated: Trial, floors: Floors) -> Stage:
-    accepted, photos = simulated.accepted, len(simulated.photos)
-    taken_for = Counter(simulated.model.manifest.names[class_id] for class_id in accepted).most_common()
-    text = f"{share_text(len(accepted), photos)} accepted (at most {floors.other_food:.0%})"
-    if accepted:
-        text += f", as {some_of([f'{name} {count}' for name, count in taken_for])}"
-    if failing := len(accepted) / photos > floors.other_food:
-        text += "; raise the threshold with `host tune`, or train with photos of such food as negatives"
+def accepted_stage(simulated: Trial, limits: Limits) -> Stage:
+    """What the board will do: a right answer counts only if the bundle's own rule accepts it."""
+    classes = accepted_by_class(simulated.examples, simulated.answers)
+    shares = {label: mean(rights) for label, rights in classes.items()}
+    weak = sorted((label for label in shares if _is_under(shares[label], limits.per_class)), key=shares.__getitem__)
+    overall, threshold = mean(shares.values()), simulated.model.manifest.thresholds.score
+    listed = [
+        f"{label} {sum(classes[label])} of {len(classes[label])}"
+        for label in weak or [min(shares, key=shares.__getitem__)]
+    ]
+    text = (
+        f"{overall:.1%} right and accepted at threshold {threshold:g} (floor {limits.accuracy:.0%}); "
+        f"{'too few' if weak else 'fewest'} for {some_of(listed)} (floor {limits.per_class:.0%} for each class)"
+    )
+    figures = {"right_accepted": overall, "per_class": shares}
+    if not (weak or _is_under(overall, limits.accuracy)):
+        return Stage("accepted", PASSED, text, figures)
+    # The odd mistakes of the sound classes would only blur the cause.
+    scored = [
+        (example, answer)
+        for example, answer in zip(simulated.examples, simulated.answers, strict=True)
+        if answer.is_right(example.truth) or not weak or example.truth.intersection(weak)
+    ]
+    examples, answers = zip(*scored, strict=True)
+    return Stage("accepted", FAILED, text, figures, diagnose(simulated.model, examples, {"int8": answers}, misses=True))
+
+
+def other_food_stage(others: Trial, known: Trial, limits: Limits) -> Stage:
+    accepted, photos = [answer.label for answer in others.answers if answer.accepted], len(others.photos)
     figures = {"images": photos, "accepted": len(accepted), "interval": wilson(len(accepted), photos)}
-    return Stage("other food", int(failing), text, figures)
+    text = f"{share_text(len(accepted), photos)} accepted (at most {limits.other_food:.0%})"
+    if accepted:
+        text += f", as {some_of([f'{name} {count}' for name, count in Counter(accepted).most_common()])}"
+    if len(accepted) > limits.other_food * max(photos, LEAST_OTHER_FOOD):
+        scored = [(example.truth, answer) for example, answer in zip(known.examples, known.answers, strict=True)]
+        finding = why_accepted(others.answers, scored, known.model.manifest.thresholds.score)
+        return Stage("other food", FAILED, text, figures, finding)
+    if photos < LEAST_OTHER_FOOD:
+        lack = (
+            f"{photos} distinct photos show food that the model was not taught, and a pass needs {LEAST_OTHER_FOOD}; "
+            "give a folder of them with --other-food"
+        )
+        return Stage("other food", NOT_JUDGED, lack, figures)
+    return Stage("other food", PASSED, text, figures)
 
 
-def board_stage(board: Trial, simulations: dict[str, Trial], floors: Floors) -> Stage:
+def seen_stage(entries: int, said_to_be_none: bool) -> Stage:
+    if entries:
+        text = f"none of the {entries:,} photos on record as training, calibrating or tuning it is among these"
+    elif said_to_be_none:
+        text = "there is no record of them, so the pass rests on your word that these photos are new to the model"
+    else:
+        text = (
+            "the bundle has no record of the photos that trained it, so these may be among them. Name the training "
+            "photos with --seen, or state with --no-seen-record that there is no record and that these are new"
+        )
+    return Stage("seen photos", PASSED if entries or said_to_be_none else NOT_JUDGED, text, {"recorded": entries})
+
+
+def board_stage(board: Trial, simulations: Mapping[str, Trial], limits: Limits) -> Stage:
     """Nobody has verified how the chip rounds, so the board is held to the nearest of the simulator's roundings."""
-    distances = {rounding: _distance(board, trial) for rounding, trial in simulations.items()}
+    distances = {rounding: _distance(board.outputs, trial.outputs) for rounding, trial in simulations.items()}
     rounding = min(distances, key=distances.__getitem__)
     nearest, distance = simulations[rounding], distances[rounding]
-    agreement = nearest.matches(board.as_wanted)
-    failing = distance > floors.tolerance or agreement < floors.agreement
-    finite = bool(np.isfinite(distance))
-    slips = board_slips(board, nearest) if failing and finite else []
-    closeness = "bit for bit" if distance == 0 else f"distance {distance:.1%} (at most {floors.tolerance:.0%})"
+    agreement, finite = nearest.agreement(board), bool(np.isfinite(distance))
+    closeness = "bit for bit" if distance == 0 else f"distance {distance:.1%} (at most {limits.tolerance:.0%})"
     text = (
-        f"agreement with the simulator {agreement:.1%} (floor {floors.agreement:.0%}) on {len(board.photos)} photos, "
+        f"agreement with the simulator {agreement:.1%} (floor {limits.agreement:.0%}) on {len(board.photos)} photos, "
         + (f"{closeness} with rounding {rounding}" if finite else "and outputs that are not finite")
     )
     figures = {"agreement": agreement, "distance": distance if finite else None, "rounding": rounding}
-    return Stage("board", int(failing), text, figures | {"images": len(board.photos)}, slips)
+    figures["images"] = len(board.photos)
+    if distance > limits.tolerance or _is_under(agreement, limits.agreement):
+        return Stage("board", FAILED, text, figures, board_fault(board, nearest))
+    return Stage("board", PASSED, text, figures)
 
 
-def _distance(board: Trial, simulated: Trial) -> float:
-    theirs, ours = np.array(board.outputs, np.float64), np.array(simulated.outputs, np.float64)
+def _distance(board: Sequence[np.ndarray], simulated: Sequence[np.ndarray]) -> float:
+    theirs, ours = np.array(board, np.float64), np.array(simulated, np.float64)
     if not np.isfinite(theirs).all():
         return np.inf
     return float(np.sqrt(np.square(theirs - ours).mean(axis=1)).max() / max(ours.std(), 1e-9))

@@ -1,6 +1,6 @@
 """One network on the gate's photos."""
 
-from collections.abc import Iterable, Sequence, Set
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import cast
@@ -11,13 +11,13 @@ from k210_host.base.arrays import Floats
 from k210_host.base.cores import map_on_cores
 from k210_host.inference.decision import NO_CLASS, Prediction, decide
 from k210_host.inference.model import Model, Network
+from k210_host.judging.diagnosis.answers import Answer
+from k210_host.judging.diagnosis.experiments import Example, answer_of, prediction_of
 from k210_host.vision.boxes import Detections
+from k210_tools.data.dataset import Sample
+from k210_tools.evaluate.diagnosis import example_of
 from k210_tools.evaluate.precision import map50
-from k210_tools.evaluate.running import prediction_of
 from k210_tools.gate.photos import Photo
-
-Wanted = Sequence[Set[int]]
-"""For each photo, the answers that count as right."""
 
 
 @dataclass(frozen=True)
@@ -36,41 +36,31 @@ class Trial:
         return [prediction_of(self.model, self.network, output) for output in self.outputs]
 
     @cached_property
-    def answers(self) -> list[int]:
+    def answers(self) -> list[Answer]:
+        return [answer_of(prediction, self.model.manifest) for prediction in self.predictions]
+
+    @cached_property
+    def tops(self) -> list[int]:
         """The top class for each photo, whatever its score."""
-        return [self.answer_to(output) for output in self.outputs]
-
-    def answer_to(self, output: Floats) -> int:
-        if not np.isfinite(output).all():
-            return NO_CLASS
-        return decide(prediction_of(self.model, self.network, output), self.model.manifest, 0).class_id
+        finite = (np.isfinite(output).all() for output in self.outputs)
+        pairs = zip(self.predictions, finite, strict=True)
+        return [decide(found, self.model.manifest, 0).class_id if is_finite else NO_CLASS for found, is_finite in pairs]
 
     @property
-    def accepted(self) -> list[int]:
-        """The class of each photo that the board's rule would accept."""
-        decisions = (decide(prediction, self.model.manifest) for prediction in self.predictions)
-        return [decision.class_id for decision in decisions if decision.accepted]
+    def samples(self) -> list[Sample]:
+        return [photo.sample for photo in self.photos]
 
     @property
-    def labels(self) -> Wanted:
-        return [set(photo.sample.class_ids) for photo in self.photos]
+    def examples(self) -> list[Example]:
+        return [example_of(sample, self.model.manifest) for sample in self.samples]
 
-    @property
-    def as_wanted(self) -> Wanted:
-        return [{answer} for answer in self.answers]
-
-    def matches(self, wanted: Wanted) -> float:
-        return sum(rights(self.answers, wanted)) / len(wanted)
+    def agreement(self, other: "Trial") -> float:
+        return float(np.mean(np.equal(self.tops, other.tops)))
 
     @property
     def accuracy(self) -> float:
         """Top-1, or a detector's mAP. Each class counts alike, so many photos of one cannot hide the others."""
         if self.model.manifest.detection is None:
             classes = np.array([photo.sample.class_id for photo in self.photos])
-            return float(np.mean([np.mean(np.array(self.answers)[classes == one] == one) for one in set(classes)]))
-        samples = [photo.sample for photo in self.photos]
-        return map50(samples, cast(list[Detections], self.predictions), len(self.model.manifest.labels))
-
-
-def rights(answers: Iterable[int], wanted: Wanted) -> list[bool]:
-    return [answer in right for answer, right in zip(answers, wanted, strict=True)]
+            return float(np.mean([np.mean(np.array(self.tops)[classes == one] == one) for one in set(classes)]))
+        return map50(self.samples, cast(list[Detections], self.predictions), len(self.model.manifest.labels))

@@ -1,0 +1,174 @@
+"""What a model's answers show by themselves, with no picture and no model at hand."""
+
+from collections import Counter
+from collections.abc import Sequence, Set
+from statistics import median
+from typing import NamedTuple
+
+from k210_host.judging.diagnosis.causes import Finding
+from k210_host.judging.diagnosis.label_order import likeliest_order
+
+USUAL_THRESHOLD = 0.5
+_MOST = 0.6
+_FEW_CLASSES = 5
+_SOME_DOUBT = 0.02
+"""A food that is confused with another still gets at least this score, where an unrelated one gets none."""
+_LEAST_OF_A_CLASS = 5
+_SMALL_SIDE = 0.25
+
+
+class Answer(NamedTuple):
+    """What a model made of one picture."""
+
+    accepted: bool
+    ranking: Sequence[tuple[str, float]]
+    """The best foods with their scores, best first, whether accepted or not."""
+    nothing: bool = False
+    """It found no item, or took the picture for background."""
+    side: float | None = None
+    """The main item's longer side as a share of the picture's, where the model gives a box."""
+
+    @property
+    def label(self) -> str | None:
+        return None if self.nothing or not self.ranking else self.ranking[0][0]
+
+    @property
+    def score(self) -> float:
+        return self.ranking[0][1] if self.label else 0.0
+
+    def score_of(self, labels: Set[str]) -> float:
+        return next((score for label, score in self.ranking if label in labels), 0.0)
+
+    def is_right(self, truth: Set[str]) -> bool:
+        """An empty `truth` is a picture in which nothing may be accepted."""
+        return self.accepted and self.label in truth if truth else not self.accepted
+
+    def names(self, truth: Set[str], threshold: float) -> bool:
+        return self.label in truth and self.score >= threshold
+
+
+Scored = Sequence[tuple[frozenset[str], Answer]]
+"""For each picture, the labels that are right and the answer."""
+
+
+def wrong_label_order(known: Scored, names: Sequence[str]) -> Finding | None:
+    pairs = id_pairs(known, names)
+    if not (order := likeliest_order(pairs, names)):
+        return None
+    before, after = (sum(one[said] == names[right] for said, right in pairs) for one in (names, order))
+    moves = [f"{given} is really {true}" for given, true in zip(names, order, strict=True) if given != true]
+    listed = ", ".join(moves[:4]) + (f" and {len(moves) - 4} more" if len(moves) > 4 else "")
+    evidence = f"{listed}: in that order {after} of {len(pairs)} pictures are right, and now {before}"
+    return Finding("label_order", evidence, share=after / len(pairs))
+
+
+def id_pairs(known: Scored, names: Sequence[str]) -> list[tuple[int, int]]:
+    """The answer and the right class of each picture of one class that got an answer."""
+    ids = {name: class_id for class_id, name in enumerate(names)}
+    return [(ids[answer.label], ids[min(truth)]) for truth, answer in known if len(truth) == 1 and answer.label]
+
+
+def mended_by_threshold(known: Scored) -> int:
+    """How many rejected pictures would be right at the usual threshold, with no margin."""
+    return sum(answer.names(truth, USUAL_THRESHOLD) and not answer.accepted for truth, answer in known)
+
+
+def threshold_too_high(known: Scored, threshold: float) -> Finding:
+    wrong = [(truth, answer) for truth, answer in known if not answer.is_right(truth)]
+    scores = sorted(answer.score for truth, answer in wrong if answer.label in truth)
+    evidence = (
+        f"in {len(scores)} of the {len(wrong)} wrong pictures the best class is the right one, with a median score of "
+        f"{median(scores):.2f}, and the threshold of {threshold:g} or the margin rejects it"
+    )
+    lower = min(USUAL_THRESHOLD, max(0.05, round(scores[len(scores) // 4], 2)))
+    return Finding("threshold", evidence, options=("--threshold", f"{lower:g}", "--negatives", "OTHER_FOOD"))
+
+
+def confused_pair(known: Scored, classes: int) -> Finding | None:
+    """One food that is firmly taken for one other, in most of the wrong pictures."""
+    wrong = [(truth, answer) for truth, answer in known if not answer.is_right(truth)]
+    mistaken = [(truth, answer) for truth, answer in wrong if answer.label and answer.label not in truth]
+    pairs = Counter(frozenset({min(truth), str(answer.label)}) for truth, answer in mistaken)
+    if not pairs:
+        return None
+    pair = pairs.most_common(1)[0][0]
+    # A close call between the two is rejected even when the right one wins it.
+    torn = [(truth, answer) for truth, answer in wrong if truth & pair and dict(answer.ranking[:2]).keys() == pair]
+    taken = [(truth, answer) for truth, answer in mistaken if {min(truth), answer.label} == pair]
+    either = taken + [one for one in torn if one not in taken]
+    if len(either) < _MOST * len(wrong) or median(answer.score_of(pair) for _, answer in either) < USUAL_THRESHOLD:
+        return None
+    (shown, said), count = Counter((min(truth), answer.label) for truth, answer in taken).most_common(1)[0]
+    close = sum(_is_close(truth, answer, classes) for truth, answer in taken)
+    evidence = f"{shown} is taken for {said} in {count} of the {len(wrong)} wrong pictures"
+    if 2 * close >= len(taken):
+        return Finding("confusion", f"{evidence}, and comes close behind it in most")
+    if len({truth for truth, _ in known}) > 1:
+        return Finding("confusion", f"{evidence}, while the other classes keep their labels")
+    evidence += f", with hardly any score for {shown}, which is rare between foods that look alike"
+    return Finding("label_order", evidence, alternatives=("confusion", "unfamiliar"))
+
+
+def _is_close(truth: Set[str], answer: Answer, classes: int) -> bool:
+    among_best = any(label in truth for label, _ in answer.ranking[:2])
+    return answer.score_of(truth) >= _SOME_DOUBT or (among_best and classes > _FEW_CLASSES)
+
+
+def small_items(sides: Sequence[float | None]) -> Finding | None:
+    """From the item's longer side in each wrong picture, as a share of the picture's."""
+    small = [side for side in sides if side is not None and side < _SMALL_SIDE]
+    if not small or len(small) < _MOST * len(sides):
+        return None
+    where = f"in {len(small)} of {len(sides)} wrong pictures"
+    return Finding("small", f"{where} the item spans only about {median(small):.0%} of the picture's side")
+
+
+def loses_a_class(known: Scored) -> bool:
+    """Whether one class holds half of all the mistakes, and is itself mostly wrong."""
+    wrong = Counter(truth for truth, answer in known if not answer.is_right(truth))
+    sizes = Counter(truth for truth, _ in known)
+    return any(count >= max(_LEAST_OF_A_CLASS, wrong.total() / 2, _MOST * sizes[one]) for one, count in wrong.items())
+
+
+def why_missed(known: Scored, threshold: float, classes: int, untried: tuple[str, ...] = ()) -> Finding:
+    """For pictures of known foods, once nothing else explains them. `untried` are causes that could not be tested."""
+    wrong = [(truth, answer) for truth, answer in known if not answer.is_right(truth)]
+    if 2 * mended_by_threshold(known) >= len(wrong):
+        return threshold_too_high(known, threshold)
+    if small := small_items([answer.side for _, answer in wrong]):
+        return small
+    if confusion := confused_pair(known, classes):
+        return confusion._replace(alternatives=tuple(dict.fromkeys(confusion.alternatives + untried)))
+    just_under = sum(answer.names(truth, _MOST * threshold) for truth, answer in wrong)
+    if just_under >= _MOST * len(wrong):
+        return threshold_too_high(known, threshold)._replace(alternatives=("unfamiliar",))
+    labels = Counter(answer.label for _, answer in wrong if answer.label)
+    evidence = f"the model finds no item in {len(wrong) - labels.total()} of the {len(wrong)} wrong pictures"
+    if 2 * labels.total() > len(wrong):
+        commonest = ", ".join(label for label, _ in labels.most_common(3)) + (" and others" if len(labels) > 3 else "")
+        score = median(answer.score for _, answer in wrong)
+        evidence = f"the {len(wrong)} wrong pictures are taken for {commonest}, with a median score of {score:.2f}"
+    elif threshold > USUAL_THRESHOLD and untried:
+        return Finding("threshold", f"{evidence}, at a threshold as high as {threshold:g}", ("unfamiliar", *untried))
+    tried = "" if untried else "; no change of colours, range, layout, size or direction mends them"
+    return Finding("unfamiliar", evidence + tried, untried)
+
+
+def why_accepted(others: Sequence[Answer], known: Scored, threshold: float) -> Finding:
+    """For pictures in which nothing may be accepted."""
+    accepted = [answer for answer in others if answer.accepted]
+    score, (said, count) = median(one.score for one in accepted), Counter(a.label for a in accepted).most_common(1)[0]
+    evidence = f"{len(accepted)} of {len(others)} pictures with no known food are accepted, at a median of {score:.2f}"
+    rights = sorted(answer.score for truth, answer in known if answer.label in truth)
+    # With known photos at hand, a higher threshold is one that keeps most of them.
+    higher = round(rights[len(rights) // 4] if rights else USUAL_THRESHOLD + 0.1, 2)
+    left = sum(answer.score >= higher for answer in accepted)
+    if 3 * left <= len(accepted):
+        evidence += f"; a threshold of {higher:g} in place of {threshold:g} would leave {left}"
+        return Finding("threshold", evidence, options=("--threshold", f"{higher:g}"))
+    if threshold < _MOST * USUAL_THRESHOLD and score < USUAL_THRESHOLD:
+        return Finding(
+            "threshold", f"{evidence}, over a threshold of only {threshold:g}", options=("--threshold", "0.5")
+        )
+    evidence += f", {count} of them as {said}. The model has not learnt to reject such pictures"
+    return Finding("unfamiliar", evidence, () if rights else ("threshold",))

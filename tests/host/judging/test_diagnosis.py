@@ -1,0 +1,171 @@
+"""Each cause is planted, and must come first."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image, ImageDraw, ImageFilter
+
+import k210_host
+from k210_host.bundle.manifest import InputContract, Label, Manifest, OutputContract, Thresholds
+from k210_host.inference.model import Model, Network
+from k210_host.judging.diagnosis.causes import Finding, Names, conclude
+from k210_host.judging.diagnosis.diagnose import diagnose
+from k210_host.judging.diagnosis.experiments import Bench, Example
+from k210_host.judging.diagnosis.label_order import likeliest_order
+from support.bundles import make_bundle
+from support.logs import Log, bare_line, wire
+from support.virtual import flashed_copy
+
+NAMES = ("red", "green", "blue")
+SIDE = 112
+
+
+def item(colour, seed=0, side=80):
+    """A chequered square in the upper part of a plain table."""
+    picture, rng = Image.new("RGB", (SIDE, SIDE), (170, 170, 170)), np.random.default_rng(seed)
+    left, top = (SIDE - side) // 2 + int(rng.integers(-3, 4)), 2
+    for row, column in np.ndindex(4, 4):
+        level = int(rng.integers(150, 240))
+        shade = tuple(level if channel == NAMES.index(colour) else 40 * (row + column) % 80 for channel in range(3))
+        x, y = left + column * side / 4, top + row * side / 4
+        ImageDraw.Draw(picture).rectangle((x, y, x + side / 4, y + side / 4), shade)
+    return picture
+
+
+def logits(pixels):
+    """How much of each colour the top quarter has, in sharp focus. It takes the pixels as they are."""
+    top = np.asarray(pixels[:, : SIDE // 4], np.float32)
+    sharp = min(1.0, np.abs(np.diff(np.asarray(pixels, np.float32), axis=2)).max() / 60) ** 2
+    colours = np.clip(1.5 * top - top.sum(axis=0) / 2, 0, 255).mean(axis=(1, 2))
+    return (colours * sharp - 12).clip(0) / 16 + [0, 0.01, 0.02]
+
+
+def finding(spoil=lambda picture: picture, *, fp32=None, int8=logits, names=NAMES, threshold=0.5, side=80, **flags):
+    manifest = Manifest(
+        task="classifier",
+        labels=tuple(map(Label, names)),
+        input=InputContract(SIDE, SIDE),
+        output=OutputContract((3, 1, 1)),
+        thresholds=Thresholds(threshold),
+    )
+    networks = {name: Network(run) for name, run in (("fp32", fp32), ("int8", int8)) if run}
+    model, examples = Model(manifest, networks), []
+    for seed, colour in enumerate(NAMES * 4):
+        spoil(item(colour, seed, side)).save(path := Path(f"{seed}.png"), compress_level=0)
+        examples.append(Example(path, frozenset({colour})))
+    answers = {name: Bench(model).answers(name, [one.path for one in examples]) for name in networks}
+    return diagnose(model, examples, answers, **{"misses": True} | flags)
+
+
+def interleaved(pixels):
+    return logits(pixels.reshape(SIDE, SIDE, 3).transpose(2, 0, 1))
+
+
+def noisy(pixels):
+    return np.random.default_rng(int(pixels.sum())).normal(0, 0.3, 3)
+
+
+@pytest.mark.parametrize(
+    ("cause", "planted"),
+    [
+        ("bgr", {"int8": lambda pixels: logits(pixels[::-1])}),
+        ("layout", {"int8": interleaved}),
+        ("range", {"fp32": lambda pixels: logits(pixels / 255), "int8": None}),
+        ("range", {"fp32": logits, "int8": lambda pixels: logits(pixels / 3.5 + 100)}),
+        ("label_order", {"names": ("green", "blue", "red")}),
+        ("quantisation", {"fp32": logits, "int8": noisy}),
+        ("threshold", {"threshold": 0.9999}),
+        ("dark", {"spoil": lambda picture: picture.point(lambda level: level // 8)}),
+        ("bright", {"spoil": lambda picture: picture.point(lambda level: min(255, 235 + level))}),
+        ("blurred", {"spoil": lambda picture: picture.filter(ImageFilter.GaussianBlur(5))}),
+        ("upside_down", {"spoil": lambda picture: picture.rotate(180)}),
+        ("small", {"side": 14}),
+        ("unfamiliar", {"spoil": lambda picture: picture.convert("L").convert("RGB")}),
+        ("confusion", {"int8": lambda pixels: logits(pixels) @ [[0.8, 1, 0], [0, 1, 0], [0, 0, 1]]}),
+    ],
+)
+def test_the_planted_cause_comes_first(cause, planted):
+    found = finding(**planted)
+    assert found.cause == cause, found
+
+
+def test_a_model_that_does_well_is_blamed_only_for_what_is_proved():
+    assert finding(fp32=logits, misses=False) is None
+    assert finding(fp32=logits) is None
+    weak = finding(fp32=lambda pixels: logits(pixels / 255), misses=False)
+    assert (weak.cause, weak.network, weak.options[2:]) == ("range", "fp32", ("--std", "0.0039215686"))
+
+
+def test_a_label_order_needs_more_than_one_class_that_is_taken_for_its_neighbour():
+    names = [f"food {number}" for number in range(8)]
+    shifted = [((right + 1) % 8, right) for right in range(8)]
+    assert likeliest_order(shifted, names) == names[-1:] + names[:-1]
+    assert likeliest_order([(1, 0)] * 8, names) is None
+    assert likeliest_order(shifted[:2] + [(right, right) for right in range(2, 8)], names) is None
+
+
+@pytest.mark.parametrize(
+    ("scene", "log", "cause", "is_decided"),
+    [
+        ("banana", Log(threshold=0.9).see("banana", 30, score=0.7), "threshold", True),
+        ("banana", Log().see("banana", 30, score=0.45), "threshold", False),
+        ("apple", Log().see("banana", 30, score=0.6), "confusion", False),
+        ("plum", Log().see("banana", 30, score=0.999), "label_order", False),
+        ("banana", Log().see("pear", 10, score=0.3).see("kiwi", 10, score=0.3).see(None, 10), "unfamiliar", False),
+        ("banana", Log().items([(-1, 0.2, 90, 90, 30, 24)], 30), "small", True),
+        ("banana", Log().see("banana", 30, decision="F"), "board", True),
+        ("empty", Log(threshold=0.2).see("kiwi", 30, score=0.3), "threshold", True),
+        ("empty", Log().see("kiwi", 30, score=0.95), "unfamiliar", False),
+    ],
+)
+def test_a_log_alone_gives_a_cause_and_says_what_it_cannot_decide(host, scene, log, cause, is_decided):
+    diagnosis = k210_host.replay(log.save("run.log"), scene).diagnosis
+    assert (diagnosis.cause, not diagnosis.alternatives) == (cause, is_decided)
+    last_lines = host("replay", "run.log", "--scene", scene, status=1).stdout.splitlines()[-2:]
+    assert ("does not decide" in last_lines[0]) != is_decided
+    assert last_lines[1].split()[:2] == ["next", "host"]
+
+
+def test_a_pass_has_no_diagnosis_and_no_advice_leads_to_a_false_pass():
+    assert k210_host.replay(Log().see("banana", 25).see("pear", 5).save("banana.log")).diagnosis is None
+    Path("run.log").write_bytes(wire([bare_line("lemon")] * 30))
+    assert "lemon" not in k210_host.replay("run.log", "banana").diagnosis.next
+    lower = k210_host.replay(Log(threshold=0.9).see("banana", 30, score=0.7).save("banana.log")).diagnosis
+    assert lower.next == "host tune banana=banana.log empty=empty.log unknown=unknown.log --bundle BUNDLE"
+
+
+def test_a_label_stays_text_in_the_next_command():
+    assert conclude(Finding("unfamiliar", "x"), Names(scene="a; rm b")).next[13:] in ("'a; rm b'", '"a; rm b"')
+
+
+class TestWithTheKeptPictures:
+    @pytest.fixture(autouse=True)
+    def board(self, flashed_template, private_home):
+        self.port = flashed_copy(flashed_template / "board")
+        shutil.copytree(flashed_template / "bundle", "nearby")
+
+    def diagnosis(self, picture, fault=""):
+        picture.save("view.png")
+        verdict = k210_host.accept("apple", self.port + fault, camera="view.png", frames=3, log="run.log", force=True)
+        assert k210_host.replay("run.log").diagnosis.cause == verdict.diagnosis.cause
+        return verdict.diagnosis
+
+    def test_a_board_that_swaps_colours_is_told_from_a_model_that_does(self):
+        found = self.diagnosis(item("red"), "?fault=bgr")
+        assert (found.cause, "red and blue swapped" in found.evidence) == ("board", True)
+        assert found.next.startswith("host selftest --port")
+        found = self.diagnosis(item("blue"))
+        assert (found.cause, "--bgr" in found.next, "nearby" in found.next) == ("bgr", True, True)
+
+    def test_without_the_bundle_the_pictures_still_show_their_own_faults(self):
+        make_bundle(Path("nearby"), labels=("plum", "lime", "apple"))
+        assert self.diagnosis(item("red").point(lambda level: level // 12 + 16)).cause == "dark"
+        assert "board" in self.diagnosis(item("red"), "?fault=bgr").alternatives
+
+    def test_a_damaged_picture_does_not_cost_the_verdict(self):
+        self.diagnosis(item("blue"))
+        next(Path().glob("*.pictures/*")).write_bytes(b"not a picture")
+        verdict = k210_host.replay("run.log")
+        assert (verdict.status, "could not be tried" in verdict.diagnosis.evidence) == (1, True)
