@@ -1,6 +1,6 @@
 """The stand-in gives the answers that Sipeed's images gave to probes.txt.
 
-To record them again: K210_RECORD=1 pytest -m maixpy tests/host/virtual/test_recordings.py
+To record them again: K210_RECORD=1 pytest -m maixpy tests/host/virtual/standin/test_recordings.py
 """
 
 import json

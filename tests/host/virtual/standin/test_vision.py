@@ -135,6 +135,25 @@ def test_faults_strike_after_the_frames_asked_for(start, fault, follows):
     assert drain(board.port)[: 2 + max(1, len(follows))] == b"ff" + follows
 
 
+@pytest.mark.parametrize("micropython_too", [False, True], ids=["cpython", "micropython"])
+def test_canmv_has_its_own_kpu_and_is_told_a_models_size(micropython_too, request):
+    model = colour_classifier(64)
+    options = f"&micropython={request.getfixturevalue('micropython')}" if micropython_too else ""
+    with open_port(prepare(BOARD, {MODEL_ADDRESS: model}) + "?build=canmv" + options, photo("red.png", "red")) as port:
+        board = Terminal(port)
+        assert "no module named 'KPU'" in board.error("import KPU")
+        board.run(CAMERA_ON.replace(", KPU as kpu", "") + "from maix import KPU; task = KPU()")
+        assert board.error(f"task.load_kmodel({MODEL_ADDRESS}, 100)") == "OSError: Failed to init model"
+        assert board.run(f"task.load_kmodel({MODEL_ADDRESS}, {len(model)})") == "model load succeed"
+        values = ast.literal_eval(board.run("print(task.run_with_output(sensor.snapshot(), getlist=True))"))
+        assert values == pytest.approx(Simulator(model).run(preprocess("red.png", 64, 64))[0], rel=1e-5)
+        assert "pix_to_ai" in board.error("task.run_with_output(sensor.snapshot().cut(0, 0, 64, 64))")
+
+
+def test_the_stand_in_refuses_an_enlargement_that_maixpy_would_blend(start):
+    assert "does not imitate" in start().error("sensor.snapshot().resize(65, 64)")
+
+
 def test_an_unplugged_board_comes_back(start):
     board = start("fault=unplug:1")
     with pytest.raises(SerialException, match="disconnected"):

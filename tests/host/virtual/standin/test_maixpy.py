@@ -185,7 +185,7 @@ def test_a_board_has_one_user_at_a_time():
 
 
 def test_a_format_1_folder_opens_and_a_newer_one_is_refused():
-    shutil.copytree(Path(__file__).parents[2] / "formats/board-v1", "板 子")
+    shutil.copytree(Path(__file__).parents[3] / "formats/board-v1", "板 子")
     assert "kept from format 1" in boot_text("sim:板 子")
     Path("板 子/board.json").write_text('{"format": 2}')
     with pytest.raises(InputError, match="format 2; upgrade"):
@@ -199,6 +199,9 @@ def test_a_format_1_folder_opens_and_a_newer_one_is_refused():
         ("sim?fault=drop-bytes:0", "try drop-bytes:2000"),
         ("sim?fault=sd-card:2", "takes no value"),
         ("sim?nosie=2", "unknown field `nosie`"),
+        ("sim?sensor=ov9999", "no sensor 'ov9999'; it has ov2640"),
+        ("sim?settle=soon", "settle=SECONDS|never"),
+        ("sim?settle=nan", "settle"),
         ("sim?noise=-1", "noise"),
         ("sim?micropython=missing", "cannot start missing"),
         ("sim:.", "not a virtual board"),

@@ -20,10 +20,7 @@ from support.virtual import BUILDS, Terminal, drain, maixpy_image, open_port, pr
 
 pytestmark = pytest.mark.maixpy
 
-ROOT = Path(__file__).parents[3]
-CAMERA = """import sensor
-sensor.reset(); sensor.set_pixformat(sensor.RGB565); sensor.set_framesize(sensor.QVGA); sensor.run(1)
-"""
+ROOT = Path(__file__).parents[4]
 
 
 @contextmanager
@@ -69,10 +66,10 @@ def test_each_build_boots_and_bears_the_virtual_marks(build):
 def test_the_manuals_plain_yolo_loop_draws_its_boxes_on_the_lcd(host, shared):
     page, voc = (ROOT / "docs/virtual-board.md").read_text("utf-8"), shared / "models/public/voc20"
     Path("detect.py").write_text(page.partition("```python\n")[2].partition("```")[0], "utf-8")
-    words = ["--firmware", maixpy_image(), "--model", voc / "yolo.kmodel", "--camera", voc / "dog.bmp", "--seconds", 6]
+    words = ["--firmware", maixpy_image(), "--model", voc / "yolo.kmodel", "--camera", voc / "dog.bmp", "--seconds", 7]
     lines = host("sim", "detect.py", *words).stdout.splitlines()
     assert {"dog", "bicycle", "car"} <= {line.partition(" ")[0] for line in lines}
-    x, y, width, height = json.loads("[" + next(line for line in lines if line.startswith("dog ("))[5:-1] + "]")
+    x, y, width, height = json.loads("[" + next(line for line in lines[::-1] if line.startswith("dog ("))[5:-1] + "]")
     lcd, photo = (np.asarray(Image.open(path).convert("RGB"), int) for path in ("lcd.png", voc / "dog.bmp"))
     assert (lcd[y + height - 1, x : x + width] == (255, 0, 0)).all()
     assert abs(lcd[205:, 140:] - photo[205:, 140:]).max() <= 7
@@ -129,16 +126,45 @@ def test_on_8_mib_the_file_system_wraps_round():
     assert 0x500000 <= Path("board/flash.bin").read_bytes().index(b"a needle") < 0x800000
 
 
-def test_the_camera_gives_the_top_left_and_can_be_turned():
-    frame = Image.new("RGB", (320, 240))
-    frame.paste("red", (0, 0, 16, 16))
-    frame.save("frame.png")
-    corners = "i = sensor.snapshot(); print([i.get_pixel(x, y)[0] for y in (0, {0}) for x in (0, {1})])"
-    with terminal(real_board("board"), "frame.png") as board:
-        board.run(CAMERA + "sensor.set_vflip(1); sensor.skip_frames(2)")
-        assert board.run(corners.format(239, 319)) == "[0, 0, 255, 0]"
-        board.run("sensor.set_vflip(0); sensor.set_windowing((224, 224)); sensor.skip_frames(2)")
-        assert board.run(corners.format(223, 223)) == "[255, 0, 0, 0]"
+@pytest.mark.parametrize(
+    ("build", "options"),
+    [
+        ("0.6.3", "sensor=ov5642"),
+        ("0.6.0", "sensor=gc2145"),
+        ("canmv", "sensor=gc0328"),
+        ("yahboom", "sensor=ov5640"),
+        ("m5stickv", "sensor=ov7740"),
+        ("amigo", "sensor=ov7740&sensor_power=pmu"),
+    ],
+)
+def test_other_vendors_images_boot_and_give_a_picture(host, build, options):
+    Path("script.py").write_text(
+        "import sensor, time\nsensor.reset()\nsensor.set_pixformat(sensor.RGB565)\nsensor.set_framesize(sensor.QVGA)\n"
+        "time.sleep(2.1)\nprint(sensor.snapshot().get_pixel(9, 9))\n",
+        "utf-8",
+    )
+    # An M5StickV runs only boot.py, and writes a demo of its own there if there is none.
+    name = "boot.py" if build == "m5stickv" else "main.py"
+    words = ["--file", Path("script.py").rename(name), "--firmware", maixpy_image(build), "--seconds", 15]
+    assert "(132, 130, 132)" in host("sim", *words, "--port", f"sim?{options}").stdout
+
+
+@pytest.mark.parametrize(("build", "is_right"), [("0.6.0", True), ("0.5.0", False)])
+def test_an_old_maixpys_digest_of_more_than_a_block_is_wrong(build, is_right):
+    with terminal(real_board("board", build)) as board:
+        digest = board.run("import uhashlib; print(list(uhashlib.sha256(bytes(200)).digest()))")
+    assert (digest == str(list(hashlib.sha256(bytes(200)).digest()))) == is_right
+
+
+def test_a_qr_code_is_read_with_mirror_and_flip_both_on_or_both_off(host, shared):
+    case = shared / "cases/files/mirror-handedness"
+    words = ["--firmware", maixpy_image(), "--camera", case / "qr.png", "--port", "sim?settle=0"]
+    results = [line for line in host("sim", case / "four.py", *words).stdout.splitlines() if line.startswith("RESULT")]
+    assert [not line.endswith("[]") for line in results] == [False, True, False, False, True]
+
+
+def test_a_script_that_makes_a_sound_goes_on(host, shared):
+    assert "went on" in host("sim", shared / "cases/files/no-i2s/beep.py", "--firmware", maixpy_image()).stdout
 
 
 def test_pins_a_second_uart_and_the_watchdog():

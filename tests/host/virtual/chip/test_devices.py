@@ -18,6 +18,7 @@ from support.virtual import open_port
 BUFFER, KPU_RAM = 0x8010_0000, 0x4060_0000
 FPIOA, GPIOHS, UART1, DMA, SHA = 0x502B_0000, 0x3800_1000, 0x5021_0000, 0x5000_0000, 0x502C_0000
 LCD_SPI, CARD_SPI, FLASH_SPI, DVP, KPU = 0x5200_0000, 0x5300_0000, 0x5400_0000, 0x5043_0000, 0x4080_0000
+I2S0 = 0x5025_0000
 PLIC_PRIORITY, PLIC_ENABLE, PLIC_CLAIM = 0x0C00_0000, 0x0C00_2000, 0x0C20_0004
 
 
@@ -79,13 +80,48 @@ def test_dma_pointed_outside_memory_is_a_crash(start):
     assert "a device was pointed at 0x807ffffc" in chip.port.crash
 
 
-def test_sha256(start):
-    chip = start()
-    chip[SHA + 0x28] = chip[SHA + 0x2C] = 1
-    for (word,) in struct.iter_unpack("<I", b"banana\x80".ljust(56, b"\0") + (48).to_bytes(8)):
+@pytest.mark.parametrize(("blocks", "is_right"), [(2, True), (0xFFFF, True), (1, False), (0x400_0001, False)])
+def test_sha256_is_right_only_if_its_16_bit_count_covers_every_block(start, blocks, is_right):
+    chip, message = start(), b"banana" * 11
+    chip[SHA + 0x28], chip[SHA + 0x2C] = blocks, 1
+    for (word,) in struct.iter_unpack("<I", (message + b"\x80").ljust(120, b"\0") + (8 * len(message)).to_bytes(8)):
         chip[SHA + 0x20] = word
     digest = b"".join(struct.pack("<I", chip[SHA + 28 - at]) for at in range(0, 32, 4))
-    assert digest == hashlib.sha256(b"banana").digest()
+    assert (digest == hashlib.sha256(message).digest()) == is_right
+
+
+def test_a_null_object_takes_a_store_and_still_reads_as_zeros(start):
+    chip = start()
+    chip[0x18] = 7
+    assert (chip[0x18], chip.port.crash) == (0, None)
+
+
+def test_dma_sends_through_a_uart_at_its_rate(start):
+    chip, text, ticks = start(), b"more than a FIFO holds", 195_000_000 // 9600
+    peer = chip.port.board.header.connect(board_tx=10, board_rx=11, baud=9600)
+    chip[FPIOA + 4 * 10], chip[UART1 + 0xC] = 65, 0x80
+    chip[UART1 + 4], chip[UART1], chip[UART1 + 0xC0], chip[UART1 + 0xC] = ticks >> 12, ticks >> 4 & 255, ticks & 15, 3
+    chip.write(BUFFER, struct.pack(f"<{len(text)}I", *text))
+    dma(chip, BUFFER, UART1, len(text), 2)
+    assert seconds_of_dma(chip) == pytest.approx(len(text) / 960, abs=0.002)
+    assert peer.read() == text
+
+
+def seconds_of_dma(chip):
+    began_s = chip.port.clock.monotonic()
+    while chip[DMA + 0x18] & 1 and chip.port.clock.monotonic() < began_s + 1:
+        pass
+    return chip.port.clock.monotonic() - began_s
+
+
+def test_sound_takes_its_own_time_and_a_microphone_hears_silence(start):
+    chip, sample_rate = start(), 26_000_000 / (128 * 13)
+    chip[0x5044_0044] = 12
+    dma(chip, BUFFER, I2S0 + 0x1C8, 2000, 2)
+    assert seconds_of_dma(chip) == pytest.approx(1000 / sample_rate, abs=0.002)
+    chip.write(BUFFER, b"not yet silence!")
+    dma(chip, I2S0 + 0x1C0, BUFFER, 4, 2)
+    assert (chip.read(BUFFER, 16), chip.port.crash) == (bytes(16), None)
 
 
 def test_gpio_drives_a_pin_and_notes_an_edge_on_another(start):
@@ -122,11 +158,12 @@ def test_the_sd_card_is_an_image_file(start):
     assert (image[510:512], image[5 * 512 :]) == (b"\x55\xaa", sector)
 
 
-def test_the_lcd_is_saved_as_a_picture(start):
+@pytest.mark.parametrize("data_gpio", [31, 2])
+def test_the_lcd_is_saved_as_a_picture_whichever_gpio_marks_its_data(start, data_gpio):
     chip = start()
     for command, data in ((0x2A, b"\0\0\0\1"), (0x2B, b"\0\0\0\1"), (0x2C, bytes.fromhex("f800 07e0 001f ffff"))):
         for is_data, sent in enumerate((bytes([command]), data)):
-            chip[GPIOHS + 0xC] = is_data << 31
+            chip[GPIOHS + 0xC] = is_data << data_gpio | 1 << 30
             spi(chip, LCD_SPI, sent)
     chip.port.close()
     pixels = np.asarray(Image.open("board/lcd.png")).tolist()
