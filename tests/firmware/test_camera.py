@@ -50,7 +50,7 @@ def test_a_picture_that_never_steadies_is_said_to_be_so(host):
     assert printed.count(b"find ov2640") == 1, "the sensor was reset, which starts its exposure afresh"
 
 
-@pytest.mark.parametrize("sensor", ["ov2640", "ov5642", "ov5640", "ov7740", "gc0328", "gc2145"])
+@pytest.mark.parametrize("sensor", ["ov2640", "ov5642", "ov5640", "ov7740", "ov3660", "gc0328", "gc2145"])
 def test_the_picture_is_true_until_it_is_mirrored_and_doctor_names_the_sensor(host, port, sensor):
     port = with_options(port, f"sensor={sensor}")
     assert shows(captured(host, port)[0], CORNER)

@@ -143,7 +143,7 @@ def _received(pixels: "Pixels", sent_as: PixelFormat, taken_as: PixelFormat) -> 
         chroma, luma = np.frombuffer(rgb565.pack(pixels), np.uint8).reshape(height, width, 2).transpose(2, 0, 1)
     else:
         luma, blue, red = np.asarray(Image.fromarray(pixels.transpose(1, 2, 0)).convert("YCbCr")).transpose(2, 0, 1)
-        chroma = np.where(np.arange(width) % 2, red, blue)
+        chroma = np.dstack([blue[:, 0::2], red[:, 1::2]]).reshape(height, width)
     if taken_as == "luma":
         return np.stack([luma] * 3)
     if taken_as == "rgb565":

@@ -104,8 +104,7 @@ class Kpu(Device):
         self[self._STATUS] = self[self._RAW] & ~self[self._MASK]
         self.machine.set_interrupt(25, self[self._STATUS])
 
-    @property
-    def is_ready(self) -> bool:
+    def is_ready(self, wanted: int) -> bool:
         return bool(self._output)
 
     def push(self, words: NDArray[Any]) -> None:

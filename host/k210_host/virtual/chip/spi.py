@@ -18,8 +18,8 @@ class DmaPort(Protocol):
 
     busy_until: int
 
-    @property
-    def is_ready(self) -> bool: ...
+    def is_ready(self, wanted: int) -> bool:
+        """`wanted` is how many items are to be read from it."""
 
     def push(self, words: NDArray[Any]) -> None: ...
 
@@ -64,13 +64,18 @@ class Dma(Device):
                 first = 0x100 * (channel + 1)
                 source, target = self.ports.get(self[first]), self.ports.get(self[first + self._TARGET])
                 port = source or target
-                if (source is None) == sending and (port is None or port.is_ready):
+                if (source is None) == sending and (
+                    port is None or port.is_ready(self._count(channel) if source else 0)
+                ):
                     self._waiting.remove(channel)
                     self._transfer(channel, source, target)
 
+    def _count(self, channel: int) -> int:
+        return (self[0x100 * (channel + 1) + self._LAST] & 0x3F_FFFF) + 1
+
     def _transfer(self, channel: int, source: DmaPort | None, target: DmaPort | None) -> None:
         first, machine = 0x100 * (channel + 1), self.machine
-        control, count = self[first + self._CONTROL], (self[first + self._LAST] & 0x3F_FFFF) + 1
+        control, count = self[first + self._CONTROL], self._count(channel)
         width = 1 << min(control >> 8 & 7, 3)
         if source:
             items = source.pull(count).astype(f"<u{width}", copy=False)
@@ -134,8 +139,7 @@ class Spi(Device):
     def deselect(self) -> None:
         """The transfer is over."""
 
-    @property
-    def is_ready(self) -> bool:
+    def is_ready(self, wanted: int) -> bool:
         return self[self._SELECT] != 0
 
     def _format(self) -> tuple[int, int, int]:

@@ -102,6 +102,10 @@ class Images:
         part[: pixels.shape[0], : pixels.shape[1]] = pixels
         return part.tobytes()
 
+    def turn(self, layout: Layout, mirrored: bool, flipped: bool, data: bytes) -> bytes:
+        planes = _decode(layout, data)[:, :: -1 if flipped else 1, :: -1 if mirrored else 1]
+        return _encode(planes, bool(layout[2]))
+
     def to_jpeg(self, layout: Layout, quality: int, data: bytes) -> bytes:
         file = io.BytesIO()
         render(layout, [], data).save(file, "JPEG", quality=quality)

@@ -96,7 +96,7 @@ def test_a_null_object_takes_a_store_and_still_reads_as_zeros(start):
     assert (chip[0x18], chip.port.crash) == (0, None)
 
 
-def test_dma_sends_through_a_uart_at_its_rate(start):
+def test_dma_sends_and_receives_through_a_uart_at_its_rate(start):
     chip, text, ticks = start(), b"more than a FIFO holds", 195_000_000 // 9600
     peer = chip.port.board.header.connect(board_tx=10, board_rx=11, baud=9600)
     chip[FPIOA + 4 * 10], chip[UART1 + 0xC] = 65, 0x80
@@ -105,6 +105,11 @@ def test_dma_sends_through_a_uart_at_its_rate(start):
     dma(chip, BUFFER, UART1, len(text), 2)
     assert seconds_of_dma(chip) == pytest.approx(len(text) / 960, abs=0.002)
     assert peer.read() == text
+    chip[FPIOA + 4 * 11] = 64
+    dma(chip, UART1, BUFFER + 0x100, len(text), 2)
+    peer.write(text[::-1])
+    assert seconds_of_dma(chip) == pytest.approx(len(text) / 960, abs=0.01)
+    assert chip.read(BUFFER + 0x100, 4 * len(text))[::4] == text[::-1]
 
 
 def seconds_of_dma(chip):

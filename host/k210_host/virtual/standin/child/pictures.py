@@ -108,6 +108,10 @@ class Image:
         request = ["image.cut", [self._layout, _split((x, y, width, height), 4)[0]], {}]
         return Image(_layout=[width, height, self._layout[2]], _pixels=exchange(request, self.to_bytes())[1])
 
+    def replace(self, image: "Image", hmirror: bool = False, vflip: bool = False) -> "Image":
+        call("image.turn", self._layout, bool(hmirror), bool(vflip), data=image.to_bytes(), into=self.to_bytes())
+        return self
+
     def get_pixel(self, x: int, y: int) -> "tuple | int | None":
         width, height, grey = self._layout
         if not (0 <= x < width and 0 <= y < height):
