@@ -59,7 +59,7 @@ app = None  # type: k210_loop.App | None
 
 
 class _Watchdog:
-    """A hang in Python is reported, and its events saved. One in MaixPy's own code ends in the hardware's reset."""
+    """A hang in Python is reported. One in MaixPy's own code ends in the hardware's reset."""
 
     def __init__(self) -> None:
         self._timer = None  # type: Any
@@ -147,7 +147,7 @@ def _hung(_: object) -> None:
 
 def _restart() -> None:
     if app:
-        app.save_unsent()
+        app.end_run()
     # A reset cuts off what the UART still holds.
     sleep_ms(5)
     machine.reset()
@@ -159,6 +159,7 @@ def _current() -> "k210_loop.App":
     if app is None or app.settings_json != settings_json:
         earlier, app = app, k210_loop.App(settings_json, _import, _watchdog.feed)
         if earlier:
+            earlier.end_run()
             app.take_camera_of(earlier)
             earlier.close()
     return app
@@ -187,6 +188,8 @@ def _recognise(running: "k210_loop.App", request: dict) -> "tuple | None":
         try:
             running.open()
         finally:
+            if request.get("is_test"):
+                running.begin_test()
             running.announce(request.get("frames"))
         if _user.failure:
             running.print_fault("app", _user.failure)
@@ -202,6 +205,7 @@ def _recognise(running: "k210_loop.App", request: dict) -> "tuple | None":
     finally:
         _watchdog.stop()
         running.console.flush()
+        running.end_run()
 
 
 def _supervise(running: "k210_loop.App", request: dict) -> None:
@@ -212,7 +216,8 @@ def _supervise(running: "k210_loop.App", request: dict) -> None:
         if fault:
             running.print_fault(*fault)
             running.show_fault(*fault)
-        running.finish()
+        if not request.get("is_test"):
+            running.finish()
         if not fault:
             return
         kind = fault[0]
@@ -284,28 +289,27 @@ def run_for_host(request: dict, start: "Callable[[], None]" = run) -> None:
         _request = None
 
 
-def _clerk() -> "Any":
-    return _current().clerk() if app is None else app.clerk()
+def _inventory() -> "Any":
+    return (app or _current()).inventory()
 
 
 def counts() -> dict:
-    """Items in less items out since the start, by label."""
-    labels = (app or _current()).settings["labels"]
-    return {labels[class_id]: total for class_id, total in _clerk().totals.items()}
+    """Items in less items out, by label."""
+    return dict(_inventory().counts)
 
 
 def pause() -> None:
-    _clerk().paused = True
+    _inventory().paused = True
 
 
 def resume() -> None:
-    _clerk().paused = False
+    _inventory().paused = False
 
 
 def set_direction(direction: str) -> None:
     if direction not in ("in", "out"):
         raise ValueError('the direction is "in" or "out"')
-    _clerk().direction = direction
+    _inventory().direction = direction
 
 
 def keep_alive() -> None:

@@ -1,16 +1,29 @@
-"""Numbered events, which wait in memory until each reader has acknowledged them."""
+"""Numbered events, which wait until each reader has acknowledged them."""
 
 import struct
 
 CAPACITY = 1024
-# Time, class id, frame number, score in ten-thousandths, whether it went out, whether it was in view at the start.
-_ROW = "<qHHHBB"
-_ROW_BYTES = 16
-_HEAD = "<12siiiiiq"
-_HEAD_BYTES = 40
+_ROW = "<qhHHHB4BB"
+ROW_BYTES = 22
+_OUT, _AT_START, _MAY_REPEAT = 1, 2, 4
+_BYTE = 255
 
-clerk = None  # type: object
-"""The latest k210_clerk.Clerk. It outlives Ctrl-C here, where the host calls its `hand_over`."""
+
+class Event:
+    def __init__(self, ms: int, class_id: int, label: str, seq: int, score: float, out: bool) -> None:
+        self.ms = ms
+        self.class_id = class_id
+        self.label = label
+        """Empty for an unknown item. It is kept, since a later bundle may give its class id to another food."""
+        self.seq = seq
+        self.score = score
+        self.out = out
+        self.at_start = False
+        self.may_repeat = False
+        """It was in view at a start before which the board remembers nothing."""
+        self.box = ()  # type: tuple
+        self.replaces = 0
+        """The number of the event in which this same item was unknown."""
 
 
 class Reader:
@@ -21,48 +34,80 @@ class Reader:
         """The number of the oldest event that waits for it."""
         self.lost = 0
         """How many it has missed because the queue was full."""
+        self.skipped = 0
+        """How many unknown items came before `first`. A controller is not told of them, so its numbers are less."""
 
 
 class Queue:
     """A ring, allocated once. When it is full the oldest event makes way, so an absent reader stalls no other."""
 
-    def __init__(self, run: str, saved: bytes = b"") -> None:
+    def __init__(self, run: str) -> None:
         self.run = run
-        self.last = 0
-        self.epoch_ms = 0
-        """How long the run had lasted before the latest restart."""
-        self.carried = None  # type: list | None
-        """After a restart that kept the run, the class of each counted item that was in view before it."""
-        self.host, self.controller = host, controller = Reader(), Reader()
-        self._ring = bytearray(CAPACITY * _ROW_BYTES)
-        end = _HEAD_BYTES + len(self._ring)
-        if len(saved) >= end:
-            head = struct.unpack_from(_HEAD, saved)
-            self.run = head[0].decode().rstrip()
-            self.last, host.first, host.lost, controller.first, controller.lost, self.epoch_ms = head[1:]
-            self._ring = bytearray(memoryview(saved)[_HEAD_BYTES:end])
-            self.carried = [saved[at] | saved[at + 1] << 8 for at in range(end, len(saved) - 1, 2)]
+        self.last = self.unknown = 0
+        self.labels = [""]
+        """Every label that an event has had."""
+        self.host, self.controller = Reader(), Reader()
+        self._ring = bytearray(CAPACITY * ROW_BYTES)
 
-    def add(self, now_ms: int, class_id: int, seq: int, score: float, out: bool, at_start: bool) -> None:
+    def add(self, event: Event) -> None:
         self.last += 1
-        at = self.last % CAPACITY * _ROW_BYTES
-        struct.pack_into(_ROW, self._ring, at, now_ms, class_id, seq, int(min(score, 1) * 10000 + 0.5), out, at_start)
+        self.unknown += not event.label
         for reader in (self.host, self.controller):
             if self.last - reader.first >= CAPACITY:
                 reader.first += 1
                 reader.lost += 1
+        self.put(self.last, event)
+        self._skip_unknown()
 
-    def row(self, number: int) -> tuple:
-        return struct.unpack_from(_ROW, self._ring, number % CAPACITY * _ROW_BYTES)
+    def put(self, number: int, event: Event) -> None:
+        if event.label not in self.labels:
+            self.labels.append(event.label)
+        flags = _OUT * event.out + _AT_START * event.at_start + _MAY_REPEAT * event.may_repeat
+        x, y, w, h = [min(max(side >> 1, 0), _BYTE) for side in event.box or (0, 0, 0, 0)]
+        back = number - event.replaces if event.replaces and number - event.replaces <= _BYTE else 0
+        label, score = self.labels.index(event.label), int(min(event.score, 1) * 10000 + 0.5)
+        fields = (event.ms, event.class_id, label, event.seq, score, flags, x, y, w, h, back)
+        struct.pack_into(_ROW, self._ring, number % CAPACITY * ROW_BYTES, *fields)
 
-    def acknowledge(self, reader: Reader, run: str, number: int) -> bool:
+    def event(self, number: int) -> Event:
+        row = struct.unpack_from(_ROW, self._ring, number % CAPACITY * ROW_BYTES)
+        ms, class_id, label, seq, score, flags, x, y, w, h, back = row
+        event = Event(ms, class_id, self.labels[label], seq, score / 10000, bool(flags & _OUT))
+        event.at_start, event.may_repeat = bool(flags & _AT_START), bool(flags & _MAY_REPEAT)
+        event.box = (2 * x, 2 * y, 2 * w, 2 * h) if w else ()
+        event.replaces = back and number - back
+        return event
+
+    def acknowledge(self, reader: Reader, number: int) -> bool:
         """The reader has every event up to this one. Return whether that is news."""
-        if run != self.run or not reader.first <= number <= self.last:
+        if not reader.first <= number <= self.last:
             return False
         reader.first, reader.lost = number + 1, 0
+        self._skip_unknown()
         return True
 
-    def saved(self, now_ms: int, held: list) -> bytes:
-        name, host, controller = ("%-12s" % self.run).encode(), self.host, self.controller
-        head = struct.pack(_HEAD, name, self.last, host.first, host.lost, controller.first, controller.lost, now_ms)
-        return head + bytes(self._ring) + struct.pack("<%dH" % len(held), *held)
+    def ignore_controller(self) -> None:
+        """Where none is wired, nothing waits for it."""
+        self.controller.first, self.controller.lost, self.controller.skipped = self.last + 1, 0, self.unknown
+
+    def _skip_unknown(self) -> None:
+        reader = self.controller
+        while reader.first <= self.last and not self.event(reader.first).label:
+            reader.first += 1
+            reader.skipped += 1
+
+    def oldest(self) -> int:
+        """The number of the oldest event that waits for anybody."""
+        return min(self.host.first, self.controller.first)
+
+    def rows(self, first: int) -> bytes:
+        """The events from this number on, packed."""
+        start, length = first % CAPACITY * ROW_BYTES, (self.last + 1 - first) * ROW_BYTES
+        ring = memoryview(self._ring)
+        return bytes(ring[start : start + length]) + bytes(ring[: max(0, start + length - len(ring))])
+
+    def put_rows(self, first: int, rows: memoryview) -> None:
+        start = first % CAPACITY * ROW_BYTES
+        room = min(len(rows), len(self._ring) - start)
+        self._ring[start : start + room] = rows[:room]
+        self._ring[: len(rows) - room] = rows[room:]

@@ -7,7 +7,7 @@ from utime import ticks_ms
 import k210_rule
 import k210_storage
 import k210_telemetry
-from k210_clerk import Clerk
+from k210_inventory import Inventory
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -22,12 +22,12 @@ class Frames:
         settings: dict,
         run_id: str,
         on_stock_in: "Callable[[dict], None] | None" = None,
-        clerk: "Clerk | None" = None,
+        inventory: "Inventory | None" = None,
     ) -> None:
         self.seq = 0
-        self.clerk = clerk or Clerk(settings, k210_storage.board_id(), run_id)
+        self.inventory = inventory or Inventory(settings, k210_storage.board_id(), run_id)
         if on_stock_in:
-            self.clerk.on_event = lambda event: on_stock_in(event) if event["direction"] == "in" else None
+            self.inventory.on_event = lambda event: on_stock_in(event) if event["direction"] == "in" else None
         self._logits = settings["values"] == "logits"
         self._rule = k210_rule.Rule(settings["threshold"], settings["margin"], settings["background"])
         self._lines = k210_telemetry.ClassifierLines(settings["labels"])
@@ -40,17 +40,17 @@ class Frames:
         if len(ids) > 1:
             runner_up = values[ids[1]]
             sightings.append((ids[1], runner_up if lse is None else exp(runner_up - lse)))
-        status = self.clerk.count(decision, sightings, ticks_ms())
+        status = self.inventory.count(decision, sightings, ticks_ms())
         self._record(self._lines.frame(self.seq, elapsed_ms, values, ids, lse, status))
         return decision, ids[0], score
 
     def detected(self, boxes: list, elapsed_ms: int, fault: str = "") -> tuple:
         result = (fault, -1, 0.0) if fault else self._rule.detect(boxes)
-        status = self.clerk.count(result[0], boxes, ticks_ms())
+        status = self.inventory.count(result[0], boxes, ticks_ms())
         self._record(k210_telemetry.detector_frame(self.seq, elapsed_ms, boxes, status))
         return result
 
     def _record(self, text: str) -> None:
-        self.clerk.say(text)
+        self.inventory.say(text)
         self.seq += 1
-        self.clerk.report(self.seq - 1)
+        self.inventory.report(self.seq - 1)

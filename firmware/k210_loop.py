@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
-    from k210_clerk import Clerk
+    from k210_inventory import Inventory
 
 SETTINGS_VERSION = 1
 PREVIEW_EVERY_MS = 500
@@ -119,7 +119,7 @@ class App:
         self._classes = len(settings["labels"])
         self._is_detector = settings["task"] == "detector"
         self._uses_run_yolo2 = k210_model.suits_run_yolo2(settings) and not k210_storage.was_crowded(settings_json)
-        self._digest = self._unsent = None  # type: Any
+        self._digest = self._stock = None  # type: Any
         self._lcd_us = self._shown_ms = self._frames_uncollected = self._free_bytes = 0
         self._collect_every = 1
 
@@ -130,7 +130,7 @@ class App:
         self._feed()
         _or_fault("camera", self.camera.refresh if self.camera.is_steady else self.camera.settle)
         # Sensor noise makes the run's id differ, even where all else about two starts is the same.
-        self.clerk(bytes(memoryview(_or_fault("camera", self.camera.peek).to_bytes())[:4096]))
+        self.inventory(bytes(memoryview(_or_fault("camera", self.camera.peek).to_bytes())[:4096]))
 
     def _open_model_and_camera(self) -> None:
         """The sensor comes first, so that its exposure settles while the other modules and the model load."""
@@ -194,27 +194,37 @@ class App:
     def _decode_ourselves(self) -> None:
         self.model.decoder = self._import("k210_decode").Decoder(self.settings)
 
-    def clerk(self, noise: bytes = b"") -> "Clerk":
-        """The counter and its queue of events, which last as long as the board runs."""
+    def inventory(self, noise: bytes = b"") -> "Inventory":
+        """The board's own stock, or during a test the one that is thrown away after it."""
         if self.frames is None:
             settings, wiring = self.settings, self.settings.get("controller")
             pins = self._import("k210_pins") if wiring or settings.get("pins") else None
-            self._unsent = k210_storage.read(k210_storage.UNSENT_PATH, "rb")
-            run_id = k210_storage.new_run_id(self.settings_json, noise)
             uart = pins.controller_uart(wiring) if pins and wiring else None
-            make_clerk, make_frames = self._import("k210_clerk").Clerk, self._import("k210_frames").Frames
-            clerk = make_clerk(
-                settings, k210_storage.board_id(), run_id, UART.repl_uart(), uart, self._counted, self._unsent
-            )
-            clerk.say = self.console.say
-            self._unsent = bool(self._unsent)
-            self._pins = pins.Pins(settings, clerk) if pins else None
-            self.frames = make_frames(settings, run_id, None, clerk)
-        return self.frames.clerk
+            self._stock = self._new_inventory(noise, uart, self._import("k210_journal").Journal(k210_storage))
+            self._pins = pins.Pins(settings, self._stock) if pins else None
+            self.frames = self._import("k210_frames").Frames(settings, "", None, self._stock)
+        return self.frames.inventory
+
+    def _new_inventory(self, noise: bytes, controller: "Any" = None, journal: "Any" = None) -> "Inventory":
+        names = k210_storage.board_id(), k210_storage.new_run_id(self.settings_json, noise)
+        make = self._import("k210_inventory").Inventory
+        inventory = make(self.settings, names[0], names[1], UART.repl_uart(), controller, self._counted, journal)
+        inventory.say = self.console.say
+        return inventory
 
     def _counted(self, event: dict) -> None:
-        self.screen.note_event(event["class"], self.frames.clerk.totals)
         self.on_event(event)
+
+    def begin_test(self) -> None:
+        """What is shown to the camera for a test is no stock, and must not reach the real counts or a controller."""
+        stock = self.inventory()
+        test = self.frames.inventory = self._new_inventory(stock.queue.run.encode())
+        test.direction = stock.direction
+
+    def end_run(self) -> None:
+        if self.frames:
+            self.frames.inventory = self._stock
+            self._stock.save()
 
     def close_model(self) -> None:
         if self.model:
@@ -228,7 +238,7 @@ class App:
         self.camera = None
 
     def announce(self, frames: "int | None") -> None:
-        clerk, system = self.clerk(), os.uname()
+        inventory, system = self.inventory(), os.uname()
         self.frames.seq = 0
         decodes = self._is_detector and ("firmware" if self.model and self.model.decoder else "run_yolo2")
         facts = {
@@ -237,7 +247,7 @@ class App:
             "maixpy": system.release,
             "maixpy_version": system.version,
             "board_id": k210_storage.board_id(),
-            "run": clerk.queue.run,
+            "run": inventory.queue.run,
             "model_digest": self._digest or "",
             "decoding": decodes or "",
             "second_buffer": bool(self.camera and self.camera.second_buffer),
@@ -246,7 +256,7 @@ class App:
         }
         gc.collect()
         print(*k210_telemetry.start(facts, self.settings_json), sep="")
-        clerk.greet()
+        inventory.greet()
 
     def loop(self, request: dict) -> None:
         frames, camera, model, console = self.frames, self.camera, self.model, self.console
@@ -256,10 +266,6 @@ class App:
             make_pictures = self._import("k210_pictures").Pictures
             pictures = make_pictures(self.settings, wanted, self._feed, request.get("is_slow_link"))
         previewed_ms = ticks_ms() - PREVIEW_EVERY_MS if request.get("preview") else None
-        if self._unsent:
-            # Before any new event, since a later start must not number its own from these.
-            k210_storage.remove(k210_storage.UNSENT_PATH)
-            self._unsent = False
         self._shown_ms = ticks_ms() - LCD_EVERY_MS
         console.holds = True
         try:
@@ -281,6 +287,8 @@ class App:
                 if pictures:
                     console.flush()
                     pictures.offer(frames.seq - 1, picture, result[1] if result[0] == k210_rule.ACCEPTED else -1)
+                if frames.inventory.wants_picture:
+                    self._send_picture(picture)
                 if self.on_frame:
                     self.on_frame(self._described(picture, result, boxes))
                 self._use_spare_time(picture, result, boxes, frames.seq == count)
@@ -324,7 +332,7 @@ class App:
         shows = is_last or (is_due and unshown_ms >= LCD_EVERY_MS)
         if shows:
             self._shown_ms, started_us = ticks_ms(), ticks_us()
-            self.screen.show(picture, result, boxes, self.frames.clerk)
+            self.screen.show(picture, result, boxes, self.frames.inventory)
             self._lcd_us = ticks_diff(ticks_us(), started_us)
         if not camera.second_buffer:
             camera.release()
@@ -347,6 +355,12 @@ class App:
         self._collect_every = min(_MOST_FRAMES_UNCOLLECTED, free_bytes // (2 * frame_bytes))
         self._frames_uncollected = 0
 
+    def _send_picture(self, picture: Image) -> None:
+        self.console.flush()
+        started_ms = ticks_ms()
+        self._import("k210_pictures").send_compact(self.frames.seq - 1, picture, self._feed)
+        self.frames.inventory.picture_sent(ticks_diff(ticks_ms(), started_ms))
+
     def _send_tensor(self) -> None:
         """Straight from the model's memory: a copy, or a slice at 40 bytes a value, might overflow the heap."""
         self.console.flush()
@@ -365,15 +379,9 @@ class App:
 
     def show_fault(self, kind: str, text: str) -> None:
         if self.screen:
-            self._import("k210_screen").show_fault(kind, text)
+            self.screen.show_fault(kind, text)
 
     def finish(self) -> None:
         """Go on for a moment, while the host or the controller lacks an event."""
         if self.frames:
-            self.frames.clerk.finish(ticks_ms)
-
-    def save_unsent(self) -> None:
-        """Before a restart. While the last such file is still there, nothing has been counted since."""
-        unsent = self.frames.clerk.unsent() if self.frames and not self._unsent else b""
-        if unsent:
-            k210_storage.write(k210_storage.UNSENT_PATH, unsent)
+            self.frames.inventory.finish(ticks_ms)

@@ -49,16 +49,24 @@ class Pictures:
         """`accepted` is the class that the frame accepted, or -1."""
         if accepted == self._right and not (self._wants_some and seq < 30 and seq % 10 == 5):
             return
-        # Not at the top: the host imports this file for its letters, and knows that module by another name.
-        from k210_telemetry import sealed
+        _send(seq, _exact(picture) if self._exact else _compact(picture, self._may_shrink), self._feed)
 
-        form, width, height, pixels = _exact(picture) if self._exact else _compact(picture, self._may_shrink)
-        data = memoryview(pixels.to_bytes())
-        head = "@I %d %s %d %d %d" % (seq, form, width, height, len(data))
-        for offset in range(0, len(data), PIECE_BYTES):
-            text = binascii.b2a_base64(data[offset : offset + PIECE_BYTES]).decode().rstrip()
-            print(sealed("%s %d %s" % (head, offset, text)))
-            self._feed()
+
+def send_compact(seq: int, picture: "Image", feed: "Callable[[], None]") -> None:
+    _send(seq, _compact(picture), feed)
+
+
+def _send(seq: int, encoded: tuple, feed: "Callable[[], None]") -> None:
+    # Not at the top: the host imports this file for its letters, and knows that module by another name.
+    from k210_telemetry import sealed
+
+    form, width, height, pixels = encoded
+    data = memoryview(pixels.to_bytes())
+    head = "@I %d %s %d %d %d" % (seq, form, width, height, len(data))
+    for offset in range(0, len(data), PIECE_BYTES):
+        text = binascii.b2a_base64(data[offset : offset + PIECE_BYTES]).decode().rstrip()
+        print(sealed("%s %d %s" % (head, offset, text)))
+        feed()
 
 
 def _exact(picture: "Image") -> tuple:

@@ -7,7 +7,7 @@ from k210_maix import FPIOA, GPIO
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from k210_clerk import Clerk
+    from k210_inventory import Inventory
 
 LED_MS = 300
 BOUNCE_MS = 80
@@ -50,26 +50,27 @@ class _Switch:
 
 
 class Pins:
-    def __init__(self, settings: dict, clerk: "Clerk") -> None:
-        self._clerk = clerk
+    def __init__(self, settings: dict, inventory: "Inventory") -> None:
+        self._inventory = inventory
         # MaixPy's own drivers use the high-speed lines from 24 up, and in some builds 4 and 5.
         self._led = _open(settings, "led", "GPIOHS8", is_output=True)
         button, door = _open(settings, "button", "GPIOHS9"), _open(settings, "door", "GPIOHS10")
         # A button that is held at the start, as the USB bridge may hold BOOT, is no press.
         self._button = _Switch(button, True) if button else None
-        self._door = _Switch(door, False) if door else None
-        self._last_event = clerk.queue.last
+        # A pause outlives a restart, during which the door may have moved.
+        self._door = _Switch(door, inventory.paused) if door else None
+        self._last_event = inventory.queue.last
         self._lit_ms = None  # type: int | None
 
     def poll(self) -> None:
         """Only a change acts, so that a controller's command holds until the next one."""
-        clerk, now_ms = self._clerk, ticks_ms()
+        inventory, now_ms = self._inventory, ticks_ms()
         if self._button and self._button.has_moved(now_ms) and self._button.closed:
-            clerk.direction = "out" if clerk.direction == "in" else "in"
+            inventory.direction = "out" if inventory.direction == "in" else "in"
         if self._door and self._door.has_moved(now_ms):
-            clerk.paused = self._door.closed
-        if self._led and clerk.queue.last != self._last_event:
-            self._last_event, self._lit_ms = clerk.queue.last, now_ms
+            inventory.paused = self._door.closed
+        if self._led and inventory.queue.last != self._last_event:
+            self._last_event, self._lit_ms = inventory.queue.last, now_ms
             self._led.value(0)
         elif self._led and self._lit_ms is not None and ticks_diff(now_ms, self._lit_ms) >= LED_MS:
             self._lit_ms = None

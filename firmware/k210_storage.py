@@ -1,12 +1,13 @@
 """What the firmware keeps in /flash, and the names of the board and of a run. An ordinary start writes nothing."""
 
 import binascii
-import hashlib
 import os
 
 import machine
 import uctypes
 from utime import ticks_us
+
+from k210_digest import sha256
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -15,7 +16,6 @@ if TYPE_CHECKING:
 SETTINGS_PATH = "/flash/k210_settings.json"
 GLYPHS_PATH = "/flash/k210_glyphs.bin"
 APP_PATH = "/flash/app.py"
-UNSENT_PATH = "/flash/k210_unsent.bin"
 _CROWDED_PATH = "/flash/k210_crowded.txt"
 _KPU_MEMORY = 0x40600000
 
@@ -47,7 +47,7 @@ def remove(*paths: str) -> None:
 
 
 def _short_hash(data: bytes) -> str:
-    return binascii.hexlify(hashlib.sha256(data).digest()[:6]).decode()
+    return binascii.hexlify(sha256(data)[:6]).decode()
 
 
 def board_id() -> str:

@@ -69,9 +69,6 @@ class Count:
         self.was_unknown = was_unknown
         self.track = track
 
-    def __getitem__(self, at: int) -> object:
-        return (self.class_id, self.score, self.direction, self.at_start)[at]
-
 
 class Line:
     """The counting line. Places are doubled centres, which stay integers: on the board every float is an allocation."""

@@ -176,11 +176,6 @@ def flashed_app() -> "Any":
     return None
 
 
-def wake_clerk() -> None:
-    """Load the events that the recogniser saved before a restart, so that they can be collected."""
-    flashed_app().counts()
-
-
 def app_is_live() -> bool:
     return getattr(sys.modules.get("k210_app"), "app", None) is not None
 

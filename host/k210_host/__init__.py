@@ -9,9 +9,10 @@ if TYPE_CHECKING:
     from k210_host.operations.accept import accept
     from k210_host.operations.flash import flash
     from k210_host.operations.replay import replay
+    from k210_host.operations.watch import watch
     from k210_host.vision.yolo2 import decode_yolo2
 
-__all__ = ["HostError", "Simulator", "accept", "decode_yolo2", "flash", "replay"]
+__all__ = ["HostError", "Simulator", "accept", "decode_yolo2", "flash", "replay", "watch"]
 
 # Loaded on first use, so that commands which need no numpy start quickly.
 _MODULES = {
@@ -21,6 +22,7 @@ _MODULES = {
     "flash": "operations.flash",
     "accept": "operations.accept",
     "replay": "operations.replay",
+    "watch": "operations.watch",
 }
 
 

@@ -14,6 +14,7 @@ def on_stock_in(event):
     print("GOT", event["label"], k210_app.counts())
 """
 GOT = b"\nGOT lime {'lime': 1}\r"
+GOT_AGAIN = GOT.replace(b"1", b"2")
 
 
 @pytest.fixture
@@ -28,6 +29,7 @@ def put(port, path, text):
 
 
 def under_a_host(host, port, camera):
+    alone(port, 8)
     host("accept", "--scene", "lime", "--port", port, "--camera", camera, "--log", "accept.log")
     host("watch", "--frames", 30, "--port", port, "--camera", camera, "--log", "watch.log")
     return [Path(name).read_bytes() for name in ("accept.log", "watch.log")]
@@ -36,15 +38,21 @@ def under_a_host(host, port, camera):
 @pytest.mark.parametrize("ending", ["", "k210_app.run()\n"], ids=["callbacks alone", "calls run"])
 def test_app_py_runs_under_a_host_as_it_does_alone(host, port, lime, ending):
     host("flash", bundle_with(GREETS + ending), "--port", port)
-    for printed in [alone(port, 4, lime), *under_a_host(host, port, lime)]:
-        assert printed.count(GOT) == 1
+    # What `accept` counts is not stock.
+    for printed, got in zip(
+        [alone(port, 4, lime), *under_a_host(host, port, lime)], (GOT, GOT, GOT_AGAIN), strict=True
+    ):
+        assert printed.count(got) == 1
 
 
 def test_a_kept_main_py_runs_under_a_host_and_fails_if_it_crashes(host, port, lime):
     put(port, "/flash/main.py", GREETS + "k210_app.run(on_stock_in=on_stock_in)\n")
     host("flash", bundle_with(), "--port", port, "--keep-main")
-    for printed in [alone(port, 4, lime), *under_a_host(host, port, lime)]:
-        assert printed.count(GOT) == 1
+    # What `accept` counts is not stock.
+    for printed, got in zip(
+        [alone(port, 4, lime), *under_a_host(host, port, lime)], (GOT, GOT, GOT_AGAIN), strict=True
+    ):
+        assert printed.count(got) == 1
     put(port, "/flash/main.py", "import k210_app\nimport wifi\nk210_app.run()\n")
     assert "wifi" in host("accept", "--scene", "lime", "--port", port, "--camera", lime, status=3).output
 
@@ -112,7 +120,7 @@ def test_a_camera_that_fails_is_started_again_and_then_the_whole_board(host, por
     assert b">>> " not in printed
 
 
-def test_a_start_writes_nothing(host, port, lime):
+def test_a_start_writes_nothing(host, port):
     def stored():
         return {path: path.read_bytes() for path in Path("board").glob("flash*/*")} | {
             "flash": Path("board/flash.bin").read_bytes()
@@ -120,10 +128,10 @@ def test_a_start_writes_nothing(host, port, lime):
 
     host("flash", bundle_with(), "--port", port)
     before = stored()
-    first, second = (only(StockIn, alone(port, 4, lime))[0] for _ in range(2))
+    first, second = (only(Start, alone(port, 6))[0] for _ in range(2))
     assert stored() == before
-    assert first.id != second.id
-    assert first.board == second.board
+    assert first.run != second.run
+    assert first.board_id == second.board_id
 
 
 def test_counts_outlive_ctrl_c(host, port, lime):

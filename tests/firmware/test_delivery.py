@@ -1,26 +1,25 @@
-"""Events on their way to the host and to the C receiver: from the clerk alone, and from whole virtual boards."""
+"""Events on their way to flash, the host and the C receiver, from the board's inventory alone."""
 
+import random
 import shutil
+import struct
 import subprocess
 from importlib import import_module
 from pathlib import Path
 
 import msgspec
 import pytest
-from PIL import Image
 
 from k210_firmware.k210_telemetry import sealed
-from k210_host.stock.ledger import read_ledger
-from k210_host.stock.waiting import Deliveries
+from k210_host.stock.deliveries import Deliveries
 from k210_host.telemetry.parser import parse
 from k210_host.telemetry.records import QueueStatus, StockIn
-from k210_host.virtual import protocol_sim
-from support.bundles import ANCHORS, make_bundle
-from support.logs import SETTINGS, wire
+from support.logs import SAMPLES, SETTINGS, wire
 from support.receiver import FOLDER, STRICT, Receiver, compiled
-from support.virtual import open_port, real_board
 
-TX, RX = 10, 11
+pytestmark = pytest.mark.posix
+LABELS = ["apple", "青 pepper", *"abcdefgh"]
+FINDER = {"finder": {"address": 1}}
 
 
 @pytest.fixture(scope="module")
@@ -42,41 +41,83 @@ class Uart(bytearray):
         return data
 
 
+class PowerCut(Exception):
+    pass
+
+
+class Flash(dict):
+    """k210_storage's calls. With `cut_at`, the power goes when that share of the next write is done."""
+
+    cut_at, is_full, writes = None, False, 0
+
+    def read(self, path, mode="r"):
+        return self.get(path, b"") if "b" in mode else self.get(path, b"").decode()
+
+    def write(self, path, data, mode):
+        if self.is_full:
+            return False
+        self.writes += 1
+        self[path] = self.get(path, b"") * (mode == "ab") + data[: int(len(data) * (self.cut_at or 1))]
+        if self.cut_at:
+            self.cut_at = None
+            raise PowerCut
+        return True
+
+    def remove(self, *paths):
+        for path in paths:
+            self.pop(path, None)
+
+
 class Bench:
-    """A clerk at ten frames a second, with the receiver wired to it."""
+    """An inventory at ten frames a second, with the receiver wired to it."""
 
     def __init__(self, receiver):
-        self.receiver, self.lines = receiver, []
-        self.start("r1")
+        self.receiver, self.lines, self.flash, self.starts = receiver, [], Flash(), 0
+        self.start()
 
-    def start(self, run, saved=b""):
-        self.host, controller, self.now_ms = Uart(), Uart(), 0
-        controller.write, self.receiver.write = (
-            lambda text: self.receiver.hear(text.encode(), self.now_ms),
-            controller.extend,
+    def start(self, is_wired=True, **changes):
+        self.host, controller, self.now_ms, self.starts = Uart(), Uart(), 0, self.starts + 1
+        controller.write = lambda text: self.receiver.hear(text.encode(), self.now_ms)
+        self.receiver.write = controller.extend
+        self.settings = msgspec.to_builtins(SETTINGS) | {"labels": LABELS} | changes
+        journal = import_module("k210_journal").Journal(self.flash)
+        self.inventory = import_module("k210_inventory").Inventory(
+            self.settings, "b1", f"r{self.starts}", self.host, controller if is_wired else None, journal=journal
         )
-        settings = msgspec.to_builtins(SETTINGS) | {"labels": ["apple", "青 pepper", *"abcdefgh"]}
-        self.clerk = import_module("k210_clerk").Clerk(settings, "b1", run, self.host, controller, saved=saved)
-        self.clerk.say = self.lines.append
+        self.inventory.say = self.lines.append
         return self
 
-    def see(self, class_id, count):
+    def see(self, class_id, count, x=50):
+        nothing, box = ([], (x, 20, 60, 60)) if self.settings.get("finder") else ([(9, 0.1)], ())
         for _ in range(count):
             self.now_ms += 100
-            self.clerk.count(
-                "S" if class_id is None else "A", [(9, 0.1) if class_id is None else (class_id, 0.9)], self.now_ms
-            )
-            self.clerk.report(0)
+            sightings = nothing if class_id is None else [(class_id, 0.9, *box)]
+            self.inventory.count("S" if class_id is None else "A", sightings, self.now_ms)
+            self.inventory.report(0)
         return self
 
     def present(self, times, class_id=0):
         for _ in range(times):
-            self.see(None, 11).see(class_id, 5)
+            self.see(None, 11).see(class_id, 5 if class_id >= 0 else 10)
+        return self
+
+    def command(self, *texts):
+        self.host += "".join(f"{sealed(text)}\n" for text in texts).encode()
         return self
 
     def told_host(self, kind):
         records, self.lines[:] = list(parse([wire(self.lines)])), []
         return [record for record in records if type(record) is kind]
+
+    def take_as_host(self, deliveries=None):
+        """Every waiting event, each acknowledged."""
+        deliveries, events, self.lines[:] = deliveries or Deliveries(), [], []
+        (status,) = self.command("STATUS").see(None, 1).told_host(QueueStatus)[-1:]
+        deliveries.see(status)
+        for _ in range(200):
+            self.command(f"ACK {status.run} {deliveries.complete_to(status.run)}").see(None, 1)
+            events += filter(deliveries.is_new, self.told_host(StockIn))
+        return events
 
 
 @pytest.fixture
@@ -106,17 +147,13 @@ def test_an_event_that_the_controller_cannot_store_is_sent_again(bench):
     assert [number for number, _, _ in bench.see(None, 10).receiver.events] == [1, 2]
 
 
-def test_a_full_queue_drops_its_oldest_events_and_both_peers_are_told(bench):
+def test_a_full_queue_drops_its_oldest_events_and_both_peers_are_told_after_a_restart(bench):
     bench.receiver.is_connected = False
-    bench.present(1030).told_host(StockIn)
-    bench.receiver.is_connected = True
-    deliveries, numbers = Deliveries(), []
-    for _ in range(1200):
-        bench.host += f"{sealed(deliveries.acknowledgement())}\n".encode()
-        records, bench.lines[:] = list(parse([wire(bench.see(None, 1).lines)])), []
-        numbers += [record.number for record in records if deliveries.note(record) and type(record) is StockIn]
-    assert numbers == [number for number, _, _ in bench.receiver.events] == list(range(7, 1031))
-    assert (deliveries.lost, bench.receiver.state.lost) == (6, 6)
+    bench.present(1030).start().receiver.is_connected = True
+    deliveries = Deliveries()
+    numbers = [event.number for event in bench.take_as_host(deliveries)]
+    assert numbers == [number for number, _, _ in bench.see(None, 1000).receiver.events] == list(range(7, 1031))
+    assert (deliveries.missing(), bench.receiver.state.lost) == (6, 6)
 
 
 @pytest.mark.parametrize("line", [b"PAUSE", b"PAUSE 000000", b"\xff" * 99, sealed("ACK r0 1"), sealed("ACK r1 2")])
@@ -127,104 +164,123 @@ def test_a_damaged_or_stale_command_changes_nothing(bench, line):
     assert (status.first, status.last, status.paused) == (1, 1, False)
 
 
-def test_the_receiver_does_not_count_what_a_restart_shows_again(bench):
-    bench.see(0, 15).start("r2").see(0, 2).start("r3").see(0, 15).see(None, 15).start("r4").see(0, 15)
+def test_the_receiver_does_not_count_again_what_a_board_with_a_full_flash_does(bench):
+    bench.flash.is_full = True
+    bench.see(0, 15).start().see(0, 2).start().see(0, 15).see(None, 15).start().see(0, 15)
     assert [label for _, label, _ in bench.receiver.events] == ["apple", "apple"]
 
 
-def test_a_restart_that_saves_waiting_events_keeps_them_and_counts_nothing_again(bench):
+def test_an_item_counts_once_when_both_chips_restart(bench):
+    for _ in range(4):
+        bench.see(0, 15).start().see(None, 2).start().receiver.restart()
+    assert bench.receiver.events == [(1, "apple", "in")]
+    assert len(bench.see(None, 15).start().see(0, 15).receiver.events) == 2
+
+
+def test_waiting_events_keep_their_names_and_times_through_restarts_and_a_new_bundle(bench):
     bench.receiver.is_connected = False
-    bench.present(1, class_id=2).present(1)
-    bench.start("r2", bench.clerk.unsent()).see(0, 1).start("r3", bench.clerk.unsent())
+    bench.present(1, class_id=2).present(1).start().see(0, 1).start(labels=["fig", "apple", *"stuvwxyz"])
     bench.receiver.is_connected = True
-    bench.see(0, 15).present(1).see(None, 3)
-    assert bench.receiver.events == [(1, "a", "in"), (2, "apple", "in"), (3, "apple", "in")]
-    assert [event.id for event in bench.told_host(StockIn)] == ["r1-1", "r1-2", "r1-3"]
+    events = bench.see(1, 15).present(1).take_as_host()
+    assert bench.receiver.events == [(1, "a", "in"), (2, "apple", "in"), (3, "fig", "in")]
+    assert [(event.id, event.uptime_ms // 100) for event in events] == [("r1-1", 15), ("r1-2", 31), ("r1-3", 60)]
+    assert bench.start().inventory.counts == {"a": 1, "apple": 1, "fig": 1}
+    assert bench.take_as_host() == []
+
+
+def test_the_direction_and_a_pause_outlive_a_restart_until_a_bundle_names_another(bench):
+    inventory = bench.command("OUT", "PAUSE").see(None, 1).start().inventory
+    assert (inventory.direction, inventory.paused) == ("out", True)
+    assert bench.command("IN").see(None, 1).start(direction="out").inventory.direction == "out"
+
+
+def test_a_power_cut_in_any_write_loses_nothing_that_was_told_and_repeats_nothing(bench):
+    chance, told, bench.receiver.is_connected = random.Random(0), set(), False
+    for _ in range(150):
+        try:
+            bench.present(chance.randrange(20)).flash.cut_at = chance.uniform(0.01, 1.3)
+            bench.present(2, class_id=1)
+        except PowerCut:
+            told |= {(event.id, event.label, event.uptime_ms) for event in bench.told_host(StockIn)}
+            if len(told) > 900:
+                break
+            bench.start()
+    events = bench.start().take_as_host()
+    assert told <= {(event.id, event.label, event.uptime_ms) for event in events}
+    assert [event.number for event in events] == list(range(1, len(events) + 1))
+    assert sum(bench.inventory.counts.values()) == len(events)
+
+
+def test_an_idle_board_writes_nothing_and_acknowledged_events_do_not_pile_up(bench):
+    assert bench.see(None, 100).flash.writes == 0
+    for number in range(1, 301):
+        bench.present(1).command(f"ACK r1 {number}")
+    assert bench.flash.writes <= 3 * 300
+    assert max(map(len, bench.flash.values())) < 13 * 1024
+    writes = bench.see(None, 99).flash.writes
+    assert bench.start().see(None, 99).flash.writes == writes
+
+
+def test_the_controller_hears_nothing_of_unknown_items_and_misses_no_number(bench):
+    bench.start(**FINDER).present(1, -1).present(1).present(2, -1).receiver.is_connected = False
+    bench.present(1, 2).present(1, -1).start(**FINDER).receiver.is_connected = True
+    assert [event.label for event in bench.take_as_host()] == ["", "apple", "", "", "a", ""]
+    assert (bench.receiver.events, bench.receiver.state.lost) == ([(1, "apple", "in"), (2, "a", "in")], 0)
+
+
+@pytest.mark.parametrize(("first", "x", "events"), [(-1, 50, [("", 0), ("a", 1)]), (0, 50, [("apple", 0)])])
+def test_an_item_in_view_while_the_board_is_taught_is_not_a_second_item(bench, first, x, events):
+    taught = FINDER | {"model_digest": "new"}
+    bench.start(**FINDER).present(1, first).start(**taught).see(None, 1).start(**taught).see(2, 20, x)
+    bench.start(**taught).see(2, 20, x)
+    assert [(event.label, event.replaces) for event in bench.take_as_host()] == events
+
+
+@pytest.mark.parametrize("changes", [({}, 50), ({"model_digest": "new"}, 120)])
+def test_another_item_in_view_after_a_restart_counts(bench, changes):
+    bench.start(**FINDER).present(1).start(**FINDER, **changes[0]).see(2, 20, changes[1])
+    assert [event.label for event in bench.take_as_host()] == ["apple", "a"]
+
+
+def test_a_corrected_count_is_taken_only_from_a_host_that_has_every_event(bench):
+    bench.present(2).command("COUNT r1-1 0 7", "COUNT r1-2 2 -1", "COUNT r1-2 99 1").see(None, 30)
+    assert bench.start().inventory.counts == {"apple": 2, "a": -1}
+
+
+def test_pictures_go_only_to_a_host_that_keeps_asking_and_take_a_sixth_of_the_time(bench):
+    def pictures(class_id, frames):
+        sent = 0
+        for _ in range(frames):
+            if bench.see(class_id, 1).inventory.wants_picture:
+                sent, bench.now_ms = sent + 1, bench.now_ms + 100
+                bench.inventory.picture_sent(100)
+        return sent
+
+    assert [pictures(0, 9), bench.command("PICTURES") and pictures(1, 9)] == [0, 1]
+    assert [bench.command("VIEW") and pictures(None, 60), pictures(2, 60)] == [4, 0]
+
+
+def test_what_the_last_release_saved_before_a_restart_is_taken_in(bench):
+    ring = bytearray(16 * 1024)
+    struct.pack_into("<qHHHBB", ring, 16 * 5, 7000, 1, 40, 9000, 1, 0)
+    bench.flash["/flash/k210_unsent.bin"] = (
+        struct.pack("<12siiiiiq", b"old".ljust(12), 5, 5, 0, 5, 0, 9000) + ring + b"\0\0"
+    )
+    bench.flash["/flash/k210_unsent.json"] = b'{"labels": ["apple", "milk"]}'
+    events = bench.start().see(0, 15).take_as_host()
+    assert [(one.id, one.label, one.direction, one.uptime_ms) for one in events] == [("old-5", "milk", "out", 7000)]
+    assert (bench.receiver.events, list(bench.flash)) == ([(5, "milk", "out")], ["/flash/k210_stock_b.log"])
+
+
+def test_the_sample_of_the_boards_journal_opens(bench):
+    bench.flash["/flash/k210_stock_a.log"] = (SAMPLES.parent / "formats" / "board-stock-v1.bin").read_bytes()
+    assert (bench.start().inventory.direction, bench.inventory.counts) == ("out", {"apple": 1, "青 pepper": -1})
+    assert [(event.id, event.label) for event in bench.take_as_host()] == [("r1-1", "apple"), ("r1-2", "青 pepper")]
 
 
 def test_the_arduino_sketch_compiles(library):
     port = "struct { void begin(long), print(const char *), println(const char *); int available(), read(); }"
-    Path("Arduino.h").write_text(f"{port.replace('struct', 'extern struct Port')} Serial, Serial1; long millis();\n")
+    header = f"{port.replace('struct', 'extern struct Port')} Serial, Serial1; long millis();\n"
+    Path("Arduino.h").write_text(header, "utf-8")
     command = ["cc", "-x", "c++", "-fsyntax-only", *STRICT, "-include", "Arduino.h", FOLDER / "receiver.ino"]
     assert subprocess.run(command, check=False).returncode == 0
-
-
-@pytest.fixture
-def powered(monkeypatch):
-    """Opens a virtual board that stays on when its port is closed, as one with its own supply does."""
-    boards = []
-
-    def power(name, camera):
-        port = open_port(name, camera)
-        board = port.board
-        boards.append((port, board.switch_off))
-
-        def plugged_in(folder, options, now_s, baud):
-            board.wire.received.clear()
-            board.wire.set_host_baud(baud)
-            return board
-
-        monkeypatch.setattr(protocol_sim, "Board", plugged_in)
-        board.switch_off = lambda abruptly=False: None
-        return board
-
-    yield power
-    for _, switch_off in boards:
-        switch_off()
-
-
-@pytest.mark.parametrize("firmware", ["stand-in", pytest.param("real", marks=pytest.mark.maixpy)])
-def test_a_thousand_events_arrive_once_each_through_damage_and_absence(host, library, powered, firmware):
-    bundle = make_bundle(Path("bundle"), anchors=ANCHORS)
-    manifest = (bundle / "bundle.toml").read_text("utf-8")
-    for name, default in (("agree", 4), ("window", 6), ("release", 10)):
-        manifest = manifest.replace(f"{name} = {default}", f"{name} = 1")
-    (bundle / "bundle.toml").write_text(f"{manifest}\n[controller]\ntx = {TX}\nrx = {RX}\n", "utf-8")
-    name = real_board("board") if firmware == "real" else "sim:board"
-    host("flash", bundle, "--port", name, "--yes")
-    Path("camera").mkdir()
-    for number in range(6):
-        picture = Image.new("RGB", (64, 64), "grey")
-        for at in range(0 if number % 2 else 7):
-            x, y = 16 * (2 * at % 4 + at // 2 % 2), 16 * (at // 2)
-            picture.paste(("red", "lime", "blue")[(at + number // 2) % 3], (x, y, x + 16, y + 16))
-        picture.save(f"camera/{number}.png")
-
-    board, receiver = (
-        powered(f"{name}?fps=10&fault=flip-bytes:3000,drop-bytes:6000", "camera"),
-        Receiver(library, damage=0.002),
-    )
-    device = board.header.connect(TX, RX)
-    device.hear, receiver.write = lambda data, baud, at_s: receiver.hear(data, int(1000 * at_s)), device.write
-
-    def alone(seconds):
-        board.run_until(board.wire.now_s + seconds)
-
-    def watched(frames):
-        return host("watch", "--port", name, "--frames", frames, "--ledger", "stock.csv", "--force", "--json").json
-
-    receiver.is_connected = False
-    alone(12)
-    runs = [watched(30)]
-    receiver.is_connected = True
-    while len(read_ledger(Path("stock.csv"))) < 1000 and len(runs) < 10:
-        alone(5)
-        runs.append(watched(20))
-    receiver.call("set_paused", True)
-    alone(5)
-    runs.append(watched(5))
-    entries = read_ledger(Path("stock.csv"))
-    while len(receiver.events) < len(entries) and board.wire.now_s < 1000:
-        alone(5)
-    alone(2)
-
-    events = sorted((int(entry.event_id.rpartition("-")[2]), entry.label, entry.direction) for entry in entries)
-    assert [number for number, _, _ in events] == list(range(1, max(1000, len(events)) + 1))
-    assert receiver.events == events
-    assert receiver.state.lost == sum(run["events_lost"] for run in runs) == 0
-    hurt = [sum(run[key] for run in runs) for key in ("events_collected", "damaged_lines")]
-    print(
-        f"{len(events)} events; collected, damaged lines: {hurt}; controller's damaged bytes {receiver.damaged_bytes}"
-    )
-    assert hurt[0] > 256
-    assert min(hurt[1], receiver.damaged_bytes) > 10

@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 
 from k210_host.bundle.counting import Controller
-from k210_host.bundle.glyphs import glyph_file
+from k210_host.bundle.glyphs import glyph_of
 from k210_host.bundle.manifest import Label
 from k210_host.bundle.wiring import CameraView, Pins
 from k210_host.telemetry.records import Fault, Frame, Start, StockIn
@@ -62,10 +62,13 @@ def test_the_lcd_shows_a_chinese_label_and_its_count(host, port):
     labels = (Label("apple", "苹果"), Label("lime", "青柠"), Label("plum"))
     host("flash", bundle_with(kmodel=colour_classifier(224), tables={"labels": labels}), "--port", port)
     alone(port, 4, picture(Path("lime.png"), "lime"))
-    halves = np.unpackbits(np.frombuffer(glyph_file(["青"])[-32:], np.uint8)).reshape(2, 16, 8)
-    # The count stands two lines above the state, at the foot of the picture.
-    white = lcd()[8 + 224 - 48 :, 48 + 2 :][:16, :16].min(axis=2) > 200
-    np.testing.assert_array_equal(white, np.hstack(halves))
+    # The panel's first row has the mode, in black, and its sixth the count that changed last.
+    for character, row, is_ink in (
+        ("入", 0, lambda rgb: rgb.max(axis=2) < 50),
+        ("青", 5, lambda rgb: rgb.min(axis=2) > 200),
+    ):
+        halves = np.unpackbits(np.frombuffer(glyph_of(character), np.uint8)).reshape(2, 16, 8)
+        np.testing.assert_array_equal(is_ink(lcd()[20 * row + 2 :, 224 + 4 :][:16, :16]), np.hstack(halves))
 
 
 def test_the_button_the_door_the_led_and_the_controller(host, port):

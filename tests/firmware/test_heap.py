@@ -18,13 +18,13 @@ from Maix import utils
 events = 0
 def on_frame(frame):
     global events
-    clerk = k210_app.app.clerk()
+    inventory = k210_app.app.inventory()
     if not frame["seq"]:
         machine.UART.repl_uart().init({BAUD}, 8, None, 1)
-    if clerk.queue.last > events and len(frame["boxes"]) == len(clerk.stock.held()) == 15:
-        events = clerk.queue.last
+    if inventory.queue.last > events and len(frame["boxes"]) == len(inventory.counter.held()) == 15:
+        events = inventory.queue.last
         gc.collect()
-        print("HEAP", frame["seq"], clerk.queue.last, gc.mem_alloc(), utils.heap_free())
+        print("HEAP", frame["seq"], inventory.queue.last, gc.mem_alloc(), utils.heap_free())
 """
 
 

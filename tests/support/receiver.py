@@ -48,6 +48,9 @@ class Receiver:
             ctypes.CFUNCTYPE(None, ctypes.c_char_p)(lambda text: self.write(self._carried(text))),
             ctypes.CFUNCTYPE(ctypes.c_bool, ctypes.POINTER(_Event))(lambda event: self._store(event.contents)),
         )
+        self.restart()
+
+    def restart(self):
         self.call("begin", *self._callbacks)
 
     def call(self, name, *arguments):

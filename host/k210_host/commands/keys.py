@@ -6,13 +6,15 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from threading import Event, Thread
 
+from k210_host.base.terminal import is_terminal
+
 _POLL_S = 0.05
 
 
 @contextmanager
 def listening(on_key: Callable[[str], None]) -> Iterator[None]:
     """Libraries' readers block until a key comes, which would leave the terminal changed when a run ends by itself."""
-    if not sys.stdin or not sys.stdin.isatty():
+    if not is_terminal(sys.stdin):
         yield
         return
     stop = Event()

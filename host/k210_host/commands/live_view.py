@@ -12,6 +12,7 @@ from threading import Thread
 
 import click
 
+from k210_host.base.terminal import is_terminal
 from k210_host.base.text import one_line
 from k210_host.commands.keys import listening
 from k210_host.commands.output import wants_json
@@ -23,7 +24,7 @@ REDRAWS_PER_S = 10
 
 
 def on_terminal() -> bool:
-    return sys.stdout.isatty() and not wants_json()
+    return is_terminal(sys.stdout) and not wants_json()
 
 
 @contextmanager

@@ -10,7 +10,7 @@ from k210_host.commands.options import EXISTING_FILE, PATH, junit_option
 from k210_host.commands.output import finish, json_option
 from k210_host.judging.verdict import KEYS_ON_FAULT, PASSED
 from k210_host.operations.report import report
-from k210_host.stock.ledger import is_ledger
+from k210_host.stock.sheet import is_ledger
 from k210_host.views.junit import Case, verdict_case, write_junit
 from k210_host.views.verdict_text import headline
 

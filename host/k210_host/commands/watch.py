@@ -1,5 +1,7 @@
 """host watch"""
 
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -15,10 +17,13 @@ from k210_host.commands import scene_options
 from k210_host.commands.boards import choose_ports
 from k210_host.commands.live_view import live_view, on_terminal
 from k210_host.commands.options import EXISTING_FILE, camera_option, force_option, ports_option
-from k210_host.commands.output import finish, json_option
-from k210_host.operations.watch import Watched, WatchResult, watch, watch_log
-from k210_host.stock.ledger import Total, totals_table
+from k210_host.commands.output import finish, json_option, note
+from k210_host.operations.watch import Watched, Watcher, WatchResult, watch_log
+from k210_host.stock.records import Total
+from k210_host.stock.store import Store
+from k210_host.views.plain_lines import totals_table
 
+DEFAULT_LEDGER = Path("stock.csv")
 _COUNTS = ("frames", "lost_frames", "damaged_lines", "resets_mid_run", "stock_ins")
 
 
@@ -40,6 +45,7 @@ def _totals_table(heading: str, totals: list[Total]) -> list[str]:
 def _one_board(board: Watched) -> list[str]:
     counts = ", ".join(f"{name.replace('_', ' ')} {getattr(board, name):,}" for name in _COUNTS)
     counts += f", taken out {board.taken_out:,}" * bool(board.taken_out)
+    counts += f", unknown items {board.unknown_items:,}" * bool(board.unknown_items)
     return [counts, f"source {board.source}{board.board_id and ', board '}{board.board_id}, log {board.log}"]
 
 
@@ -63,14 +69,31 @@ def _as_text(result: WatchResult) -> str:
         lines = [line for board in boards for line in _totals_table(several * board.board_id or "item", board.totals)]
     lines += _several_boards(boards) if several else _one_board(boards[0])
     if collected := sum(board.events_collected for board in boards):
-        kept = "" if result.ledger_note else " They are kept for the next run with --ledger."
-        lines.append(f"{collected} events were collected from while no host was attached.{kept}")
+        what = "were collected" if result.ledger_note else "wait on the board for a run with --ledger"
+        lines.append(f"{collected} events from while no host was attached {what}.")
     if result.ledger_note:
         lines.append(result.ledger_note)
     elif lost := sum(board.events_lost for board in boards):
         lines.append(f"{lost} events were lost, on the link or from a full queue on the board.")
     lines += [f"Error: {several * f'{board.port}: '}{board.error}" for board in boards if board.error]
     return "\n".join(lines)
+
+
+@contextmanager
+def _services(watcher: Watcher, web: str | None, mqtt: str | None) -> Iterator[None]:
+    state = watcher.boards[0].state
+    with ExitStack() as services:
+        if mqtt:
+            from k210_host.mqtt.publisher import publishing
+
+            services.enter_context(publishing(watcher, mqtt, state.messages.append if on_terminal() else note))
+        if web:
+            from k210_host.web.server import serving
+
+            page = services.enter_context(serving(watcher, web))
+            note(page.invitation(qr=on_terminal()))
+            state.link = page.links[0]
+        yield
 
 
 @click.command("watch")
@@ -82,10 +105,17 @@ def _as_text(result: WatchResult) -> str:
     "--speed",
     type=click.FloatRange(0, 1e6),
     metavar="X",
-    help="Play a log or a virtual board X times as fast; 0 does not wait. Default: 1 on a terminal, else 0.",
+    help="Play a log or a virtual board X times as fast; 0 does not wait. Default: 1 if anybody looks, else 0.",
 )
 @scene_options.preview_option
 @scene_options.ledger_option
+@click.option("--web", metavar="[HOST:]PORT", help="Serve the pantry page. The ledger is then stock.csv by default.")
+@click.option(
+    "--mqtt",
+    metavar="URL",
+    envvar="K210_MQTT",
+    help="Publish events and counts to mqtt[s]://[USER:PASSWORD@]HOST[:PORT]. Or set K210_MQTT.",
+)
 @scene_options.log_option
 @scene_options.board_bundle_option
 @force_option
@@ -98,6 +128,8 @@ def command(
     speed: float | None,
     preview: bool,
     ledger_path: Path | None,
+    web: str | None,
+    mqtt: str | None,
     log: Path | None,
     bundle_path: Path | None,
     force: bool,
@@ -106,25 +138,30 @@ def command(
 
     Piped, it prints a line a frame.
     """
-    speed = float(on_terminal()) if speed is None else speed
-    if saved:
-        if ports or camera or log:
-            raise InputError("--port, --camera and --log are for a board, and a saved log was named")
-        bundle, view = scene_options.named_bundle(bundle_path), partial(live_view, source_can_wait=True)
-        result = watch_log(saved, frames=frames, ledger=ledger_path, bundle=bundle, speed=speed, view=view)
-    elif log and log.exists() and not force:
+    speed = float(on_terminal() or bool(web)) if speed is None else speed
+    if saved and (ports or camera or log or web):
+        raise InputError("--port, --camera, --log and --web are for a board, and a saved log was named")
+    if log and log.is_file() and not force:
         raise InputError(f"{log} already exists. To watch it, run `host watch {log}`; to replace it, pass --force")
-    else:
-        result = watch(
-            choose_ports(ports),
-            camera=camera,
-            frames=frames,
-            ledger=ledger_path,
-            log=log,
-            bundle=bundle_at_hand(bundle_path),
-            force=force,
-            preview=preview,
-            speed=speed,
-            view=live_view,
-        )
+    ledger_path = ledger_path or (DEFAULT_LEDGER if web or (mqtt and not saved) else None)
+    with Store(ledger_path) if ledger_path else nullcontext() as store:
+        if saved:
+            bundle, view = scene_options.named_bundle(bundle_path), partial(live_view, source_can_wait=True)
+            result = watch_log(saved, frames=frames, store=store, bundle=bundle, speed=speed, view=view)
+        else:
+            watcher = Watcher(
+                choose_ports(ports),
+                store=store,
+                bundle=bundle_at_hand(bundle_path),
+                camera=camera,
+                frames=frames,
+                log=log,
+                force=force,
+                preview=preview,
+                speed=speed,
+                view=live_view,
+            )
+            with _services(watcher, web, mqtt), watcher:
+                watcher.wait()
+            result = watcher.result()
     finish(_as_json(result), _as_text(result), max(board.status for board in result.boards))

@@ -32,6 +32,12 @@ _CARD_MOUNTS_S = 0.3
 # 0.8 s after a Ctrl-C, CanMV frees every model, even one that is running, and says so.
 _CANMV_FREES_MODELS_S = 1.0
 _REPLY = re.compile(rb"(.*?)\r?\n=([0-9a-f]{8})([^\n]*?)\r*\n", re.DOTALL)
+# The name is printed back, so that damage to it cannot pass for a board with no recogniser.
+_SAVE_EARLIER_EVENTS = (
+    b"import sys\n_n='k210_app';_a=getattr(sys.modules.get(_n),'app',0)\nif hasattr(_a,'save_unsent'):\n"
+    b" _a.save_unsent();_f=open('/flash/k210_unsent.json','w');_f.write(_a.settings_json);_f.close()\n"
+    b"print(_n,bool(_a));del _a"
+)
 _INSTALL_ADVICE = "Install MaixPy 0.5.1 or later, or CanMV, with `host flash --firmware maixpy.bin`"
 
 
@@ -42,10 +48,6 @@ class RemoteError(BoardError):
         super().__init__(f"{function} failed on the board: {' '.join(printed.split())} {cause.strip()}")
         self.cause = cause.strip()
         self.printed = printed
-
-
-class EventsHeld(BoardError):
-    """The board holds events that could not be collected, so it must not be restarted."""
 
 
 class Session:
@@ -157,7 +159,7 @@ class Session:
 
     def _reach_repl(self, highest_baud: int, at_prompt: bool, resume: bool) -> None:
         def may_go_on() -> bool:
-            return collect_events(self.port) and resume
+            return _is_recogniser_running(self.port) and resume
 
         for tries_left in reversed(range(_CONNECT_TRIES)):
             try:
@@ -233,39 +235,27 @@ class Session:
 
 @contextmanager
 def attach(port_name: str, camera: str | None = None, resume: bool = False) -> Iterator[Session]:
-    """Take over a board, after collecting its waiting events. On leaving, it runs its own main.py again."""
+    """Take over a board. On leaving, it runs its own main.py again."""
     with Port(port_name, camera) as port:
-        let_go: Callable[[], None] | None = partial(repl.release, port)
+        let_go: Callable[[], None] = partial(repl.release, port)
         try:
             board = Session(port, resume=resume)
             let_go = board.let_go
             yield board
-        except EventsHeld:
-            let_go = None
-            raise
         except LinkError as error:
             raise LinkError(f"the link to {port.name} fails: {error}. {repl.CABLE_ADVICE}") from error
         finally:
-            if let_go is not None:
-                let_go()
+            let_go()
 
 
-def collect_events(port: Port) -> bool:
-    """From the raw prompt. They wait on this PC for the next ledger. Returns whether a recogniser has been running."""
-    from k210_host.stock.waiting import collect
-
-    try:
-        return collect(partial(_run_and_recover, port)) is not None
-    except BoardError as error:
-        raise EventsHeld(str(error)) from error
-
-
-def _run_and_recover(port: Port, code: bytes) -> bytes:
-    try:
-        return repl.run(port, code, _CALL_TIMEOUT_S)
-    except LinkError:
+def _is_recogniser_running(port: Port) -> bool:
+    """From the raw prompt. Release 0.2's holds its events in memory, so it is made to save them for its successor."""
+    for _ in range(CALL_TRIES):
+        with suppress(LinkError):
+            if answer := re.search(rb"k210_app (True|False)", repl.run(port, _SAVE_EARLIER_EVENTS, _CALL_TIMEOUT_S)):
+                return answer[1] == b"True"
         repl.resynchronise(port)
-        raise
+    raise damaged_link(port)
 
 
 def damaged_link(port: Port) -> LinkError:

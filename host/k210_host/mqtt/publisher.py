@@ -20,7 +20,7 @@ from k210_host.mqtt.broker import Broker, parse_broker
 from k210_host.mqtt.messages import OFFLINE, ONLINE, Share, ledger_topic
 
 if TYPE_CHECKING:
-    from k210_host.operations.watch import Watcher  # type: ignore[attr-defined, unused-ignore]
+    from k210_host.operations.watch import Watcher
 
 _KEEPALIVE_S = 30
 _ANSWER_S = 10

@@ -25,7 +25,6 @@ from k210_host.operations.flashing.images import USUAL_GC_HEAP_BYTES, Abilities,
 from k210_host.operations.flashing.installed import (
     COVER_SCRIPTS,
     START_SCRIPTS,
-    collect_saved_events,
     flashed_settings,
     usual_orientation,
 )
@@ -198,7 +197,6 @@ class _Flashing:
         takes_v4 = plan.summary.version == 4 and board.call("takes_v4")
         refuse_unfit(plan, profile, Abilities(f"the board's {board.platform}", board.platform, *heaps, takes_v4))
         self._ask(board)
-        collect_saved_events(board)
         journal = read_journal(board)
         difference = self._prepare(plan.regions, self._files(board, settings, profile, journal), journal)
         # Our scripts go before the model, since they refuse one that is not theirs.

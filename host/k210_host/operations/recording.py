@@ -44,7 +44,7 @@ class Recorder:
         refuse_folder(self.path, "the log")
         refuse_overwrite(self.path, force)
         self._dated_name = None if log else name
-        self._force, self._bundle, self._parser = force, bundle, Parser()
+        self._force, self.bundle, self._parser = force, bundle, Parser()
         self._file: BinaryIO | None = None
 
     def __enter__(self) -> Self:
@@ -63,7 +63,7 @@ class Recorder:
         for chunk in chunks:
             yield (records := self._take(chunk))
             for record in records:
-                if type(record) is Start and (fault := start_fault(record, self._bundle)):
+                if type(record) is Start and (fault := start_fault(record, self.bundle)):
                     line = f"\r\n{k210_telemetry.fault(fault.kind, fault.text)}\r\n".encode()
                     yield self._take(line) + self._take(b"")
                     return

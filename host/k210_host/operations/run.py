@@ -8,8 +8,8 @@ from k210_firmware import k210_telemetry
 from k210_host.base.errors import BoardError
 from k210_host.link import repl
 from k210_host.link.port import BOOT_BAUD, LinkError, Port, Unplugged
-from k210_host.link.session import CALL_TRIES, Session, attach, call_text, checked, collect_events, damaged_link
-from k210_host.operations.flashing.installed import collect_saved_events, start_scripts
+from k210_host.link.session import CALL_TRIES, Session, attach, call_text, checked, damaged_link
+from k210_host.operations.flashing.installed import start_scripts
 
 # Start-up hashes the model, loads it, probes the camera and lets its exposure settle.
 START_TIMEOUT_S = 40
@@ -19,7 +19,7 @@ FRAME_TIMEOUT_S = 6
 _SCRIPTS_TIMEOUT_S = 60
 # From a restart to the first record, with the slowest sensor.
 _RESTART_S = 14
-_FRAME = re.compile(rb"^@[0-9BTI]", re.MULTILINE)
+_FRAME = re.compile(rb"^@[0-9BTIE]", re.MULTILINE)
 _FATAL_FAULT = re.compile(rb'^@X (?!.*"kind": ?"app").*\n', re.MULTILINE)
 _MARK = re.compile(rb"^=(started|done)\r*\n", re.MULTILINE)
 _BOOT = re.compile(rb"^\[(MaixPy|CanMV)\] init end|^\[YAHBOOM\] Build", re.MULTILINE)
@@ -43,11 +43,6 @@ class Run:
     def send_line(self, line: bytes) -> None:
         self.board.port.write(line)
 
-    def collect(self) -> None:
-        """Stop the recogniser, and move the events that it still holds to this PC."""
-        repl.resynchronise(self.board.port)
-        collect_events(self.board.port)
-
 
 @contextmanager
 def board_run(
@@ -58,16 +53,14 @@ def board_run(
     tensors: bool = False,
     *,
     pictures: str | None = None,
-    resume: bool = False,
 ) -> Iterator[Run]:
-    """A recogniser that is running with a steady picture is not restarted, before or after. With `resume`, none is."""
+    """A recogniser that is running with a steady picture is not restarted, before or after."""
     with attach(port_name, camera, resume=True) as board:
-        if not resume:
-            board.restart_unless_steady()
+        board.restart_unless_steady()
         # A cross-check is of the decoding alone, and a recogniser that is running has its callbacks already.
         scripts = start_scripts(board) if board.just_booted and not tensors else None
         run = start_run(board, frames, preview, tensors, pictures=pictures, scripts=scripts)
-        board.may_go_on_alone |= resume or scripts is not None
+        board.may_go_on_alone |= scripts is not None
         yield run
 
 
@@ -79,15 +72,17 @@ def start_run(
     *,
     pictures: str | None = None,
     scripts: list[str] | None = None,
+    is_test: bool = True,
 ) -> Run:
-    """`scripts` start the recogniser, as they do at power-up. Without them it is started directly."""
+    """`scripts` start the recogniser, as they do at power-up. Without them it is started directly.
+
+    What a test counts is not stock: it leaves the board's own counts and waiting events alone.
+    """
     if "/flash/k210_app.py" not in board.files:
         raise BoardError(f"the board on {board.port.name} does not have our firmware yet; run `host flash` first")
     if "/flash/k210_maix.py" not in board.files:
         raise BoardError(f"the board on {board.port.name} has an earlier release's firmware; run `host flash` first")
-    if board.just_booted:
-        collect_saved_events(board)
-    request = {"frames": frames, "preview": preview, "tensors": tensors, "pictures": pictures}
+    request = {"frames": frames, "preview": preview, "tensors": tensors, "pictures": pictures, "is_test": is_test}
     request["is_slow_link"] = board.port.baud == BOOT_BAUD
     board.just_booted = False
     code = checked(call_text("recognise", request, scripts))

@@ -1,13 +1,16 @@
-"""Follow boards through unplugs and resets, or play a log, and enter what they count in a ledger."""
+"""Watch boards, or play a log, and book what they count."""
 
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext, suppress
+from concurrent.futures import Future, wait
+from contextlib import AbstractContextManager, ExitStack, closing, nullcontext, suppress
 from datetime import datetime
 from itertools import islice
+from os import PathLike
 from pathlib import Path
-from threading import Event, Thread
-from typing import TYPE_CHECKING
+from threading import Event as Flag
+from threading import Lock, Thread
+from typing import Self
 
 from msgspec import Struct
 
@@ -16,24 +19,19 @@ from k210_host.base.text import file_safe, is_virtual
 from k210_host.bundle.store import Bundle
 from k210_host.judging.remedies import remedy_for
 from k210_host.judging.verdict import reason_for
-from k210_host.operations.recording import Recorder, dated_log_path
+from k210_host.operations.follow import Follower, Mode, slots
+from k210_host.operations.recording import Recorder
 from k210_host.stock.bookkeeping import Bookkeeper
-from k210_host.stock.ledger import Ledger, Total, totals
-from k210_host.stock.waiting import command_line
+from k210_host.stock.records import Event, Total
+from k210_host.stock.store import Store
 from k210_host.telemetry.health import start_fault
 from k210_host.telemetry.parser import read_log
-from k210_host.telemetry.records import Fault, Frame, Lost, Message, QueueStatus, Record, Source, Start, StockIn
+from k210_host.telemetry.records import Frame, Record, Source, Start
 from k210_host.views.live_state import LiveState, Show
 
-if TYPE_CHECKING:
-    from k210_host.operations.run import Run
-
-RECONNECT_S = 0.5
 CAMERA_FRAME_MS = 33
+SYNC_S = 0.5
 _BATCH_RECORDS = 4096
-# The board sends events again only to a host that it has lately heard from.
-_FRAMES_BETWEEN_WORDS = 5
-_PASSING_FAULTS = ("unplugged", "reset", "silence", "boxes")
 _OTHER_LABELS = "the board's labels are not the bundle's, so its events were not entered; run `host flash`"
 
 View = Callable[[Sequence[LiveState]], AbstractContextManager[Show]]
@@ -52,12 +50,13 @@ class Watched(Struct, kw_only=True):
     resets_mid_run: int
     stock_ins: int
     taken_out: int
+    unknown_items: int
     totals: list[Total]
     """Of the items counted while it was watched."""
     repeats: int
     """Items that the board saw again after a restart, which are not counted."""
     events_collected: int
-    """Events from while no host was attached. Without a ledger they are kept for the next one."""
+    """Events from while no host was attached. Without a ledger they are left on the board for the next one."""
     events_lost: int
     ledger_added: int | None
     error: str | None = None
@@ -74,177 +73,177 @@ def _unseen(_: Sequence[LiveState]) -> AbstractContextManager[Show]:
     return nullcontext(LiveState.feed)
 
 
-def watch(
-    ports: Sequence[str],
-    *,
-    camera: str | None = None,
-    frames: int | None = None,
-    ledger: Path | None = None,
-    log: Path | None = None,
-    bundle: Bundle | None = None,
-    force: bool = False,
-    preview: bool = False,
-    speed: float = 0,
-    view: View = _unseen,
-) -> WatchResult:
-    """Until each board has sent `frames` frames, or until Ctrl-C, which is the usual way to stop."""
-    log = log or dated_log_path("watch")
-    logs = [log.with_stem(f"{log.stem}-{at}-{file_safe(port)}") for at, port in enumerate(ports, 1)]
-    recorders = [Recorder(path, force, bundle, "watch") for path in (logs if len(ports) > 1 else [log])]
-    book, stop = Ledger(ledger) if ledger else None, Event()
-    followers = [
-        _Follower(LiveState(port, takes_commands=True), recorder, Bookkeeper(book, bundle), frames, stop)
-        for port, recorder in zip(ports, recorders, strict=True)
-    ]
-    with view([follower.state for follower in followers]) as show:
-        for follower in followers:
-            pace = speed * is_virtual(follower.state.title)
-            Thread(target=follower.follow, args=(camera, preview, pace, show), daemon=True).start()
-        with suppress(KeyboardInterrupt):
-            _wait_for(followers)
-        stop.set()
-        _wait_for(followers)
-    for follower in followers:
-        error = follower.failure
-        # Among several boards, one that cannot be reached is a row of the table.
-        if error and not (isinstance(error, BoardError) and len(ports) > 1):
-            raise error
-    return _result([follower.result() for follower in followers], book)
+class Watcher:
+    """While it is entered, a thread follows each board until that has sent `frames` frames.
 
-
-def _wait_for(followers: "list[_Follower]") -> None:
-    for follower in followers:
-        # On Windows, Ctrl-C does not end a wait that has no timeout.
-        while not follower.done.wait(0.1):
-            pass
-
-
-class _Follower:
-    """One board. Its first connection must work; later ones are tried until they do."""
+    Without a `store`, the events are only shown and logged.
+    """
 
     def __init__(
-        self, state: LiveState, recorder: Recorder, books: Bookkeeper, frames: int | None, stop: Event
+        self,
+        ports: Sequence[str],
+        *,
+        store: Store | None = None,
+        bundle: Bundle | None = None,
+        camera: str | None = None,
+        frames: int | None = None,
+        log: Path | None = None,
+        force: bool = False,
+        preview: bool = False,
+        speed: float = 0,
+        view: View = _unseen,
     ) -> None:
-        self.state, self.done = state, Event()
-        self.failure: BaseException | None = None
-        self._recorder, self._books, self._frames_left, self._stop = recorder, books, frames, stop
-        self._fault: Fault | None = None
-        self._frames = self._said_at = 0
+        self.store, self.bundle = store or Store(None), bundle
+        self.boards: list[Follower] = []
+        self._camera, self._preview, self._speed, self._view = camera, preview, speed, view
+        self._stop, self._updating, self._exits = Flag(), Lock(), ExitStack()
+        self._ends: list[Future[None]] = []
+        self._keeps_events = store is not None
+        for at, port in enumerate(ports, 1):
+            suffix = f"-{at}-{file_safe(port)}" if len(ports) > 1 else ""
+            recorder = Recorder(log and log.with_stem(log.stem + suffix), force, bundle, f"watch{suffix}")
+            state, books = LiveState(port, takes_commands=True, store=store), Bookkeeper(self.store, bundle)
+            self.boards.append(Follower(state, recorder, books, frames, self._stop, self._keeps_events))
 
-    def follow(self, camera: str | None, preview: bool, speed: float, show: Show) -> None:
+    def __enter__(self) -> Self:
+        show = self._exits.enter_context(self._view([board.state for board in self.boards]))
+        for board in self.boards:
+            self._ends.append(end := Future())
+            Thread(target=self._follow, args=(board, show, end), daemon=True).start()
+        self._keeper = Thread(target=self._keep_ledger, daemon=True)
+        self._keeper.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with self._exits:
+            self.stop()
+            self._wait_for_boards()
+            self._keeper.join()
+
+    def stop(self) -> None:
+        self._stop.set()
+
+    def wait(self) -> None:
+        """Until the boards are done, or until Ctrl-C, which is the usual way to stop."""
+        with suppress(KeyboardInterrupt):
+            self._wait_for_boards()
+
+    def set_mode(self, mode: Mode) -> None:
+        for board in self.boards:
+            board.set_mode(mode)
+
+    def update(self, bundle: Bundle) -> None:
+        """Return once every board counts with this bundle."""
+        with self._updating:
+            running = [(board, end) for board, end in zip(self.boards, self._ends, strict=False) if not end.done()]
+            if not running:
+                raise BoardError("no board is being watched, so none was updated")
+            for done, end in [(board.update(bundle), end) for board, end in running]:
+                wait((done, end), return_when="FIRST_COMPLETED")
+                if not done.done():
+                    raise BoardError("the watch ended before the board was updated; run `host flash`")
+                done.result()
+            self.bundle = bundle
+
+    def result(self) -> WatchResult:
+        for end in self._ends:
+            # Among several boards, one that cannot be reached is a row of the table.
+            if (error := end.exception()) and not (isinstance(error, BoardError) and len(self.boards) > 1):
+                raise error
+        boards = [self._outcome(board, end.exception()) for board, end in zip(self.boards, self._ends, strict=True)]
+        return _result(boards, self.store)
+
+    def _wait_for_boards(self) -> None:
+        # On Windows, Ctrl-C does not end a wait that has no timeout.
+        while wait(self._ends, 0.1).not_done:
+            pass
+
+    def _follow(self, board: Follower, show: Show, end: "Future[None]") -> None:
         try:
-            with self._recorder:
-                for records in self._batches(camera, preview):
-                    _play(records, self.state, speed, show)
+            with closing(board.batches(self._camera, self._preview)) as batches:
+                for records in batches:
+                    _play(records, board.state, self._speed * is_virtual(board.port), show)
         except BaseException as error:
-            self.failure = error
-        finally:
-            self.done.set()
+            end.set_exception(error)
+        else:
+            end.set_result(None)
 
-    def result(self) -> Watched:
-        watched = _summary(self.state, self._books, self._recorder.path)
-        if isinstance(self.failure, HostError):
-            watched.error, watched.status = str(self.failure), self.failure.exit_status
-        elif fault := self._fault:
-            remedy = remedy_for(reason_for(fault), [fault.text, *self.state.tally.health.errors[-2:]])
-            watched.error, watched.status = f"{fault.text}. {remedy}", BoardError.exit_status
-        elif not self._books.trusted:
-            watched.error, watched.status = _OTHER_LABELS, BoardError.exit_status
+    def _keep_ledger(self) -> None:
+        """A person may change the ledger, or close the spreadsheet that held it, at any time."""
+        while not self._stop.wait(SYNC_S):
+            with suppress(HostError):
+                self.store.sync()
+
+    def _outcome(self, board: Follower, failure: BaseException | None) -> Watched:
+        watched = _summary(board.state, board.books, board.recorder.path)
+        if board.leaves_events and (backlog := board.books.backlog):
+            watched.events_collected = backlog.last + 1 - backlog.first
+        if isinstance(failure, HostError):
+            watched.error, watched.status = str(failure), failure.exit_status
+        elif trouble := _trouble(board):
+            watched.error, watched.status = trouble, BoardError.exit_status
         return watched
 
-    def _batches(self, camera: str | None, preview: bool) -> Iterator[list[Record]]:
-        from k210_host.operations.run import board_run
 
-        complaint = ""
-        while not self._stop.is_set():
-            try:
-                with board_run(self.state.title, camera, self._frames_left, preview, resume=True) as run:
-                    yield from self._one_connection(run)
-                if not self._worth_reconnecting():
-                    break
-                complaint = ""
-            except BoardError as error:
-                if not self._recorder.has_begun:
-                    raise
-                yield [] if str(error) == complaint else [Message(f"waiting for the board: {error}")]
-                complaint = str(error)
-                self._stop.wait(RECONNECT_S)
-        yield self._books.feed(self._recorder.finish())
-        self._books.close()
+def _trouble(board: Follower) -> str:
+    if fault := board.fault:
+        return f"{fault.text}. {remedy_for(reason_for(fault), [fault.text, *board.state.tally.health.errors[-2:]])}"
+    return "" if board.books.trusted else _OTHER_LABELS
 
-    def _one_connection(self, run: "Run") -> Iterator[list[Record]]:
-        self._fault, self._frames, self._said_at = None, 0, 0
-        for records in self._recorder.record(run):
-            self._take(records)
-            shown = self._books.feed(records)
-            self.state.warning = self._books.ledger.obstacle if self._books.ledger else ""
-            # Only now is every event on disk, and may be acknowledged.
-            with suppress(BoardError):
-                self._answer(run, records)
-            yield shown
-            if self._stop.is_set():
-                break
-        if self._books.trusted and not (self._fault and self._fault.kind in ("unplugged", "silence")):
-            with suppress(BoardError):
-                run.collect()
-            yield self._books.enter_collected()
 
-    def _take(self, records: list[Record]) -> None:
-        for record in records:
-            if slots := _slots(record):
-                self._frames += slots
-                self._fault = self._fault if self._fault and self._fault.kind != "camera" else None
-                if self._frames_left is not None:
-                    self._frames_left -= slots
-            elif type(record) is Fault and record.kind != "app":
-                self._fault = self._fault or record
+def watch(
+    port: str | None = None,
+    *,
+    ledger: str | PathLike[str] | None = None,
+    camera: str | None = None,
+    frames: int | None = None,
+) -> Iterator[Event]:
+    """Each event of a board, with those that waited on it, through unplugs and resets. An unknown item has no label.
 
-    def _answer(self, run: "Run", records: list[Record]) -> None:
-        if self._fault or not self._books.trusted:
-            return
-        due = any(type(record) in (StockIn, QueueStatus) for record in records)
-        if due or self._frames - self._said_at >= _FRAMES_BETWEEN_WORDS:
-            self._said_at = self._frames
-            for text in (self._books.deliveries.acknowledgement(), *self.state.commands_due()):
-                run.send_line(command_line(text))
+    The board keeps an event until it has been yielded, or is in the `ledger`. A lasting fault raises BoardError.
+    """
+    from k210_host.link.discovery import choose_port
 
-    def _worth_reconnecting(self) -> bool:
-        if self._fault is None or self._fault.kind not in _PASSING_FAULTS:
-            return False
-        if self._frames_left is not None and self._frames_left <= 0:
-            return False
-        # A board that fails again before its first frame will go on doing so.
-        return self._frames > 0 or self._fault.kind == "unplugged"
+    with Store(Path(ledger) if ledger else None) as store:
+        recorder, books = Recorder(None, False, None, "watch"), Bookkeeper(store, None)
+        board = Follower(LiveState(choose_port(port)), recorder, books, frames, Flag())
+        with closing(board.batches(camera, preview=False)) as batches:
+            for records in batches:
+                board.state.feed(records)
+                booked, books.booked = books.booked, []
+                for at, (number, _) in enumerate(booked, 1):
+                    board.withheld = [event.number for _, event in booked[at:]]
+                    yield store.event(number)
+    if trouble := _trouble(board):
+        raise BoardError(trouble)
 
 
 def watch_log(
     log: Path,
     *,
     frames: int | None = None,
-    ledger: Path | None = None,
+    store: Store | None = None,
     bundle: Bundle | None = None,
     speed: float = 0,
     view: View = _unseen,
 ) -> WatchResult:
     """A log from a board that does not match `bundle` is a BoardError, and adds no row."""
-    state, book = LiveState(log.name), Ledger(ledger) if ledger else None
-    books = Bookkeeper(book, bundle, datetime.fromtimestamp(log.stat().st_mtime))
+    state = LiveState(log.name, store=store)
+    books = Bookkeeper(store or Store(None), bundle, datetime.fromtimestamp(log.stat().st_mtime))
     records = _until(read_log(log, bundle.manifest.names if bundle else ()), frames, bundle)
     with suppress(KeyboardInterrupt), view([state]) as show:
         while batch := list(islice(records, _BATCH_RECORDS)):
-            shown = books.feed(batch)
-            state.warning = book.obstacle if book else ""
-            _play(shown, state, speed, show, can_wait=True)
-    books.close()
+            _play(books.feed(batch), state, speed, show, can_wait=True)
     if bundle and not books.trusted:
         raise BoardError(_OTHER_LABELS)
-    return _result([_summary(state, books, log)], book)
+    return _result([_summary(state, books, log)], books.store)
 
 
 def enter_log(log: Path, ledger: Path, bundle: Bundle | None = None) -> str:
     """Return a note of what was entered."""
     try:
-        return watch_log(log, ledger=ledger, bundle=bundle).ledger_note
+        with Store(ledger) as store:
+            return watch_log(log, store=store, bundle=bundle).ledger_note
     except BoardError as error:
         return f"{ledger} takes no events from this board: {error}"
 
@@ -252,15 +251,11 @@ def enter_log(log: Path, ledger: Path, bundle: Bundle | None = None) -> str:
 def _until(records: Iterator[Record], frames: int | None, bundle: Bundle | None) -> Iterator[Record]:
     seen = 0
     for record in records:
-        if frames is not None and (seen := seen + _slots(record)) > frames:
+        if frames is not None and (seen := seen + slots(record)) > frames:
             return
         if bundle and type(record) is Start and (fault := start_fault(record, bundle)):
             raise BoardError(fault.text)
         yield record
-
-
-def _slots(record: Record) -> int:
-    return record.count if type(record) is Lost else type(record) is Frame
 
 
 def _play(records: list[Record], state: LiveState, speed: float, show: Show, can_wait: bool = False) -> None:
@@ -286,22 +281,23 @@ def _summary(state: LiveState, books: Bookkeeper, log: Path) -> Watched:
         resets_mid_run=health.resets_mid_run,
         stock_ins=sum(total.stocked_in for total in counted),
         taken_out=sum(total.taken_out for total in counted),
+        unknown_items=state.unknown_items,
         totals=counted,
         repeats=books.repeats,
         events_collected=books.collected,
-        events_lost=books.deliveries.lost,
-        ledger_added=books.added if books.ledger else None,
+        events_lost=books.lost,
+        ledger_added=books.added if books.store.ledger else None,
     )
 
 
-def _result(boards: list[Watched], ledger: Ledger | None) -> WatchResult:
-    if ledger is None:
+def _result(boards: list[Watched], store: Store) -> WatchResult:
+    if store.ledger is None:
         return WatchResult(boards)
-    boards[0].ledger_added = (boards[0].ledger_added or 0) + ledger.moved_in
+    store.sync()
     added = sum(board.ledger_added or 0 for board in boards)
-    note = f"{ledger.path}: {added} new event{'s' * (added != 1)}."
+    note = f"{store.ledger}: {added} new event{'s' * (added != 1)}."
     if lost := sum(board.events_lost for board in boards):
         note += f" {lost} more {'was' if lost == 1 else 'were'} lost, on the link or from a full queue on the board."
-    if ledger.pending_path.exists():
-        note += f" Others wait in {ledger.pending_path} until the next run, because {ledger.obstacle}."
-    return WatchResult(boards, totals(ledger.entries()), note)
+    if unknown := len(store.unknown(1000)):
+        note += f" {unknown} unknown item{'s wait' if unknown > 1 else ' waits'} for a name in `host watch --web 8210`."
+    return WatchResult(boards, store.totals(), "\n".join([note, *store.notes]))

@@ -6,7 +6,6 @@ files are new, in a test such as `host accept`, and in the logs of earlier relea
 
 from msgspec import Struct, field
 
-from k210_host.bundle.counting import Direction
 from k210_host.telemetry.records import StockIn
 
 _RUNS_REMEMBERED = 200
@@ -20,9 +19,9 @@ class BoardMemory(Struct):
     """What was in view when the run before ended, and has not shown up again."""
     settled: bool = False
     earlier_runs: list[str] = field(default_factory=list)
-    direction: Direction | None = None
-    """Where it is not the one that the board starts with."""
-    paused: bool = False
+    mode: dict[str, bool | str] = field(default_factory=dict)
+    """The pause and the direction, where they are not those that a new board starts with."""
+    mode_run: str = ""
 
     def enter(self, run: str, is_live: bool) -> bool:
         """Return False for a run that has been superseded, as when an old log is played."""

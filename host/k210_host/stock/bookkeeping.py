@@ -1,165 +1,126 @@
-"""From one board's records to the ledger: each event once, none from a board that is not the bundle's."""
+"""From one board's records to the store: each event once, and none from a board that is not the bundle's."""
 
-import time
-from collections.abc import Iterator
-from contextlib import contextmanager
-from datetime import UTC, datetime, timedelta
-from itertools import groupby
+from datetime import datetime
 
-import msgspec
-
-from k210_host.base.versioned import read_versioned, write_json
 from k210_host.bundle.store import Bundle
-from k210_host.stock import repeats
-from k210_host.stock.ledger import Ledger, Row, ledger_row
-from k210_host.stock.waiting import Collected, Deliveries, collected
+from k210_host.stock import earlier
+from k210_host.stock.deliveries import Deliveries
+from k210_host.stock.records import Counted
+from k210_host.stock.store import Store
 from k210_host.telemetry.health import start_fault
 from k210_host.telemetry.records import Message, QueueStatus, Record, Start, StockIn
 
-RETRY_S = 1.0
-_LONGEST_WAIT_MS = 10**12
 _OF_INTEREST = (Start, StockIn, QueueStatus)
 
 
 class Bookkeeper:
     """A log holds no time of day, so the events of one get `log_time`."""
 
-    def __init__(self, ledger: Ledger | None, bundle: Bundle | None, log_time: datetime | None = None) -> None:
-        self.ledger = ledger
+    def __init__(self, store: Store, bundle: Bundle | None, log_time: datetime | None = None) -> None:
+        self.store, self.bundle = store, bundle
         self.deliveries = Deliveries()
         self.added = self.collected = self.repeats = 0
         self.board = ""
+        self.start: Start | None = None
+        self.status: QueueStatus | None = None
+        """The latest since the start."""
+        self.backlog: QueueStatus | None = None
+        """The first status of all. Its waiting events are from while no host was attached."""
         self.trusted = True
         """False from the start of a run whose model or settings are the wrong ones."""
-        self._bundle, self._log_time = bundle, log_time
-        self._start: Start | None = None
+        self.booked: list[tuple[int, StockIn]] = []
+        """The events that the last records added to the store, with their ids there."""
+        self.forgotten_mode: dict[str, bool | str] = {}
+        """Fields of the status that the board had in its last run, and has lost."""
+        self._log_time = log_time
         self._labels = dict(enumerate(bundle.manifest.names if bundle else ()))
         """By class id. Events add to them, since the start record may have been damaged."""
-        self._in_view = repeats.InView()
-        self._last_view: tuple[object, ...] = ()
-        self._watching, self._watching_since = "", datetime.now(UTC)
-        self._retry_at_s = 0.0
+        self._first_status: tuple[QueueStatus, datetime] | None = None
 
     def feed(self, records: list[Record]) -> list[Record]:
-        """Enter the events, and return the records without those that were counted before."""
-        if not any(type(record) in _OF_INTEREST and self._is_news(record) for record in records):
-            for record in records:
-                if type(record) is QueueStatus and self.trusted:
-                    self.deliveries.note(record)
-            if self.ledger and self.ledger.obstacle and time.monotonic() > self._retry_at_s:
-                self._write([])
+        """Once it returns, the events are on disk. It returns the records without those that are no news."""
+        self.booked = []
+        if not any(type(record) in _OF_INTEREST for record in records):
             return records
-        kept: list[Record] = []
-        for is_start, group in groupby(records, lambda record: type(record) is Start):
-            board = self.board
-            with self._entering() as rows:
-                kept += [shown for record in group if (shown := self._take(record, rows))]
-            if (is_start or self.board != board) and self._log_time is None:
-                self.enter_collected()
+        board = self.board
+        with self.store.together():
+            kept = [shown for record in records if (shown := self._take(record))]
+        if self.board != board and self.trusted and self.store.ledger and not self._log_time:
+            for counted in earlier.collected(self.board):
+                added = sum(map(bool, self.store.book([self._completed(one) for one in counted], is_live=False)))
+                self.collected, self.added = self.collected + added, self.added + added
         return kept
 
-    def enter_collected(self) -> list[Record]:
-        """Enter the events that waited on this board, and return those that a run under watch had yet to deliver.
+    @property
+    def lost(self) -> int:
+        return self.deliveries.missing(None if self._log_time or not self.status else self.status.run)
 
-        Without a ledger, events from while no host was there go on waiting.
-        """
-        late: list[Record] = []
-        for path, piece in collected(self.board) if self.board and self.trusted else ():
-            self._labels = {event.class_id: event.label for event in piece.events} | self._labels
-            ours = self._watching == piece.status.run and piece.time > self._watching_since
-            self.deliveries.note(piece.status)
-            new = [event for event in piece.events if self.deliveries.note(event)]
-            if self.ledger or ours:
-                with self._entering() as rows:
-                    counted = [event for event in piece.events if not self._in_view.is_repeat(event)]
-                    rows += [self._collected_row(event, piece) for event in counted]
-                    self._see(piece.status)
-                new = [event for event in new if event in counted]
-                path.unlink(missing_ok=True)
-            if ours:
-                late += new
-            else:
-                self.collected += len(new)
-        return late
+    def has_waited(self, event: StockIn) -> bool:
+        """Whether it is from before this connection."""
+        return bool(self._first_status and _waits_in(self._first_status[0], event) and not self._log_time)
 
-    def _is_news(self, record: Record) -> bool:
-        """Most statuses are heartbeats, which need not touch the disk."""
-        return type(record) is not QueueStatus or (record.run, record.held, record.settled) != self._last_view
-
-    def _take(self, record: Record, rows: list[Row]) -> Record | None:
+    def _take(self, record: Record) -> Record | None:
         if type(record) is Start:
-            self._start, self.board = record, record.board_id
+            self.start, self.board, self.status, self._first_status = record, record.board_id, None, None
             self._labels = dict(enumerate(record.settings.labels))
-            self.trusted = start_fault(record, self._bundle) is None
-            self._watching, self._watching_since = record.run, datetime.now(UTC)
+            self.trusted = start_fault(record, self.bundle) is None
             if not record.board_id:
                 self.deliveries.expect_all_of(record.run)
         elif type(record) is QueueStatus and self.trusted:
-            self.deliveries.note(record)
             self._see(record)
-            if record.run != self._watching:
-                self._watching, self._watching_since = record.run, datetime.now(UTC)
-            self.board = record.board
         elif type(record) is StockIn:
-            if self._labels.setdefault(record.class_id, record.label) != record.label and not self._start:
-                self.trusted = self.trusted and self._bundle is None
-            if not (self.trusted and self.deliveries.note(record)):
-                return None
-            if self._in_view.is_repeat(record):
-                self.repeats += 1
-                return Message(f"{record.label} was in view before the board restarted, and is not counted again")
-            when = (self._log_time, "log file") if self._log_time else (datetime.now(), "clock")
-            rows.append(self._row(record, *when))
+            return self._book(record)
         return record
 
     def _see(self, status: QueueStatus) -> None:
-        self._last_view = status.run, status.held, status.settled
-        held = [self._labels[class_id] for class_id in status.held if class_id in self._labels]
-        self._in_view.see(status.board, status.run, held, status.settled)
+        self.deliveries.see(status)
+        self.board, self.status, self.backlog = status.board, status, self.backlog or status
+        self._first_status = self._first_status or (status, datetime.now())
+        with self.store.board(status.board) as memory:
+            if memory.enter(status.run, is_live=not self._log_time):
+                memory.held = [self._labels[class_id] for class_id in status.held if class_id in self._labels]
+                memory.settled = status.settled
+                if status.settled and status.first > status.last:
+                    memory.carried = []
+            if self.start and not self._log_time:
+                mode = {"paused": status.paused, "direction": status.direction}
+                if memory.mode_run != status.run:
+                    self.forgotten_mode = dict(memory.mode)
+                usual = (False, self.start.settings.direction)
+                memory.mode_run, memory.mode = status.run, {name: one for name, one in mode.items() if one not in usual}
 
-    def _collected_row(self, event: StockIn, piece: Collected) -> Row:
-        waited = timedelta(milliseconds=min(max(0, piece.status.uptime_ms - event.uptime_ms), _LONGEST_WAIT_MS))
-        return self._row(event, (piece.time - waited).astimezone(), "board clock")
+    def _book(self, event: StockIn) -> Record | None:
+        has_waited = self.has_waited(event)
+        # One that has waited may be from before the board got this bundle.
+        if event.label and not has_waited and self._labels.setdefault(event.class_id, event.label) != event.label:
+            self.trusted = self.trusted and bool(self.start or self.bundle is None)
+        if not (self.trusted and self.deliveries.is_new(event)):
+            return None
+        counted = Counted(event=event, time=self._log_time or datetime.now())
+        if self._first_status and has_waited:
+            counted.time, counted.time_from = earlier.waited(event, *self._first_status), "board clock"
+        elif self._log_time:
+            counted.time_from = "log file"
+        (number,) = self.store.book([self._completed(counted)], is_live=not self._log_time)
+        if number == 0:
+            self.repeats += 1
+            return Message(f"{event.label or 'an unknown item'} was counted before, and is not counted again")
+        if number:
+            self.booked.append((number, event))
+            self.added += bool(event.label)
+        if has_waited and self.backlog and _waits_in(self.backlog, event):
+            self.collected += bool(number)
+            return None
+        return event
 
-    def _row(self, event: StockIn, when: datetime, time_from: str) -> Row:
-        start = self._start
+    def _completed(self, counted: Counted) -> Counted:
+        start, event = self.start, counted.event
         # After a damaged start record, the one in hand may belong to another board.
-        if not start or (start.board_id != event.board if event.board else start.run != event.run):
-            return ledger_row(event, when, time_from, "unknown", "")
-        chinese = dict(zip(start.settings.labels, start.settings.zh, strict=False)).get(event.label)
-        return ledger_row(event, when, time_from, start.source, chinese or "")
+        if start and (start.board_id == event.board if event.board else start.run == event.run):
+            chinese = dict(zip(start.settings.labels, start.settings.zh, strict=False)).get(event.label)
+            counted.source, counted.label_zh = start.source, chinese or ""
+        return counted
 
-    @contextmanager
-    def _entering(self) -> Iterator[list[Row]]:
-        """Yield a list for new rows. The ledger's memory of what is in view is shared with other watchers."""
-        rows: list[Row] = []
-        if self.ledger is None:
-            yield rows
-            return
-        with self.ledger.locked():
-            self._in_view = self._recalled(self.ledger)
-            before = msgspec.json.encode(self._in_view)
-            yield rows
-            if msgspec.json.encode(self._in_view) != before:
-                write_json(self.ledger.memory_path, self._in_view)
-            if rows:
-                self._write(rows)
 
-    @staticmethod
-    def _recalled(ledger: Ledger) -> repeats.InView:
-        if ledger.memory_path.exists():
-            return read_versioned(ledger.memory_path, repeats.InView, repeats.FORMAT_VERSION)
-        # The ledger was moved or copied. Each board's last row is the best guess at what it has in view.
-        last = {entry.board: entry for entry in ledger.entries() if entry.board}
-        views = {name: repeats.BoardView(row.event_id.rpartition("-")[0], [row.label]) for name, row in last.items()}
-        return repeats.InView(boards=views)
-
-    def _write(self, rows: list[Row]) -> None:
-        assert self.ledger
-        self._retry_at_s = time.monotonic() + RETRY_S
-        self.added += self.ledger.add(rows)
-
-    def close(self) -> None:
-        """Try once more to move in the rows that wait for a spreadsheet."""
-        if self.ledger and self.ledger.obstacle:
-            self._write([])
+def _waits_in(status: QueueStatus, event: StockIn) -> bool:
+    return status.run == event.run and status.first <= event.number <= status.last

@@ -49,10 +49,6 @@ class Frame(Struct, gc=False):
     """What a finder found, in the camera window's pixels. The first is the main item, which the rest is about."""
 
     @property
-    def on_beat(self) -> bool:
-        return self.is_sample
-
-    @property
     def is_sample(self) -> bool:
         """Whether the frame counts towards `agree`, `window` and `release`. Ten a second do, at most."""
         return not self.state.islower()

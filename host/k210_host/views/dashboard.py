@@ -36,6 +36,8 @@ _COULD_NOT_LOOK = ("!", "bold red")
 def press(key: str, states: Sequence[LiveState]) -> None:
     """Any key but Q, which is for whoever runs the dashboard."""
     stopped = any(state.status and state.status.paused for state in states)
+    if key == "u" and states[0].store:
+        states[0].undo()
     for state in states:
         if key in "p ":
             state.frozen = not state.frozen
@@ -58,7 +60,8 @@ class Dashboard:
         if not (first.frozen and self._drawn):
             self._drawn = pages[0].whole() if len(pages) == 1 else _table(pages)
         keys = "Q quit  P " + ("go on (display paused)" if first.frozen else "pause display")
-        keys += first.takes_commands * "  C stop or start counting  I in  O out"
+        keys += first.takes_commands * "  C stop/start count  I in  O out"
+        keys += bool(first.store) * "  U undo"
         for line in self._drawn if self._final else [*self._drawn, Text(keys, "reverse" if first.frozen else "dim")]:
             yield pages[0].fitted(line.copy(), width, pad=False)
 
@@ -67,7 +70,7 @@ def _table(pages: "list[_Page]") -> list[Text]:
     rows = [[Text(heading, "dim") for heading in _TABLE_HEADINGS], *(page.row() for page in pages)]
     widths = [min(_TABLE_CELL_LIMIT, max(cell.cell_len for cell in column)) for column in zip(*rows, strict=True)]
     lines = [Text(" ").join(map(pages[0].fitted, row, widths)) for row in rows]
-    return [*lines, *(page.warning() for page in pages[:1])]
+    return [*lines, *filter(None, (pages[0].stock(), pages[0].warning(), pages[0].messages()[-1]))]
 
 
 class _Page:
@@ -86,8 +89,11 @@ class _Page:
             self._strip(),
             self._legend(),
             self._rule("Board", self._width),
-            *_filled([self._data(message, "dim") for message in list(self._state.messages)], 2),
+            *self.messages(),
         ]
+
+    def messages(self) -> list[Text]:
+        return _filled([self._data(message, "dim") for message in list(self._state.messages)], 2)
 
     def row(self) -> list[Text]:
         state, totals = self._state, self._state.totals()
@@ -100,7 +106,19 @@ class _Page:
         return [*(self._data(str(cell)) for cell in (*names, *counts)), self._decision()]
 
     def warning(self) -> Text:
-        return _row("Ledger", self._data(self._state.warning, "yellow")) if self._state.warning else Text()
+        state = self._state
+        if state.store and (notes := state.store.notes):
+            return _row("Ledger", self._data(notes[0], "yellow"))
+        return _row("Page", self._data(state.link, "cyan")) if state.link else Text()
+
+    def stock(self) -> Text:
+        """What the store holds, with the latest foods first, since the line has room for few."""
+        if not self._state.store:
+            return Text()
+        latest = {event.label: at for at, event in enumerate(list(self._state.events), 1)}
+        totals = [total for total in self._state.store.totals() if total.net or total.label in latest]
+        totals.sort(key=lambda total: (-latest.get(total.label, 0), -total.net))
+        return _row("In stock", self._data(", ".join(f"{one.label} {one.net}" for one in totals[:20]) or "nothing"))
 
     def fitted(self, line: Text, width: int, pad: bool = True) -> Text:
         if self._options.ascii_only:
@@ -111,7 +129,8 @@ class _Page:
 
     def _beside_picture(self) -> list[Text]:
         detects = self._frame is not None and self._frame.boxes is not None
-        drawn = (self._preview or detects) and self._width >= 2 * SIDE_PX
+        finds = bool(self._settings and getattr(self._settings, "finder", None))
+        drawn = (self._preview or detects or finds) and self._width >= 2 * SIDE_PX
         width = self._width - (SIDE_PX + 1 if drawn else 0)
         lines = [
             self._rule("Boxes" if detects else "Top 5", width),
@@ -123,13 +142,20 @@ class _Page:
             _row("Speed", self._speed()),
             _row("Link", self._link()),
             self._rule(self._stock_title(), width),
-            self._totals(),
+            self.stock() if self._state.store else self._totals(),
             *_filled(self._events(), 2),
         ]
         if not drawn:
             return lines
         input_px = self._settings.input[:2] if self._settings else _USUAL_INPUT_PX
-        rows = picture(self._preview, self._boxes, input_px, self._options.ascii_only)
+        if finds and self._settings:
+            input_px = self._settings.camera_window
+        rows = picture(
+            self._preview,
+            self._boxes or list(self._frame.items if self._frame else ()),
+            input_px,
+            self._options.ascii_only,
+        )
         return [
             Text.assemble(self.fitted(line, width), " ", row)
             for line, row in zip_longest(lines, rows, fillvalue=Text())
@@ -255,7 +281,7 @@ class _Page:
             Text.assemble(
                 (f"{event.uptime_ms / 1000:7.1f} s ", "dim"),
                 event.direction.ljust(4),
-                self._label(event.label, "green"),
+                self._label(event.label, "green") if event.label else ("unknown item", "yellow"),
                 f" {event.score:.2f}",
                 (event.at_start * f" {AT_START}", "yellow"),
             )

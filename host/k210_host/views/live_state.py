@@ -5,13 +5,15 @@ from collections import Counter, deque
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+from k210_host.base.errors import HostError
 from k210_host.judging.scene import Outcome, Scene
 from k210_host.judging.tally import Tally
+from k210_host.stock.records import Total
 from k210_host.telemetry.records import Frame, Lost, Preview, QueueStatus, Record, Reset, Start, StockIn
 from k210_host.views.plain_lines import board_message
 
 if TYPE_CHECKING:
-    from k210_host.stock.ledger import Total
+    from k210_host.stock.store import Store
 
 _KEPT_FRAMES = 300
 _KEPT_LINES = 8
@@ -24,9 +26,15 @@ Mark = Outcome | None
 
 class LiveState:
     def __init__(
-        self, title: str, scene: str | None = None, wanted: int | None = None, takes_commands: bool = False
+        self,
+        title: str,
+        scene: str | None = None,
+        wanted: int | None = None,
+        takes_commands: bool = False,
+        store: "Store | None" = None,
     ) -> None:
         self.title, self.wanted, self.takes_commands = title, wanted, takes_commands
+        self.store = store
         self.tally = Tally(Scene(scene) if scene else None)
         self.frame: Frame | None = None
         self.preview: Preview | None = None
@@ -36,7 +44,9 @@ class LiveState:
         self.strip: deque[Mark] = deque(maxlen=_KEPT_FRAMES)
         self.events: deque[StockIn] = deque(maxlen=_KEPT_LINES)
         self.messages: deque[str] = deque(maxlen=_KEPT_LINES)
-        self.warning = ""
+        self.unknown_items = 0
+        self.link = ""
+        """Of the page, where one is served."""
         self.frozen = False
         """The user has paused the display. A log waits; a board goes on counting."""
         self.orders: dict[str, bool | str] = {}
@@ -62,12 +72,21 @@ class LiveState:
             return 0.0
         return (len(arrivals_s) - 1) / max(arrivals_s[-1] - arrivals_s[0], 1e-3)
 
-    def totals(self) -> "list[Total]":
-        from k210_host.stock.ledger import totals_of
-
-        settings = self.tally.start and self.tally.start.settings
+    def totals(self) -> list[Total]:
+        """Of the events that it has been fed."""
+        settings, counts = self.tally.start and self.tally.start.settings, Counter(dict(self.counts))
         chinese = dict(zip(settings.labels, settings.zh, strict=False)) if settings else {}
-        return totals_of(Counter(dict(self.counts)), chinese)
+        ways = [(label, counts[label, "in"], counts[label, "out"]) for label in sorted({label for label, _ in counts})]
+        return [Total(label, chinese.get(label) or "", put, taken, put - taken) for label, put, taken in ways]
+
+    def undo(self) -> None:
+        """The store's last event."""
+        try:
+            event = self.store and self.store.undo_last()
+        except HostError as error:
+            self.messages.append(str(error))
+        else:
+            self.messages.append(f"undid {event.label} {event.direction}" if event else "there is no event to undo")
 
     def commands_due(self) -> list[str]:
         """An order is sent again and again, until the board's status shows that it has been obeyed."""
@@ -83,7 +102,9 @@ class LiveState:
             case Reset():
                 self.strip.append(None)
             case StockIn():
-                self.counts[record.label, record.direction] += 1
+                if record.label:
+                    self.counts[record.label, record.direction] += 1
+                self.unknown_items += (not record.label) - bool(record.replaces and self.unknown_items)
                 self.events.append(record)
             case QueueStatus():
                 self.status = record

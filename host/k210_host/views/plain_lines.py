@@ -1,7 +1,9 @@
 """One line of plain text for each record, for pipes and files."""
 
 from k210_firmware import k210_rule, k210_tracks
+from k210_host.base.tables import columns
 from k210_host.base.text import one_line
+from k210_host.stock.records import Total
 from k210_host.telemetry.records import (
     UNDECIDED,
     Boot,
@@ -47,6 +49,8 @@ def plain_line(record: Record) -> str | None:
             line: str | None = _frame_line(record)
         case Start(settings=settings):
             line = f"start: {record.source} board, {settings.task}, threshold {settings.threshold:g}"
+        case StockIn(label=""):
+            line = f"UNKNOWN-{record.direction.upper()} id={record.id}"
         case StockIn():
             line = f"STOCK-{record.direction.upper()} {record.label} {record.score:.2f} id={record.id}"
             line += record.at_start * f" ({AT_START})"
@@ -71,7 +75,18 @@ def ranking_text(frame: Frame) -> str:
     if frame.boxes:
         boxes = sorted(frame.boxes, key=lambda box: -box.score)
         return ", ".join(f"{box.label} {box.score:.2f} {(box.x, box.y, box.w, box.h)}" for box in boxes)
+    if frame.items:
+        return ", ".join(
+            f"{one.label or 'UNKNOWN'} {one.score:.2f} {(one.x, one.y, one.w, one.h)}" for one in frame.items
+        )
+    if frame.decision == k210_rule.NO_BOX:
+        return ""
     return ", ".join(f"{label} {value:.2f}" for label, value in (frame.scores or frame.ranking))
+
+
+def totals_table(heading: str, by_label: list[Total]) -> str:
+    rows = [(f"{total.label} {total.label_zh}".rstrip(), *total[2:]) for total in by_label]
+    return columns((heading, "in", "out", "net"), rows)
 
 
 def _frame_line(frame: Frame) -> str:

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from k210_host.stock.ledger import read_ledger
 from support.bundles import picture
+from support.stock import ledger
 from support.virtual import flashed_copy
 
 PHOTOS = {
@@ -29,8 +29,8 @@ def colour_film(letters):
     return film(letters, colours.get)
 
 
-def entered(ledger="stock.csv"):
-    return [entry.label for entry in read_ledger(Path(ledger))]
+def entered(path="stock.csv"):
+    return ledger("label", path=path)
 
 
 @pytest.fixture
@@ -70,7 +70,7 @@ def test_an_unmoved_item_counts_once_through_silence_and_a_second_watch(host, bo
     words = ("--camera", picture(Path("lime.png"), "lime"), "--frames", 30, "--ledger", "stock.csv", "--json")
     results = [host("watch", "--port", port, *words).json for port in (f"{board}?fault=silence:20", board)]
     assert entered() == ["lime"]
-    assert [(result["stock_ins"], result["repeats"]) for result in results] == [(1, 1), (0, 1)]
+    assert [(result["stock_ins"], result["repeats"]) for result in results] == [(1, 0), (0, 0)]
 
 
 @pytest.mark.parametrize("seed", [1, 2])
@@ -95,6 +95,6 @@ def test_several_boards_share_a_ledger_and_one_table_with_their_ids(host, flashe
     output = host("watch", "--port", ports[0], "--port", ports[1], "--port", "sim:blank", *words, status=3).stdout
     rows = [line.split() for line in output.splitlines()]
     table = {row[0]: row[1:] for row in rows if row[0] in (*ports, "sim:blank")}
-    ids = {entry.board for entry in read_ledger(Path("stock.csv"))}
+    ids = set(ledger("board"))
     assert (entered(), {table[port][0] for port in ports}, len(ids)) == (["lime"] * 2, ids, 2)
     assert [row[2] for row in table.values()] == ["ok", "ok", "fault"]

@@ -13,9 +13,8 @@ from k210_host.kmodel.summary import summarise
 from k210_host.link.port import Port
 from k210_host.link.session import Session, attach
 from k210_host.operations.run import start_run
-from k210_host.stock.waiting import collected
 from k210_host.telemetry.parser import parse
-from k210_host.telemetry.records import Start
+from k210_host.telemetry.records import QueueStatus, Start
 from support.bundles import ANCHORS, make_bundle, padded, picture
 from support.models import colour_classifier
 from support.virtual import BUILDS, MODEL_ADDRESS, Terminal, drain, maixpy_image, open_port, real_board
@@ -118,16 +117,16 @@ def test_a_bad_link_never_leaves_a_wrong_model(host, fault):
     assert stored().startswith(b"theirs", MODEL_ADDRESS)
 
 
-def test_a_running_recogniser_gives_up_its_events_and_goes_on(host):
+def test_a_running_recogniser_keeps_its_events_and_goes_on(host):
     port = real_board("board")
     host("flash", make_bundle(Path("b")), "--port", port)
     with Port(port, str(picture(Path("lime.png"), "lime"))) as link:
         link.sleep(4)
         (first,) = [one for one in parse([link.read()]) if isinstance(one, Start)]
         board = Session(link, resume=True)
-        (second,) = [one for one in parse(start_run(board, 3)) if isinstance(one, Start)]
+        second = next(one for one in list(parse(start_run(board, 3, is_test=False))) if isinstance(one, QueueStatus))
         board.may_go_on_alone = True
         board.let_go()
         alone = link.read_until(b"V3_FORWARD", 1)
-    assert [event.label for _, found in collected(first.board_id) for event in found.events] == ["lime"]
+    assert (second.first, second.last) == (1, 1)
     assert (second.run, b"init end" in alone) == (first.run, False)

@@ -9,9 +9,8 @@ from PIL import Image
 from k210_host.link.port import Port
 from k210_host.link.session import Session
 from k210_host.operations.run import board_run, start_run
-from k210_host.stock.waiting import collected
 from k210_host.telemetry.parser import parse
-from k210_host.telemetry.records import Fault, Frame, Message, Preview, Start, StockIn
+from k210_host.telemetry.records import Fault, Frame, Message, Preview, QueueStatus, Start, StockIn
 from support.bundles import ANCHORS, make_bundle, picture
 from support.models import colour_classifier, colour_detector
 from support.virtual import MODEL_ADDRESS, Terminal, drain, open_port, prepare
@@ -150,13 +149,12 @@ def test_a_kept_scripts_callbacks_run_while_the_host_watches(board):
 
 
 @pytest.mark.parametrize("resume", [False, True])
-def test_attaching_collects_what_was_counted_before_any_restart(board, resume):
+def test_attaching_leaves_what_was_counted_waiting_on_the_board(board, resume):
     with Port("sim:board", str(picture(Path("lime.png"), "lime"))) as port:
         port.sleep(5)
         (alone,) = only(Start, parse([port.read()]))
-        (attached,) = only(Start, parse(start_run(Session(port, resume=resume), 1)))
-    assert [event.label for _, found in collected(alone.board_id) for event in found.events] == ["lime"]
-    assert (attached.run == alone.run) == resume
+        (status, *_) = only(QueueStatus, parse(start_run(Session(port, resume=resume), 1, is_test=False)))
+    assert (status.run, status.first, status.last, status.held != ()) == (alone.run, 1, 1, resume)
 
 
 @pytest.mark.parametrize("seed", range(4))

@@ -1,7 +1,6 @@
 """The files that this tool keeps on a board, and what a board holds of them."""
 
 import re
-from contextlib import suppress
 from functools import cache
 
 import msgspec
@@ -9,13 +8,12 @@ import msgspec
 from k210_host.bundle.settings import APP_NAME, SETTINGS_NAME, BoardSettings, Orientation, firmware_files
 from k210_host.link.board_code import compact
 from k210_host.link.boards import profiles
-from k210_host.link.session import RemoteError, Session, collect_events
+from k210_host.link.session import Session
 from k210_host.link.transfer import FileFacts, file_facts, read_file
 
 SETTINGS_PATH = f"/flash/{SETTINGS_NAME}"
 APP_PATH = f"/flash/{APP_NAME}"
-UNSENT_PATH = "/flash/k210_unsent.bin"
-LEFT_BY_RUNS = (UNSENT_PATH, "/flash/k210_crowded.txt", "/flash/k210_runs.txt")
+LEFT_BY_RUNS = ("/flash/k210_crowded.txt", "/flash/k210_runs.txt")
 START_SCRIPTS = ("boot.py", "main.py")
 COVER_SCRIPTS = ("cover.boot.py", "cover.main.py")
 """MaixPy copies these from a card over the start-up scripts in /flash."""
@@ -55,11 +53,3 @@ def start_scripts(board: Session) -> list[str]:
     """What MaixPy runs at power-up, in its order."""
     volume = "/sd" if board.has_sd else "/flash"
     return [path for name in START_SCRIPTS if (path := f"{volume}/{name}") in board.files]
-
-
-def collect_saved_events(board: Session) -> None:
-    """Those that the recogniser wrote to a file before it restarted itself. Its next run deletes that file."""
-    if UNSENT_PATH in board.files:
-        with suppress(RemoteError):
-            board.call("wake_clerk", timeout_s=20)
-        collect_events(board.port)

@@ -14,7 +14,7 @@ from k210_host.bundle.settings import digest_of
 from k210_host.link import repl
 from k210_host.link.isp import Isp
 from k210_host.link.port import BOOT_BAUD, LinkError, Port
-from k210_host.link.session import HIGHEST_REPL_BAUD, EventsHeld, Session, baud_below
+from k210_host.link.session import HIGHEST_REPL_BAUD, Session, baud_below
 from k210_host.link.transfer import burn, file_facts, flash_digests, read_file, remove_file, why_cannot_burn, write_file
 from k210_host.operations.flashing.backup import Backup, Saved
 from k210_host.operations.flashing.journal import Journal, foreign_flash, foreign_spans
@@ -263,11 +263,10 @@ def installer_on(
         installer = Installer(port, progress, backup)
         try:
             yield installer
-        except BaseException as error:
+        except BaseException:
             if backup.folder:
                 installer.progress.say(f"What was on the board is saved in {backup.folder}")
-            if not isinstance(error, EventsHeld):
-                repl.release(port)
+            repl.release(port)
             raise
 
 

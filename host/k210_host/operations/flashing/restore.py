@@ -18,7 +18,7 @@ from k210_host.operations.flashing.backup import (
     find_backup,
     read_backup,
 )
-from k210_host.operations.flashing.installed import LEFT_BY_RUNS, collect_saved_events
+from k210_host.operations.flashing.installed import LEFT_BY_RUNS
 from k210_host.operations.flashing.installer import Changes, Installer, Progress, installer_on
 from k210_host.operations.flashing.journal import (
     JOURNAL_PATH,
@@ -144,7 +144,6 @@ def _put_back(installer: Installer, undo: _Undo) -> None:
     files: dict[str, bytes | None] = dict(_files(undo.things))
     if not board.has_sd and (on_card := [path for path in files if path.startswith("/sd/")]):
         raise InputError(f"the backup holds {', '.join(on_card)}, and the board has no SD card; put the card back in")
-    collect_saved_events(board)
     if undo.removes_ours:
         # What our blocks replaced is in a backup, unless it was blank.
         ours = without(journal.spans, [Span(0, board.firmware_end)])

@@ -22,11 +22,12 @@ class Panel(Screen):
 
     def __init__(self) -> None:
         self.background: list[int] | None = None
-        self.frame: tuple[Layout, Marks, bytes] | None = None
+        self.frames: dict[tuple[int, int], tuple[Layout, Marks, bytes]] = {}
+        """By their top left corners."""
         self.marks: Marks = []
 
     def text(self) -> list[str]:
-        marks = (self.frame[1] if self.frame else []) + self.marks
+        marks = [mark for frame in self.frames.values() for mark in frame[1]] + self.marks
         return [detail[0] for kind, _, _, detail in marks if kind == "string"]
 
     def picture(self) -> "Image | None":
@@ -35,9 +36,8 @@ class Panel(Screen):
         from PIL import Image
 
         screen = Image.new("RGB", _SIZE_PX, tuple(self.background))
-        if self.frame:
-            frame = render(*self.frame)
-            screen.paste(frame, ((screen.width - frame.width) // 2, (screen.height - frame.height) // 2))
+        for corner, frame in self.frames.items():
+            screen.paste(render(*frame), corner)
         draw(screen, self.marks)
         return screen
 
@@ -57,10 +57,13 @@ class Lcd:
         self.clear(colour)
 
     def clear(self, colour: list[int]) -> None:
-        self._panel.background, self._panel.frame, self._panel.marks = colour, None, []
+        self._panel.background, self._panel.frames, self._panel.marks = colour, {}, []
 
-    def display(self, layout: Layout, marks: Marks, data: bytes) -> None:
-        self._panel.frame, self._panel.marks = (layout, marks, data), []
+    def display(self, layout: Layout, marks: Marks, corner: list[int] | None, data: bytes) -> None:
+        """Without a corner, the picture is centred and the rest is blanked."""
+        x, y = corner or ((_SIZE_PX[0] - layout[0]) // 2, (_SIZE_PX[1] - layout[1]) // 2)
+        self._panel.frames = (self._panel.frames if corner else {}) | {(x, y): (layout, marks, data)}
+        self._panel.marks = []
         self._on_display()
 
     def draw(self, marks: Marks) -> None:

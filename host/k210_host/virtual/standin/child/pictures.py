@@ -144,6 +144,11 @@ class Image:
         place, rest = _split(arguments, 4)
         return self._mark("block" if fill else "rectangle", place, rest[0] if rest else color, int(thickness))
 
+    def clear(self) -> "Image":
+        del self._marks[:]
+        self._pixels[:] = bytes(len(self._pixels))
+        return self
+
     def draw_line(self, *arguments: "Any", color: "Any" = _WHITE, thickness: int = 1) -> "Image":
         place, rest = _split(arguments, 4)
         return self._mark("line", place, rest[0] if rest else color, int(thickness))
@@ -182,7 +187,7 @@ def lcd_names() -> dict:
     names["init"] = lambda *kind, color=_BLACK, **wiring: call("lcd.init", _rgb(color))
     names["clear"] = lambda colour=_BLACK: call("lcd.clear", _rgb(colour))
     names["display"] = lambda picture, **place: call(
-        "lcd.display", picture._layout, picture._marks, data=picture._pixels
+        "lcd.display", picture._layout, picture._marks, place.get("oft"), data=picture._pixels
     )
     names["draw_string"] = _draw_on_lcd
     names["width"], names["height"] = lambda: 320, lambda: 240

@@ -10,10 +10,12 @@ import pytest
 
 from k210_host.base.files import data_folder
 from k210_host.stock.bookkeeping import Bookkeeper
-from k210_host.stock.ledger import Ledger, is_ledger, read_ledger
+from k210_host.stock.sheet import COLUMNS, is_ledger
+from k210_host.stock.store import Store, store_path
 from k210_host.telemetry.parser import parse
 from support.bundles import make_bundle
 from support.logs import BOOT, SAMPLES, Log
+from support.stock import ledger
 
 LEDGER = Path("stock.csv")
 FORMATS = SAMPLES.parent / "formats"
@@ -24,8 +26,12 @@ def two_items(**changes):
 
 
 def column(name, delimiter=","):
-    with LEDGER.open(encoding="utf-8-sig", newline="") as file:
-        return [row[name] for row in csv.DictReader(file, delimiter=delimiter)]
+    return ledger(name, delimiter=delimiter)
+
+
+def stock():
+    with Store(LEDGER, read_only=True) as store:
+        return {total.label: total.net for total in store.totals()}
 
 
 def feed(books, log):
@@ -78,30 +84,81 @@ def test_nothing_is_lost_while_excel_holds_the_file_even_across_a_kill(enter, mo
 
     with monkeypatch.context() as patch:
         patch.setattr(Path, "open", held)
-        feed(Bookkeeper(Ledger(LEDGER), None), two_items(run="r2"))
-        assert "stock.pending.csv" in enter(two_items())
+        assert "another program has it open" in enter(two_items(run="r2"))
     assert len(column("label")) == 2
     enter(Log().see(None))
     assert column("event_id") == ["r1-1", "r1-2", "r2-1", "r2-2"]
-    assert not Path("stock.pending.csv").exists()
 
 
-def test_waiting_events_go_in_as_soon_as_the_spreadsheet_closes(monkeypatch):
-    monkeypatch.setattr("k210_host.stock.bookkeeping.RETRY_S", -1)
-    books, marker = Bookkeeper(Ledger(LEDGER), None), Path(".~lock.stock.csv#")
-    marker.touch()
-    feed(books, two_items())
-    assert column("label") == []
-    marker.unlink()
-    books.feed([])
+def test_waiting_events_go_in_as_soon_as_the_spreadsheet_closes():
+    with Store(LEDGER) as store:
+        (marker := Path(".~lock.stock.csv#")).touch()
+        feed(Bookkeeper(store, None), two_items())
+        assert column("label") == []
+        marker.unlink()
+        store.sync()
     assert column("label") == ["banana", "pear"]
 
 
 def test_two_watchers_share_one_ledger():
-    first, second = (Bookkeeper(Ledger(LEDGER), None) for _ in range(2))
-    for books, run in ((first, "a"), (second, "b"), (first, "b"), (second, "a")):
-        feed(books, two_items(run=run))
+    with Store(LEDGER) as one, Store(LEDGER) as other:
+        first, second = Bookkeeper(one, None), Bookkeeper(other, None)
+        for books, run in ((first, "a"), (second, "b"), (first, "b"), (second, "a")):
+            feed(books, two_items(run=run))
     assert column("event_id") == ["a-1", "a-2", "b-1", "b-2"]
+
+
+def test_rows_come_back_when_an_editor_saves_an_older_copy_or_the_file_is_deleted(enter):
+    enter(two_items())
+    older = LEDGER.read_bytes()
+    enter(two_items(run="r2"))
+    with LEDGER.open("a", encoding="utf-8") as file:
+        file.write(",pear,,,,,,,,,,out,\n")
+    enter(Log())
+    for content in (older + b",kiwi,,,,,,,,,,in,\r\n", None):
+        LEDGER.write_bytes(content) if content else LEDGER.unlink()
+        enter(Log())
+        assert sorted(column("event_id")) == ["", "", "r1-1", "r1-2", "r2-1", "r2-2"]
+        assert stock() == {"banana": 2, "pear": 1, "kiwi": 1}
+
+
+def test_a_ledger_without_its_store_gives_the_same_stock(enter):
+    enter(two_items())
+    with Store(LEDGER) as store:
+        store.name(store.events()[0].id, "quince")
+        store.set_count("banana", 3)
+    before = LEDGER.read_bytes()
+    store_path(LEDGER).unlink()
+    assert "0 new" in enter(two_items())
+    assert (stock(), LEDGER.read_bytes()) == ({"banana": 3, "pear": 0, "quince": 1}, before)
+
+
+def test_a_row_that_a_person_changes_is_followed_and_recorded(enter):
+    enter(two_items())
+    LEDGER.write_bytes(edited := LEDGER.read_bytes().replace(b"pear", b"Banana"))
+    with Store(LEDGER) as store:
+        assert [(one.kind, one.before, one.after) for one in store.corrections()] == [("edit", "pear in", "Banana in")]
+    assert (stock(), LEDGER.read_bytes()) == ({"banana": 2}, edited)
+
+
+@pytest.mark.parametrize("hand_rows_first", [False, True])
+def test_hand_rows_name_one_food_in_any_spelling_and_one_that_is_not_understood_is_named(host, hand_rows_first):
+    header, *events = (FORMATS / "ledger-v2.csv").read_text("utf-8-sig").splitlines()
+    ways = (("Banana", "out"), ("香蕉", "OUT "), (" banana", "出"), ("香蕉", "入库"), ("banana", "eaten"), ("milk", ""))
+    by_hand = [f",{label},,,,,,,,,,{way}," for label, way in ways]
+    LEDGER.write_text("\n".join([header, *(by_hand + events if hand_rows_first else events + by_hand)]), "utf-8")
+    result = host("report", LEDGER, "--json").json
+    assert [(total["label"], total["net"]) for total in result["totals"]] == [("banana", -2), ("pear", 1)]
+    assert len(result["not_understood"]) == 2
+    assert f'row {6 if hand_rows_first else 9} ("banana") has the direction "eaten"' in host("report", LEDGER).output
+    assert not store_path(LEDGER).exists()
+
+
+@pytest.mark.parametrize("cell", ["2027/1/30 13:58", "1/30/2027 1:58:00 PM", "30.01.2027 13:58", "2027-01-30 13:58:00"])
+def test_a_time_as_a_spreadsheet_saves_it_gives_the_items_age(cell):
+    LEDGER.write_text(f"time,label,event_id,direction\n{cell},milk,r-1,in\n", "utf-8")
+    with Store(LEDGER) as store:
+        assert store.stock()[0].oldest == datetime(2027, 1, 30, 13, 58)
 
 
 @pytest.mark.parametrize(("delimiter", "encoding"), [(",", "utf-8"), (";", "utf-8-sig"), ("\t", "utf-16")])
@@ -119,17 +176,17 @@ def test_a_torn_last_row_is_entered_again(enter, cut):
     enter(two_items(board="b1"))
     LEDGER.write_bytes(LEDGER.read_bytes()[:-cut])
     enter(two_items(board="b1"))
-    assert [(entry.label, entry.event_id) for entry in read_ledger(LEDGER)] == [("banana", "r1-1"), ("pear", "r1-2")]
+    assert ledger("label", "event_id") == [("banana", "r1-1"), ("pear", "r1-2")]
 
 
 @pytest.mark.parametrize("version", [1, 2])
 def test_each_formats_sample_opens_whole_and_takes_more(enter, version):
     shutil.copyfile(FORMATS / f"ledger-v{version}.csv", LEDGER)
-    before = read_ledger(LEDGER)
-    assert [(entry.label, entry.direction) for entry in before[:2]] == [("banana", "in"), ("pear", "in")]
+    before = ledger("time", "label", "event_id")
+    assert stock() == {"banana": 2 - version, "pear": 1}
     assert "0 new" in enter(two_items())
     assert "2 new" in enter(two_items(run="r9", board="b9"))
-    assert read_ledger(LEDGER)[:-2] == before
+    assert ledger("time", "label", "event_id")[:-2] == before
     assert column("board")[-2:] == ["b9", "b9"]
 
 
@@ -183,11 +240,12 @@ def test_a_board_that_is_not_the_bundles_writes_no_row(host):
     assert column("label") == []
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="needs a limit on the size of files")
+@pytest.mark.posix
 def test_a_full_disk_is_an_error_that_tears_no_row(enter):
     log = Log()
     for _ in range(20):
         log.see(None, 11).see("banana", 5)
+    enter(Log())
     limit = "import resource as r; r.setrlimit(r.RLIMIT_FSIZE, (1024, 1024))"
     command = [sys.executable, "-B", "-c", f"{limit}; from k210_host.commands.main import main; main()", "watch"]
     done = subprocess.run([*command, log.save("run.log"), "--ledger", LEDGER], capture_output=True, check=False)
@@ -213,21 +271,25 @@ def test_watch_and_report_give_the_totals_in_and_out(host, enter):
     assert ("&lt;b&gt;milk&lt;/b&gt; 牛奶" in page, "<b>milk" in page) == (True, False)
 
 
-def test_the_stored_memory_of_what_is_in_view_opens(enter):
+def test_the_side_files_of_the_last_release_are_taken_in_and_deleted(enter):
+    shutil.copyfile(FORMATS / "ledger-v2.csv", "stock.pending.csv")
     shutil.copyfile(FORMATS / "ledger-v1.csv", LEDGER)
     shutil.copyfile(FORMATS / "ledger-in-view-v1.json", ".stock.csv.in-view.json")
     assert "0 new" in enter(Log(board="5f3a9c0d12e4", run="r2").see("banana", 12))
+    assert column("event_id") == ["r1-1", "r1-2", "r1-3"]
+    assert {path.name for path in Path().glob("*stock*")} == {"stock.csv", "stock.csv.sqlite"}
 
 
 def test_events_that_were_collected_earlier_go_into_the_next_ledger_at_their_own_time():
     folder = data_folder() / "waiting-events" / "b1"
     folder.mkdir(parents=True)
     shutil.copyfile(FORMATS / "waiting-events-v1.json", folder / "1.json")
-    feed(Bookkeeper(None, None), Log(board="b1", run="r2"))
-    feed(Bookkeeper(Ledger(LEDGER), None), Log(board="b1", run="r3"))
+    for path, run in ((None, "r2"), (LEDGER, "r3")):
+        with Store(path) as store:
+            feed(Bookkeeper(store, None), Log(board="b1", run=run))
     when = datetime(2027, 1, 4, 11, 59, tzinfo=UTC).astimezone()
     assert (column("label"), column("time")) == (["pear"], [f"{when:%Y-%m-%d %H:%M:%S}"])
-    assert not list(folder.iterdir())
+    assert not folder.parent.exists()
 
 
 def test_without_its_start_record_a_board_is_known_by_its_labels(host):
@@ -239,4 +301,4 @@ def test_without_its_start_record_a_board_is_known_by_its_labels(host):
 
 def test_the_sample_log_of_version_2_gives_the_sample_ledger(host):
     host("watch", FORMATS / "telemetry-v2.log", "--ledger", LEDGER)
-    assert [entry[1:] for entry in read_ledger(LEDGER)] == [one[1:] for one in read_ledger(FORMATS / "ledger-v2.csv")]
+    assert ledger(*COLUMNS[1:]) == ledger(*COLUMNS[1:], path=FORMATS / "ledger-v2.csv")
