@@ -27,11 +27,13 @@ def views_of(photo: Image.Image, size: tuple[int, int], rng: np.random.Generator
     return [preprocess(photo, *size).transpose(1, 2, 0), *(with_camera_effects(view, rng) for view in views)]
 
 
-def random_view(photo: Image.Image, size: tuple[int, int], least_area: float, rng: np.random.Generator) -> Image.Image:
+def random_view(
+    photo: Image.Image, size: tuple[int, int], least_area: float, rng: np.random.Generator, most_area: float = 1.0
+) -> Image.Image:
     """A crop of at least `least_area` of the largest one that fits, perhaps mirrored or turned."""
     if rng.random() < 0.25:
         photo = photo.transpose(TURNS[rng.integers(len(TURNS))])
-    scale = min(photo.width / size[0], photo.height / size[1]) * math.sqrt(rng.uniform(least_area, 1))
+    scale = min(photo.width / size[0], photo.height / size[1]) * math.sqrt(rng.uniform(least_area, most_area))
     stretch = math.exp(rng.uniform(-0.1, 0.1))
     width, height = min(photo.width, size[0] * scale * stretch), min(photo.height, size[1] * scale / stretch)
     # Towards the middle, where the subject usually is.
