@@ -38,7 +38,7 @@ _CUTOUT_SHARE, _HEAP_SHARE = 0.55, 0.35
 _SAME_FOOD = {
     **dict.fromkeys(("mandarine", "clementine", "tangelo"), "satsumas"),
     **dict.fromkeys(("maracuja", "passion"), "passion-fruit"),
-    **{"limes": "lime", "grapefruit": "red-grapefruit", "cantaloupe": "melon"},
+    **{"limes": "lime", "carrot": "carrots", "grapefruit": "red-grapefruit", "cantaloupe": "melon"},
     **{"1": "avocado", "2": "banana", "3": "carrots", "4": "zucchini", "11": "potato", "17": "tomato"},
 }
 

@@ -10,6 +10,7 @@ from typing import TypeVar
 import numpy as np
 from PIL import Image, ImageChops, ImageDraw, ImageFilter
 
+from k210_host.demo.produce import KINDS, draw_item
 from k210_host.vision.augment import random_view
 from k210_host.vision.images import find_images, open_rgb
 from k210_tools.pretrain import sources, surfaces
@@ -23,7 +24,7 @@ BILINEAR, NEAREST = Image.Resampling.BILINEAR, Image.Resampling.NEAREST
 WHOLE: Box = (0, 0, 1, 1)
 LEAST_ITEM = 0.1
 """A thing whose longer side is a smaller share of the picture is a crumb, a coin or a crop mark, and no item."""
-_SOURCE_SHARES = {"grocery": 0.42, "fruits360": 0.27, "tabletop": 0.17, "rubbish": 0.09, "carton": 0.05}
+_SOURCE_SHARES = {"grocery": 0.42, "fruits360": 0.25, "tabletop": 0.16, "rubbish": 0.09, "carton": 0.05, "drawn": 0.03}
 
 
 def pick(choices: list[Choice], rng: Rng) -> Choice:
@@ -98,10 +99,12 @@ class Props:
     def __init__(self, data: Path, cutouts: Path) -> None:
         rng = np.random.default_rng(0)
         index = json.loads((cutouts / "index.json").read_text())
-        self.cutouts = [Image.open(cutouts / f"{number}.png").copy() for number in range(len(index))]
+        things = [(entry["kind"], Image.open(cutouts / f"{at}.png").copy()) for at, entry in enumerate(index)]
+        things += [(f"drawn/{name}", draw_item(kind, n, 120, rng)) for name, kind in KINDS.items() for n in range(18)]
+        things = [(kind, cutout.crop(cutout.getbbox())) for kind, cutout in things if _is_whole(kind, cutout)]
+        self.kinds, self.cutouts = [kind for kind, _ in things], [cutout for _, cutout in things]
         for cutout in self.cutouts:
             cutout.thumbnail((128, 128))
-        self.kinds = [entry["kind"] for entry in index]
         self.of_kind: dict[str, list[int]] = defaultdict(list)
         for number, kind in enumerate(self.kinds):
             self.of_kind[kind].append(number)
@@ -242,6 +245,13 @@ class Props:
         if draw < 0.125:
             return self._pile(rng)
         return thing
+
+
+def _is_whole(kind: str, cutout: Image.Image) -> bool:
+    """Some masks hold one finger of a hand, or two eggs, potatoes or tomatoes that touch."""
+    if kind in ("tabletop/6", "tabletop/11", "tabletop/17"):
+        return bool(np.asarray(cutout)[..., 3].mean() > 0.72 * 255)
+    return not kind.startswith("hands") or cutout.width > 0.35 * cutout.height
 
 
 def _is_long(cutout: Image.Image) -> bool:
