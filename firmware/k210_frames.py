@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 class Frames:
-    """Call `classified` or `detected` once a frame. Each prints its records and returns (decision, class id, score)."""
+    """Call `classified`, `itemised` or `detected` once a frame. Each prints its records and returns (decision, class id, score)."""
 
     def __init__(
         self,
@@ -30,6 +30,7 @@ class Frames:
             self.inventory.on_event = lambda event: on_stock_in(event) if event["direction"] == "in" else None
         self._logits = settings["values"] == "logits"
         self._rule = k210_rule.Rule(settings["threshold"], settings["margin"], settings["background"])
+        self._nothing = k210_rule.Item((), (0.0,) * len(settings["labels"]), self._rule)
         self._lines = k210_telemetry.ClassifierLines(settings["labels"])
 
     def classified(self, values: tuple, elapsed_ms: int, fault: str = "") -> tuple:
@@ -43,6 +44,14 @@ class Frames:
         status = self.inventory.count(decision, sightings, ticks_ms())
         self._record(self._lines.frame(self.seq, elapsed_ms, values, ids, lse, status))
         return decision, ids[0], score
+
+    def itemised(self, items: list, sightings: list, elapsed_ms: int, fault: str = "") -> tuple:
+        """The frame's line and its decision are about the first item."""
+        main = items[0] if items else self._nothing
+        decision = fault or (main.decision if items else k210_rule.NO_BOX)
+        status = self.clerk.count(decision, sightings, ticks_ms())
+        self._record(self._lines.frame(self.seq, elapsed_ms, main.values, main.ids, None, status, sightings))
+        return decision, main.ids[0], main.score
 
     def detected(self, boxes: list, elapsed_ms: int, fault: str = "") -> tuple:
         result = (fault, -1, 0.0) if fault else self._rule.detect(boxes)

@@ -187,6 +187,9 @@ class App:
         if self._digest != settings["model_digest"]:
             raise Fault("model", "the flash at 0x%x does not hold the model of these settings" % settings["address"])
         self._feed()
+        if settings.get("finder"):
+            self.model = _or_fault("model", k210_model.ItemModel, settings)
+            return
         self.model = _or_fault("model", k210_model.Model, settings, self._uses_run_yolo2)
         if self._is_detector and not self._uses_run_yolo2:
             self._decode_ourselves()
@@ -298,6 +301,12 @@ class App:
     def _decide(self, model_input: Image, fault: str) -> tuple:
         """Return the frame's (decision, class id, score), and its boxes."""
         model, frames = self.model, self.frames
+        if self.settings.get("finder"):
+            items = [] if fault else _or_fault("model", model.items, model_input)
+            if items is None:
+                items, fault = [], k210_rule.NOT_FINITE
+            sightings = [item.sighting() for item in items]
+            return frames.itemised(items, sightings, model.elapsed_ms, fault), sightings
         if not self._is_detector:
             values = tuple(_or_fault("model", model.forward, model_input)[0 : self._classes])
             return frames.classified(values, model.elapsed_ms, fault), ()
@@ -315,7 +324,7 @@ class App:
             "seq": self.frames.seq - 1,
             "label": labels[result[1]] if is_accepted else None,
             "score": result[2],
-            "boxes": [(labels[box[0]],) + box[1:] for box in boxes],
+            "boxes": [(None if box[0] == k210_rule.UNKNOWN else labels[box[0]],) + box[1:] for box in boxes],
             "picture": picture,
         }
 

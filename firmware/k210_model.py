@@ -1,10 +1,13 @@
 """A bundle's model: its scores or its boxes for a picture, and the time that they took."""
 
+from array import array
+
 from image import Image
 from utime import ticks_diff, ticks_ms
 
+from k210_items import crop, find_boxes
 from k210_maix import IS_CANMV, Network
-from k210_rule import plausible
+from k210_rule import Rule, plausible
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -76,3 +79,49 @@ class Model:
         result = run(picture)
         self.elapsed_ms = ticks_diff(ticks_ms(), started)
         return result
+
+
+class ItemModel:
+    """A finder and a namer, which lie one after the other in flash."""
+
+    decoder = None
+
+    def __init__(self, settings: dict) -> None:
+        self.elapsed_ms = 0
+        self._settings = finder = settings["finder"]
+        self._rule = Rule(settings["threshold"], settings["margin"], settings["background"])
+        self._main = self._nothing = (0.0,) * len(settings["labels"])
+        self._namer = Network(settings["address"], finder["namer_bytes"])
+        try:
+            self._finder = Network(settings["address"] + finder["offset"], settings["model_bytes"] - finder["offset"])
+        except Exception:
+            self._namer.close()
+            raise
+
+    def items(self, picture: Image) -> "list | None":
+        """The main one first, or None where the finder's output is not made of sane numbers."""
+        started, items = ticks_ms(), None
+        output = self._finder.forward(picture)
+        if plausible(tuple(output[0:_SANITY_VALUES])):
+            boxes = find_boxes(output, picture.width(), picture.height(), self._settings["threshold"])
+            items = self._rule.items(boxes, [self._scores(picture, box) for box in boxes])
+        self._main = items[0].values if items else self._nothing
+        self.elapsed_ms = ticks_diff(ticks_ms(), started)
+        return items
+
+    def _scores(self, picture: Image, box: tuple) -> tuple:
+        shown = crop(picture, box, self._settings["crop_px"])
+        shown.pix_to_ai()
+        return tuple(self._namer.forward(shown)[0 : len(self._nothing)])
+
+    def forward(self, picture: Image) -> tuple:
+        """The main item's scores, which are all 0 where there is none."""
+        self.items(picture)
+        return self._main
+
+    def outputs(self) -> list:
+        return [array("f", self._main)]
+
+    def close(self) -> None:
+        self._finder.close()
+        self._namer.close()

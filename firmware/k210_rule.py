@@ -24,6 +24,12 @@ REASONS = {
     TOO_MANY_BOXES: "more than 10 boxes",
 }
 
+NO_ITEM_REASON, UNKNOWN_ITEM_REASON = "nothing there", "unknown item"
+UNKNOWN = -1
+# Among items that are like no food, size alone decides which is the main one.
+_SCORE_FLOOR = 0.05
+_SURELY_BACKGROUND = 0.5
+
 TOP = 5
 # No network gives such values; boards that read the wrong memory as floats do.
 IMPLAUSIBLE = 1e9
@@ -87,6 +93,22 @@ def rank(values: tuple) -> tuple:
     return ids, highest + log(sum([exp(value - highest) for value in values]))
 
 
+class Item:
+    """A thing that the finder boxed as (x, y, w, h), with the namer's score for each class."""
+
+    def __init__(self, box: tuple, values: tuple, rule: "Rule") -> None:
+        self.box, self.values = box, values
+        self.decision, self.ids, self.score, _ = rule.classify(values, False)
+
+    def sighting(self) -> tuple:
+        """As the counter, the LCD and the records take it: (class id or UNKNOWN, score, x, y, w, h)."""
+        return (self.ids[0] if self.decision == ACCEPTED else UNKNOWN, self.score) + self.box
+
+
+def _prominence(item: Item) -> float:
+    return -(item.score + _SCORE_FLOOR) * (item.box[2] + item.box[3])
+
+
 class Rule:
     def __init__(self, threshold: float, margin: float = 0.0, background: "int | list | tuple" = -1) -> None:
         """`background` is the id of the class that means "nothing known", or several ids."""
@@ -120,6 +142,12 @@ class Rule:
             return self.decide(ids[0], score, exp(runner_up - lse)), ids, score, lse
         decision = self.decide(ids[0], score, max(runner_up, 0.0)) if lse < IMPLAUSIBLE else NOT_FINITE
         return decision, ids, score, None
+
+    def items(self, boxes: list, scores: list) -> list:
+        """The main item comes first: that whose score times its size is greatest. What was taught as background is none."""
+        items = [Item(box, values, self) for box, values in zip(boxes, scores)]
+        items = [item for item in items if item.decision != BACKGROUND or item.score < _SURELY_BACKGROUND]
+        return sorted(items, key=_prominence)
 
     def detect(self, boxes: list) -> tuple:
         """Return (decision, class id, score) for boxes that start (class id, score, ...).

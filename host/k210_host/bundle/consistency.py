@@ -17,6 +17,8 @@ def check_manifest(manifest: Manifest) -> None:
     _check_normalisation(manifest)
     if (manifest.task == "detector") != (manifest.detection is not None):
         raise InputError("a detector needs a [detection] table, and a classifier has none")
+    if manifest.finder and (manifest.detection or manifest.input.channels != 3 or manifest.input.crop_ratio != 1):
+        raise InputError("[finder] is for a classifier that takes the whole picture in colour")
     if manifest.detection:
         check_detector(manifest.detection, manifest.output.shape, len(manifest.labels))
     else:

@@ -27,14 +27,15 @@ def write_derived(
     onnx: bytes | None,
     seen: Iterable[str],
     force: bool,
+    **members: bytes | None,
 ) -> Bundle:
     """As `write_bundle`, with the parent's app.py, its tables for the board, and the photos that it has seen."""
     refuse_existing_bundle(folder, force)
     refuse_other_app(parent, folder, force)
     kept = {name: getattr(parent.manifest, name) for name in _BOARD_FIELDS}
-    if manifest.task == "classifier":
+    if not manifest.has_boxes:
         kept["counting"] = replace(parent.manifest.counting, line=None)
     if (app := parent.folder / APP_NAME).is_file():
         write_atomically(folder / APP_NAME, app.read_bytes())
     entries = {*seen, *parent.seen_entries()}
-    return write_bundle(folder, replace(manifest, gate=None, **kept), kmodel, onnx, entries, force)
+    return write_bundle(folder, replace(manifest, gate=None, **kept), kmodel, onnx, entries, force, **members)

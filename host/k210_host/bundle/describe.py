@@ -12,6 +12,7 @@ from k210_host.base.text import printable
 from k210_host.bundle.consistency import check_manifest
 from k210_host.bundle.detection import Decoder, Head, Shape, describe_detector
 from k210_host.bundle.manifest import DEFAULT_ADDRESS, InputContract, Label, Manifest, OutputContract, Thresholds
+from k210_host.bundle.store import Bundle
 from k210_host.kmodel.summary import Summary, summarise
 
 
@@ -64,11 +65,25 @@ def describe_model(
     return manifest
 
 
+def board_summary(bundle: Bundle) -> Summary:
+    """Of all that the board loads, checked against the manifest. A finder and its namer count as one model."""
+    manifest, summary = bundle.manifest, summarise(bundle.kmodel_path.read_bytes())
+    check_fit(manifest, summary)
+    if not bundle.finder_path:
+        return summary
+    finder, window = summarise(bundle.finder_path.read_bytes()), (3, manifest.input.height, manifest.input.width)
+    if finder.input_shape != window:
+        raise InputError(f"{bundle.finder_path} takes {finder.input_shape}, which is not the bundle's [input]")
+    check_model_range(manifest.address, len(bundle.flash_bytes()))
+    file_bytes, heap_bytes = summary.file_bytes + finder.file_bytes, summary.heap_bytes + finder.heap_bytes
+    return replace(summary, input_shape=window, file_bytes=file_bytes, heap_bytes=heap_bytes)
+
+
 def check_fit(manifest: Manifest, summary: Summary) -> None:
     """Refuse a manifest that says something else of the kmodel than the file does."""
-    contract, output = manifest.input, manifest.output
+    output = manifest.output
     channels, height, width = _picture_shape(summary)
-    if (contract.channels, contract.height, contract.width) != (channels, height, width):
+    if (manifest.input.channels, *manifest.model_size) != (channels, width, height):
         raise InputError(f"the model takes {width}x{height}x{channels} pixels, which is not the bundle's [input]")
     if not summary.float_output:
         raise InputError("the model ends in raw bytes, with no scale to read them by; compile it with a float output")

@@ -11,7 +11,7 @@ from k210_host.bundle.gate_pass import GatePass
 from k210_host.bundle.tables import Count, Fraction, Table
 from k210_host.bundle.wiring import CameraView, Pins
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 DEFAULT_ADDRESS = 0x400000
 
 Task = Literal["classifier", "detector"]
@@ -41,6 +41,13 @@ class OutputContract(Table, frozen=True):
     values: Literal["logits", "probabilities"] = "logits"
 
 
+class Finder(Table, frozen=True):
+    """finder.kmodel takes the [input] and boxes its items. model.kmodel, the namer, then takes a crop of each."""
+
+    crop_px: Side
+    threshold: Annotated[float, Meta(gt=0, lt=1)] = 0.45
+
+
 class Thresholds(Table, frozen=True):
     score: Fraction = 0.5
     margin: Fraction = 0.0
@@ -56,6 +63,7 @@ class Manifest(Table, frozen=True, kw_only=True):
     input: InputContract
     output: OutputContract
     detection: Detection | None = None
+    finder: Finder | None = None
     thresholds: Thresholds = Thresholds()
     confirmation: Confirmation = Confirmation()
     counting: Counting = Counting()
@@ -68,8 +76,17 @@ class Manifest(Table, frozen=True, kw_only=True):
     gate: GatePass | None = None
 
     def __post_init__(self) -> None:
-        if self.counting.line is not None and self.task != "detector":
-            raise ValueError("counting.line needs a detector, since a classifier does not say where an item is")
+        if self.counting.line is not None and not self.has_boxes:
+            raise ValueError("counting.line needs a finder or a detector; this model does not say where an item is")
+
+    @property
+    def has_boxes(self) -> bool:
+        return bool(self.finder or self.task == "detector")
+
+    @property
+    def model_size(self) -> tuple[int, int]:
+        """The width and height that model.kmodel and model.onnx take."""
+        return (self.finder.crop_px,) * 2 if self.finder else (self.input.width, self.input.height)
 
     @property
     def names(self) -> list[str]:

@@ -46,6 +46,14 @@ class Orientation(Struct, frozen=True):
     """The board's usual pins, for a bundle that asks for them."""
 
 
+class FinderSettings(Struct, frozen=True):
+    namer_bytes: int
+    offset: int
+    """Of the finder, from the address."""
+    crop_px: int
+    threshold: float
+
+
 class BoardSettings(Struct, frozen=True, kw_only=True):
     v: int = SETTINGS_VERSION
     task: Literal["classifier", "detector"]
@@ -65,6 +73,7 @@ class BoardSettings(Struct, frozen=True, kw_only=True):
     output_sizes: tuple[int, ...] = ()
     """Of a V4 model with several outputs, how many values each has."""
     heads: tuple[Head, ...] = ()
+    finder: FinderSettings | None = None
     values: Literal["logits", "probabilities"] = "logits"
     decoder: str = ""
     anchors: tuple[float, ...] = ()
@@ -140,7 +149,7 @@ def app_source(bundle: "Bundle") -> bytes | None:
 
 
 def board_settings(bundle: "Bundle") -> BoardSettings:
-    manifest, kmodel = bundle.manifest, bundle.kmodel_path.read_bytes()
+    manifest, kmodel = bundle.manifest, bundle.flash_bytes()
     detection, contract = manifest.detection, manifest.input
     chinese = tuple(label.zh for label in manifest.labels)
     app = app_source(bundle)
@@ -160,6 +169,7 @@ def board_settings(bundle: "Bundle") -> BoardSettings:
         output_shape=manifest.output.shape,
         output_sizes=_output_sizes(kmodel),
         heads=detection.heads if detection else (),
+        finder=_finder_settings(bundle, len(kmodel)),
         values=manifest.output.values,
         decoder=detection.decoder if detection else "",
         anchors=tuple(side for anchor in detection.anchors_cells for side in anchor) if detection else (),
@@ -177,6 +187,13 @@ def board_settings(bundle: "Bundle") -> BoardSettings:
         pins=manifest.pins,
         app_digest=digest_of(app) if app else "",
     )
+
+
+def _finder_settings(bundle: "Bundle", total_bytes: int) -> FinderSettings | None:
+    if not ((finder := bundle.manifest.finder) and bundle.finder_path):
+        return None
+    offset = total_bytes - bundle.finder_path.stat().st_size
+    return FinderSettings(bundle.kmodel_path.stat().st_size, offset, finder.crop_px, finder.threshold)
 
 
 def _output_sizes(kmodel: bytes) -> tuple[int, ...]:

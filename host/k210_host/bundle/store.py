@@ -12,7 +12,8 @@ import msgspec
 from msgspec.structs import replace
 
 from k210_host.base.errors import InputError
-from k210_host.base.files import read_text, sha256_of, write_atomically
+from k210_host.base.files import move_file, read_text, remove_file, sha256_of, write_atomically
+from k210_host.base.flash_map import BLOCK_BYTES
 from k210_host.base.label_names import means_background
 from k210_host.base.limits import MAX_ANNOTATION_BYTES, MAX_KMODEL_BYTES
 from k210_host.bundle.consistency import check_manifest
@@ -22,7 +23,9 @@ MANIFEST_NAME = "bundle.toml"
 KMODEL_NAME = "model.kmodel"
 ONNX_NAME = "model.onnx"
 KNOWN_IMAGES_NAME = "known_images.txt"
-_MEMBERS = (KMODEL_NAME, ONNX_NAME, KNOWN_IMAGES_NAME)
+FINDER_NAME = "finder.kmodel"
+LESSONS_NAME = "lessons.msgpack"
+_MEMBERS = (KMODEL_NAME, ONNX_NAME, KNOWN_IMAGES_NAME, FINDER_NAME, LESSONS_NAME)
 
 
 class Bundle(NamedTuple):
@@ -36,6 +39,21 @@ class Bundle(NamedTuple):
     @property
     def onnx_path(self) -> Path | None:
         return self.folder / ONNX_NAME if ONNX_NAME in self.manifest.sha256 else None
+
+    @property
+    def finder_path(self) -> Path | None:
+        return self.folder / FINDER_NAME if self.manifest.finder else None
+
+    @property
+    def lessons_path(self) -> Path | None:
+        return self.folder / LESSONS_NAME if LESSONS_NAME in self.manifest.sha256 else None
+
+    def flash_bytes(self) -> bytes:
+        """What goes at the bundle's address. A finder starts a flash block, so most lessons leave it where it is."""
+        kmodel = self.kmodel_path.read_bytes()
+        if not self.finder_path:
+            return kmodel
+        return kmodel + b"\xff" * (-len(kmodel) % BLOCK_BYTES) + self.finder_path.read_bytes()
 
     def seen_entries(self) -> frozenset[str]:
         """One for each photo that trained, calibrated or tuned this model; seen.py reads them."""
@@ -86,6 +104,9 @@ def write_bundle(
     onnx: bytes | None = None,
     known_images: Iterable[str] = (),
     force: bool = False,
+    *,
+    finder: bytes | None = None,
+    lessons: bytes | None = None,
 ) -> Bundle:
     """A bundle that is replaced leaves its comments to the new one, and its seen photos too if they share a model."""
     refuse_existing_bundle(folder, force)
@@ -93,6 +114,7 @@ def write_bundle(
     entries, earlier = set(known_images), _bundle_if_sound(folder)
     if earlier and _hashes(members).items() & earlier.manifest.sha256.items():
         entries |= earlier.seen_entries()
+    members |= {name: data for name, data in ((FINDER_NAME, finder), (LESSONS_NAME, lessons)) if data}
     if entries:
         # Each hash has a line to itself, as in format 1, so that a search for it still works.
         members[KNOWN_IMAGES_NAME] = "".join(f"{entry}\n" for entry in sorted(entries)).replace(" ", "\n ").encode()
@@ -102,7 +124,7 @@ def write_bundle(
         if not force and (folder / name).exists() and sha256_of(folder / name) != member_hash:
             raise InputError(f"{folder / name} already exists; choose another folder, or pass --force to replace it")
     for name in _MEMBERS:
-        _staged(folder / name).unlink(missing_ok=True)
+        remove_file(_staged(folder / name))
     for name, data in members.items():
         write_atomically(_staged(folder / name), data)
     write_atomically(_staged(folder / MANIFEST_NAME), encoded)
@@ -143,7 +165,7 @@ def _finish_writing(folder: Path) -> None:
     if _staged(folder / MANIFEST_NAME).exists():
         for name in (*_MEMBERS, MANIFEST_NAME):
             if _staged(folder / name).exists():
-                _staged(folder / name).replace(folder / name)
+                move_file(_staged(folder / name), folder / name)
 
 
 def _fields(manifest: Manifest) -> dict[str, Any]:
@@ -217,13 +239,15 @@ def _read_manifest(path: Path) -> Manifest:
 def _check_members(folder: Path, manifest: Manifest, checked: Iterable[str]) -> None:
     if KMODEL_NAME not in manifest.sha256 or not manifest.sha256.keys() <= set(_MEMBERS):
         raise InputError(f"{folder / MANIFEST_NAME}: [sha256] must list {KMODEL_NAME}, and only {', '.join(_MEMBERS)}")
+    if bool(manifest.finder) != (FINDER_NAME in manifest.sha256):
+        raise InputError(f"{folder / MANIFEST_NAME}: [finder] and {FINDER_NAME} in [sha256] go together")
     for name in filter(manifest.sha256.__contains__, checked):
         path, recorded = folder / name, manifest.sha256[name]
         if not path.is_file():
             raise InputError(f"{path} is missing from the bundle")
         if path.resolve().parent != folder.resolve():
             raise InputError(f"{path} is a link out of the bundle; copy the file in")
-        if name == KMODEL_NAME and path.stat().st_size > MAX_KMODEL_BYTES:
+        if name in (KMODEL_NAME, FINDER_NAME) and path.stat().st_size > MAX_KMODEL_BYTES:
             raise InputError(f"{path} is over the limit of {MAX_KMODEL_BYTES:,} bytes for a kmodel")
         if not _has_hash(path, recorded.lower()):
             raise InputError(f"{path} does not have the SHA-256 that {MANIFEST_NAME} records; make the bundle again")

@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 import click
 from PIL import Image
 
-from k210_firmware.k210_rule import REASONS, TOP
+from k210_firmware.k210_rule import TOP, UNKNOWN, UNKNOWN_ITEM_REASON
 from k210_host.base.arrays import Floats
 from k210_host.base.cores import try_on_cores
 from k210_host.base.errors import InputError
@@ -17,8 +17,9 @@ from k210_host.base.tables import columns
 from k210_host.commands.model_options import model_options
 from k210_host.commands.options import EXISTING, PATH, force_option
 from k210_host.commands.output import finish, json_option
-from k210_host.inference.decision import Prediction, decide, ranking
+from k210_host.inference.decision import Prediction, decide, ranking, reason_for
 from k210_host.inference.drawing import draw_boxes
+from k210_host.inference.items import as_detections, main_scores
 from k210_host.inference.loading import Given, as_on_board, load_model, load_raw
 from k210_host.inference.model import Model
 from k210_host.kmodel.layout import shape_text
@@ -29,7 +30,7 @@ from k210_host.vision.images import find_images, open_rgb
 @click.command()
 @click.argument("model_path", metavar="MODEL", type=EXISTING)
 @click.argument("images", nargs=-1, required=True)
-@click.option("--output", "-o", type=PATH, metavar="DIR", help="Save a detector's boxes, drawn on each photo.")
+@click.option("--output", "-o", type=PATH, metavar="DIR", help="Save the boxes, drawn on each photo.")
 @click.option("--fp32", is_flag=True, help="Run a bundle's ONNX model in place of its kmodel.")
 @click.option("--as-eval", is_flag=True, help="Prepare photos as host eval does: a detector sees all of each.")
 @model_options
@@ -38,7 +39,7 @@ from k210_host.vision.images import find_images, open_rgb
 def command(
     model_path: Path, images: tuple[str, ...], output: Path | None, fp32: bool, as_eval: bool, force: bool, **given: Any
 ) -> None:
-    """Run a bundle, kmodel, ONNX or TFLite file on photos, folders or globs, and show the top 5 or the boxes.
+    """Run a bundle, kmodel, ONNX or TFLite file on photos, folders or globs, and show the items, the top 5 or the boxes.
 
     A bundle's kmodel sees each photo as its board would, cropped to the camera's window.
     """
@@ -47,8 +48,8 @@ def command(
         _finish(photos, lambda photo: _raw(photo, run(open_rgb(photo))), task=None)
     model = load_model(model_path, Given(**given), ["fp32" if fp32 else "int8"])
     model = model if fp32 or as_eval else as_on_board(model)
-    if output and not model.manifest.detection:
-        raise InputError("--output draws boxes, and this model is a classifier")
+    if output and not model.manifest.has_boxes:
+        raise InputError("--output draws boxes, and this model gives none")
     drawings = _drawing_paths(photos, output, force) if output else {}
     facts = {"task": model.manifest.task, "precision": model.nearest_to_board}
     _finish(photos, lambda photo: _infer(model, photo, drawings.get(photo)), **facts)
@@ -76,20 +77,37 @@ def _drawing_paths(photos: list[Path], folder: Path, force: bool) -> dict[Path, 
 
 def _infer(model: Model, path: Path, drawing: Path | None) -> dict[str, Any]:
     manifest, network, photo = model.manifest, model.networks[model.nearest_to_board], open_rgb(path)
-    output, names = network.run(model.pixels(photo)), manifest.names
+    pixels, names = model.pixels(photo), manifest.names
     prediction: Prediction
+    details: dict[str, Any] = {}
     if manifest.detection:
-        prediction = model.detections(output, photo.size, manifest.thresholds.score)
-        details = {"boxes": _boxes(prediction, names), "drawing": drawing}
-        if drawing:
-            _save(draw_boxes(photo, prediction, names), drawing)
+        prediction = found = model.detections(network.run(pixels), photo.size, manifest.thresholds.score)
+        details["boxes"] = _boxes(found, names)
+        found = found.select((-found.scores).argsort())
+    elif network.items:
+        items = network.items(pixels)
+        prediction, found = main_scores(items, len(names)), model.in_photo(as_detections(items), photo.size)
     else:
-        prediction = network.probabilities(output)
-        top = ranking(prediction, TOP)
-        details = {"top5": [{"label": names[i], "class_id": i, "score": float(prediction[i])} for i in top]}
+        prediction, found = network.probabilities(network.run(pixels)), None
     decision = decide(prediction, manifest)
     label = names[decision.class_id] if decision.accepted else None
-    return {"image": path, "accepted": label, "reason": REASONS.get(decision.letter), **details}
+    if not isinstance(prediction, Detections):
+        top = ranking(prediction, TOP)
+        details["top5"] = [{"label": names[i], "class_id": i, "score": float(prediction[i])} for i in top]
+    if found is None:
+        details["items"] = [{"label": label, "score": decision.score, "box": [0, 0, *photo.size]}]
+    else:
+        details |= {"items": _items(found, names), "drawing": drawing}
+        if drawing:
+            _save(draw_boxes(photo, found, names), drawing)
+    return {"image": path, "accepted": label, "reason": reason_for(decision.letter, bool(manifest.finder)), **details}
+
+
+def _items(found: Detections, names: list[str]) -> list[dict[str, Any]]:
+    return [
+        {"label": None if class_id == UNKNOWN else names[class_id], "score": score, "box": list(map(round, corners))}
+        for corners, score, class_id in zip(*(column.tolist() for column in found), strict=True)
+    ]
 
 
 def _raw(path: Path, outputs: list[Floats]) -> dict[str, Any]:
@@ -128,8 +146,8 @@ def _text(result: dict[str, Any]) -> str:
         return _raw_text(result)
     lines = [f"{result['image']}: {result['accepted'] or 'UNKNOWN (' + result['reason'] + ')'}"]
     rows = [
-        [f"  {item['label']}", f"{item['score']:.3f}", *(round(edge) for edge in item.get("xyxy", ()))]
-        for item in result.get("top5") or result["boxes"]
+        [f"  {item['label'] or UNKNOWN_ITEM_REASON}", f"{item['score']:.3f}", *item.get("box", ())]
+        for item in result["items" if "drawing" in result else "top5"]
     ]
     if rows:
         lines.append(columns(["  label", "score", "left", "top", "right", "bottom"][: len(rows[0])], rows))

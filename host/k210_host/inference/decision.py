@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from k210_firmware.k210_rule import ACCEPTED, Rule
+from k210_firmware.k210_rule import ACCEPTED, NO_BOX, NO_ITEM_REASON, REASONS, REJECTIONS, UNKNOWN_ITEM_REASON, Rule
 from k210_host.base.arrays import Floats
 from k210_host.bundle.manifest import Manifest
 from k210_host.vision.boxes import Detections
@@ -32,9 +32,18 @@ def decide(prediction: Prediction, manifest: Manifest, threshold: float | None =
     if isinstance(prediction, Detections):
         shown = prediction.select(prediction.scores > threshold)
         return Decision(*rule.detect(list(zip(shown.class_ids.tolist(), shown.scores.tolist(), strict=True))))
+    if manifest.finder and not prediction.any():
+        return Decision(NO_BOX, NO_CLASS, 0.0)
     best = int(prediction.argmax())
     runner_up = float(np.partition(prediction, -2)[-2]) if len(prediction) > 1 else 0.0
     return Decision(rule.decide(best, float(prediction[best]), runner_up), best, float(prediction[best]))
+
+
+def reason_for(letter: str, has_finder: bool) -> str | None:
+    """Why a frame was not accepted."""
+    if has_finder and letter in REJECTIONS:
+        return NO_ITEM_REASON if letter == NO_BOX else UNKNOWN_ITEM_REASON
+    return REASONS.get(letter)
 
 
 def ranking(probabilities: Floats, count: int) -> list[int]:

@@ -21,6 +21,7 @@ from k210_host.bundle.labels import numbered_labels
 from k210_host.bundle.manifest import InputContract, Label, Manifest, OutputContract, Thresholds
 from k210_host.bundle.settings import camera_window
 from k210_host.bundle.store import MANIFEST_NAME, Bundle, load_bundle
+from k210_host.inference.items import with_finder
 from k210_host.inference.model import BoardModel, Model, Network, Precision, YoloExport
 from k210_host.kmodel.layout import shape_text
 from k210_host.kmodel.simulator import Simulator
@@ -104,7 +105,7 @@ def bundle_model(bundle: Bundle, precisions: Sequence[Precision] = ("fp32", "int
         networks["int8"] = integer_network(Simulator(bundle.kmodel_path), manifest)
     if not networks:
         raise InputError(f"{bundle.folder} has no ONNX model; add one with `host bundle --onnx`")
-    return Model(manifest, networks, bundle)
+    return Model(manifest, {name: with_finder(network, bundle) for name, network in networks.items()}, bundle)
 
 
 def integer_network(simulator: Simulator, manifest: Manifest) -> Network:
@@ -127,7 +128,7 @@ def float_network(onnx: "OnnxNetwork", manifest: Manifest) -> Network:
         outputs = onnx.run_all(normalise(pixels, contract.mean, contract.std))
         return _joined([_channels_first(outputs[index], shape) for index, shape in shapes.items()])
 
-    grey = np.full((contract.channels, contract.height, contract.width), 128, np.uint8)
+    grey = np.full((contract.channels, *manifest.model_size[::-1]), 128, np.uint8)
     probes = onnx.run_all(normalise(grey, contract.mean, contract.std))
     for index, shape in shapes.items():
         if (size := probes[index].size if index < len(probes) else 0) != math.prod(shape):

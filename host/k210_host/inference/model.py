@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from PIL import Image
 
+from k210_firmware.k210_rule import Item
 from k210_host.base.arrays import Floats, sigmoid, softmax
 from k210_host.base.errors import InputError
 from k210_host.bundle.detection import Detection
@@ -31,6 +32,8 @@ class Network(NamedTuple):
     run: Callable[[Pixels], Floats]
     """Gives one array. For a detector with several heads, that is all their values end to end."""
     gives_probabilities: bool = False
+    items: Callable[[Pixels], list[Item]] | None = None
+    """Where there is a finder: the picture's items, the main one first. `run` gives that one's scores, or zeros."""
 
     def probabilities(self, output: Floats) -> Floats:
         if self.gives_probabilities:
@@ -62,7 +65,13 @@ class Model:
 
     def detections(self, output: Floats, photo_size: Size, threshold: float) -> Detections:
         """In the photo's own pixels."""
-        return detect_with(self.manifest, output, threshold).rescaled(self.size, photo_size)
+        return self.in_photo(detect_with(self.manifest, output, threshold), photo_size)
+
+    def in_photo(self, found: Detections, photo_size: Size) -> Detections:
+        """From the pixels of the model's input to those of the photo."""
+        if self.manifest.detection:
+            return found.rescaled(self.size, photo_size)
+        return _in_centre_crop(found, self.size, photo_size)
 
 
 @dataclass(frozen=True)
@@ -84,15 +93,11 @@ class BoardModel(Model):
             seen = np.pad(seen[:, :, :width], ((0, 0), (0, height - rows), (0, 0)), constant_values=PAD_VALUE)
         return (rgb565.grey if is_grey else rgb565.reduce)(nearest_resize(seen, height, width))
 
-    def detections(self, output: Floats, photo_size: Size, threshold: float) -> Detections:
+    def in_photo(self, found: Detections, photo_size: Size) -> Detections:
         captured, corner = self._captured(photo_size)
-        left, top, right, bottom = centre_crop_box(photo_size, *captured)
         filled = self.size[0], min(self.size[1], FRAME_HEIGHT)
-        window = filled if self.size[1] > FRAME_HEIGHT else camera_window(*self.size)
-        found = detect_with(self.manifest, output, threshold).rescaled(filled, window)
-        found = found._replace(corners_px=found.corners_px + np.tile(corner, 2))
-        found = found.rescaled(captured, (right - left, bottom - top))
-        return found._replace(corners_px=found.corners_px + np.tile((left, top), 2))
+        found = found.rescaled(filled, filled if self.size[1] > FRAME_HEIGHT else camera_window(*self.size))
+        return _in_centre_crop(found._replace(corners_px=found.corners_px + np.tile(corner, 2)), captured, photo_size)
 
     def _captured(self, photo_size: Size) -> tuple[Size, Size]:
         """The size that the photo is cropped and scaled to, and the top left corner of the window in that."""
@@ -129,6 +134,12 @@ class YoloExport(Model):
 
     def _letterbox(self, photo_size: Size) -> Letterbox:
         return Letterbox.fit(photo_size, self.size, stride=self.stride)
+
+
+def _in_centre_crop(found: Detections, size: Size, photo_size: Size) -> Detections:
+    left, top, right, bottom = centre_crop_box(photo_size, *size)
+    found = found.rescaled(size, (right - left, bottom - top))
+    return found._replace(corners_px=found.corners_px + np.tile((left, top), 2))
 
 
 def detect_with(manifest: Manifest, output: ArrayLike, threshold: float) -> Detections:

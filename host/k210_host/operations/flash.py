@@ -311,4 +311,4 @@ def _tools_own_digests() -> set[str]:
     from k210_host.demo import BUNDLE_FOLDER
     from k210_host.operations.selftest_model import probe_model
 
-    return {digest_of(load_bundle(BUNDLE_FOLDER).kmodel_path.read_bytes()), digest_of(probe_model())}
+    return {digest_of(load_bundle(BUNDLE_FOLDER).flash_bytes()), digest_of(probe_model())}

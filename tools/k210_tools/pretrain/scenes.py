@@ -197,7 +197,9 @@ class Props:
         """What the finder is given, and the boxes that it should find."""
         size, draw = (side_px, side_px), rng.random()
         if draw < 0.09:
-            return disguised(random_view(pick(self.heaps, rng), size, 0.45, rng), rng.integers(500) * (draw < 0.02)), [WHOLE]
+            return disguised(random_view(pick(self.heaps, rng), size, 0.45, rng), rng.integers(500) * (draw < 0.02)), [
+                WHOLE
+            ]
         if draw < 0.097:
             return random_view(pick(self.cartons, rng), size, 0.7, rng), [WHOLE]
         if draw < 0.14:
@@ -284,5 +286,8 @@ def _real_table(photo: Image.Image, boxes: list[Box], side_px: int, rng: Rng) ->
     if rng.random() < 0.5:
         picture, moved = picture.transpose(Image.Transpose.TRANSPOSE), [(b, a, d, c) for a, b, c, d in moved]
     if rng.random() < 0.5:
-        picture, moved = picture.transpose(Image.Transpose.FLIP_LEFT_RIGHT), [(1 - c, b, 1 - a, d) for a, b, c, d in moved]
+        picture, moved = (
+            picture.transpose(Image.Transpose.FLIP_LEFT_RIGHT),
+            [(1 - c, b, 1 - a, d) for a, b, c, d in moved],
+        )
     return picture, _in_view(moved)

@@ -10,13 +10,13 @@ from msgspec.structs import replace
 from k210_host.base.errors import InputError
 from k210_host.base.flash_map import Region, check_layout, check_model_range
 from k210_host.base.limits import MAX_BOARD_SETTINGS_BYTES
-from k210_host.bundle.describe import check_fit
+from k210_host.bundle.describe import board_summary
 from k210_host.bundle.release import why_research_only
 from k210_host.bundle.settings import BoardSettings, Orientation, board_files, board_settings
 from k210_host.bundle.store import Bundle
 from k210_host.kmodel.checker import check_structure
 from k210_host.kmodel.memory import KIB, canmv_obstacle, fit_text, needed_bytes
-from k210_host.kmodel.summary import Summary, summarise
+from k210_host.kmodel.summary import Summary
 from k210_host.link.boards import Profile, fitted, profiles
 from k210_host.operations.flashing.images import USUAL_GC_HEAP_BYTES, Abilities, read_firmware
 from k210_host.operations.flashing.installed import board_scripts
@@ -68,12 +68,11 @@ def plan_flash(
 ) -> FlashPlan:
     if release and (reason := why_research_only(bundle)):
         raise InputError(f"{bundle.folder} cannot be released: {reason}")
-    kmodel = bundle.kmodel_path.read_bytes()
-    summary = summarise(kmodel)
-    check_fit(bundle.manifest, summary)
-    if problems := check_structure(kmodel):
-        raise InputError(f"{bundle.kmodel_path} would not run on the chip:\n  " + "\n  ".join(problems[:20]))
-    model = Region(bundle.manifest.address, kmodel, "the model")
+    summary = board_summary(bundle)
+    for path in filter(None, (bundle.kmodel_path, bundle.finder_path)):
+        if problems := check_structure(path.read_bytes()):
+            raise InputError(f"{path} would not run on the chip:\n  " + "\n  ".join(problems[:20]))
+    model = Region(bundle.manifest.address, bundle.flash_bytes(), "the model")
     package = read_firmware(firmware) if firmware else []
     check_layout([*package, model])
     settings = replace(board_settings(bundle), research_only=not release, dense_bytes=summary.dense_bytes)
