@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 class Frames:
-    """Call `classified`, `itemised` or `detected` once a frame. Each prints its records and returns (decision, class id, score)."""
+    """Each public method takes one frame, prints its records and returns (decision, class id, score)."""
 
     def __init__(
         self,

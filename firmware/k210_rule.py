@@ -144,7 +144,7 @@ class Rule:
         return decision, ids, score, None
 
     def items(self, boxes: list, scores: list) -> list:
-        """The main item comes first: that whose score times its size is greatest. What was taught as background is none."""
+        """The main item, whose score times its size is greatest, comes first. A thing taught as background is none."""
         items = [Item(box, values, self) for box, values in zip(boxes, scores)]
         items = [item for item in items if item.decision != BACKGROUND or item.score < _SURELY_BACKGROUND]
         return sorted(items, key=_prominence)

@@ -39,7 +39,7 @@ from k210_host.vision.images import find_images, open_rgb
 def command(
     model_path: Path, images: tuple[str, ...], output: Path | None, fp32: bool, as_eval: bool, force: bool, **given: Any
 ) -> None:
-    """Run a bundle, kmodel, ONNX or TFLite file on photos, folders or globs, and show the items, the top 5 or the boxes.
+    """Run a bundle, kmodel, ONNX or TFLite file on photos, folders or globs, and show its items or its top 5.
 
     A bundle's kmodel sees each photo as its board would, cropped to the camera's window.
     """

@@ -103,7 +103,7 @@ def test_a_kill_while_replacing_leaves_the_old_bundle_or_the_new(tmp_path, monke
 @pytest.mark.parametrize(
     ("old", "new", "cause"),
     [
-        ("format = 2", "format = 3", "its format is 3"),
+        ("format = 3", "format = 4", "its format is 4"),
         ("score = 0.5", "scroe = 0.5", "unknown field `scroe`"),
         ("score = 0.5", "score = 0,5", "line"),
         ("agree = 4", "agree = 7", "no item could be confirmed"),
