@@ -1,6 +1,5 @@
 """Collages made of real photos, and the real photos themselves. The finder's limits were chosen on `train` folders."""
 
-import io
 import math
 import random
 from collections.abc import Iterator, Sequence
@@ -11,13 +10,13 @@ from PIL import Image, ImageOps
 
 from benchmarks.harness import Row
 from k210_host.vision.images import find_images, open_rgb
-from k210_tools.data.collages import find_collages, is_collage
+from k210_tools.data.collages import find_collages
 
 SETS = ("grocery", "counter", "tabletop", "fruit_voc", "empty_scenes", "rubbish", "hands", "fruits360")
 EACH = 64
 
 
-def collage(photos: Sequence[Image.Image], border_px: int, rng: random.Random) -> Image.Image:
+def collage(photos: Sequence[Image.Image], border_px: int, rng: random.Random, path: Path) -> Path:
     """Rows or columns of stretched, cropped or padded photos, perhaps scaled afterwards, and saved as JPEG."""
     per_row = rng.choice([math.ceil(math.sqrt(len(photos))), min(len(photos), 3)])
     rows = [photos[start : start + per_row] for start in range(0, len(photos), per_row)]
@@ -43,15 +42,15 @@ def collage(photos: Sequence[Image.Image], border_px: int, rng: random.Random) -
     sheet = ImageOps.expand(sheet.transpose(Image.Transpose.TRANSPOSE) if sideways else sheet, frame, colour)
     scale = rng.choice([1, rng.uniform(224, 900) / max(sheet.size)])
     sheet = sheet.resize((round(sheet.width * scale), round(sheet.height * scale)), Image.Resampling.BICUBIC)
-    sheet.save(saved := io.BytesIO(), "JPEG", quality=rng.randint(70, 95))
-    return Image.open(saved).convert("RGB")
+    sheet.save(path, quality=rng.randint(70, 95))
+    return path
 
 
-def collages(photos: Sequence[Path], bordered: bool, count: int) -> Iterator[Image.Image]:
+def collages(photos: Sequence[Path], bordered: bool, count: int, folder: Path) -> Iterator[Path]:
     rng = random.Random(0)
     for index in range(count):
         chosen = [open_rgb(photo, at_least_px=320) for photo in rng.sample(photos, 2 + index % 8)]
-        yield collage(chosen, rng.choice([1, 2, 4, 8, 16]) * bordered, rng)
+        yield collage(chosen, rng.choice([1, 2, 4, 8, 16]) * bordered, rng, folder / f"{index}.jpg")
 
 
 def measure(reference: Path, scratch: Path) -> Iterator[Row]:
@@ -61,7 +60,9 @@ def measure(reference: Path, scratch: Path) -> Iterator[Row]:
     pools = {name: [photo for photo in unseen if data / name in photo.parents] for name in SETS}
     pools["all sets mixed"] = [photo for pool in pools.values() for photo in random.Random(0).sample(pool, 40)]
     for bordered, kind in ((False, "without"), (True, "with")):
-        shares = {name: np.mean([*map(is_collage, collages(pool, bordered, EACH))]) for name, pool in pools.items()}
+        shares = {
+            name: len(find_collages([*collages(pool, bordered, EACH, scratch)])) / EACH for name, pool in pools.items()
+        }
         yield Row(f"found, of {EACH * len(pools)} collages {kind} borders", 100 * np.mean([*shares.values()]), "%")
         yield from (Row(f"- {name}", 100 * share, "%") for name, share in shares.items())
     taken = set(find_collages(everything))

@@ -7,8 +7,6 @@ from typing import Any
 
 import click
 
-from k210_host.base.files import paths_matching
-
 
 class TypedPath(click.Path):
     """A path as Windows' shells hand it over."""
@@ -37,6 +35,8 @@ def with_patterns_expanded(command: click.Command, words: list[str]) -> list[str
 
     So does the value of an option that may be repeated.
     """
+    from k210_host.base.files import paths_matching
+
     if not any(map(paths_matching, words)):
         return words
     given: dict[str, Any] = {}

@@ -18,7 +18,7 @@ _MOST_LINKS = 16
 
 
 def thumbnail(picture: Image.Image) -> NDArray[np.uint8]:
-    return np.asarray(picture.resize((_SIDE_PX, _SIDE_PX), Image.Resampling.BILINEAR, reducing_gap=8))
+    return np.asarray(picture.resize((_SIDE_PX, _SIDE_PX), Image.Resampling.BILINEAR))
 
 
 def lookalikes(thumbnails: Sequence[NDArray[np.uint8]]) -> Iterator[tuple[int, int]]:

@@ -14,7 +14,7 @@ from k210_host.base.errors import InputError
 from k210_host.base.files import sha256_of
 from k210_host.bundle.manifest import Label
 from k210_host.vision.images import open_rgb
-from k210_tools.data.collages import ENOUGH_PX, is_collage
+from k210_tools.data.collages import PREVIEW_PX, holds_collage
 from k210_tools.data.dataset import Dataset, Sample, Split, some_of
 from k210_tools.data.duplicates import lookalikes, thumbnail
 from k210_tools.data.frozen import is_frozen
@@ -154,8 +154,8 @@ def _hashed(sample: Sample) -> Sample:
 
 def _inspected(photo: Path) -> tuple[NDArray[np.uint8], bool]:
     """Reads the whole file, so a damaged photo raises InputError here."""
-    picture = open_rgb(photo, at_least_px=ENOUGH_PX)
-    return thumbnail(picture), is_collage(picture)
+    picture = open_rgb(photo, at_least_px=PREVIEW_PX)
+    return thumbnail(picture), holds_collage(photo, picture)
 
 
 def _checked(dataset: Dataset) -> tuple[Dataset, list[NDArray[np.uint8]]]:
