@@ -53,7 +53,7 @@ static bool remove_item(k210_items *items, uint16_t class_id) {
     return false;
 }
 
-/* The board has restarted, and will count again whatever is still in view. */
+/* The board has restarted with nothing saved, and will count again whatever is still in view. */
 static void enter_run(k210_receiver *receiver, const char *run) {
     if (receiver->settled) receiver->carried.count = 0;
     for (uint8_t at = 0; at < receiver->held.count; at++) add_item(&receiver->carried, receiver->held.class_ids[at]);

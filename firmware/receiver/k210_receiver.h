@@ -1,4 +1,4 @@
-/* Receives a K210 stock counter's events on a controller. C99, with no heap. docs/stock.md has the protocol. */
+/* Receives a K210 stock counter's events on a controller. C99, with no heap. docs/internals/stock.md has the protocol. */
 #ifndef K210_RECEIVER_H
 #define K210_RECEIVER_H
 
@@ -15,7 +15,7 @@ extern "C" {
 #define K210_SILENT_MS 3500
 
 typedef struct {
-    uint32_t number;   /* From 1, in each run of the board. */
+    uint32_t number;   /* From 1. It goes on over the board's restarts. */
     uint16_t class_id; /* The label's place in the bundle, from 0. */
     uint8_t percent;   /* The model's score. */
     bool out;          /* Taken out, and not stocked in. */

@@ -120,6 +120,8 @@ class Database:
             yield
         except sqlite3.OperationalError as error:
             raise InputError(f"cannot write the ledger's store {self._name}: {error}") from error
+        except sqlite3.ProgrammingError:
+            raise
         except sqlite3.DatabaseError as error:
             advice = "Move it away, and it is made again from the ledger, without its pictures"
             raise InputError(f"the ledger's store {self._name} is damaged: {error}. {advice}") from error

@@ -12,6 +12,8 @@ from rich.console import Console
 
 from k210_firmware import k210_telemetry
 from k210_host.commands.keys import listening
+from k210_host.stock.bookkeeping import Bookkeeper
+from k210_host.stock.store import Store
 from k210_host.telemetry.parser import parse
 from k210_host.telemetry.records import QueueStatus
 from k210_host.views.dashboard import Dashboard, press
@@ -160,3 +162,20 @@ def test_q_and_ctrl_c_leave_the_terminal_clean(key):
     assert watcher.returncode == 0
     assert screen.rfind(b"\x1b[?1049l") > screen.rfind(b"\x1b[?1049h") >= 0
     assert screen.rfind(b"\x1b[?25h") > screen.rfind(b"\x1b[?25l") >= 0
+
+
+def test_the_stock_is_the_ledgers_and_a_key_undoes_the_last_event():
+    def stock_line():
+        console = Console(file=io.StringIO(), width=80)
+        console.print(Dashboard([state]))
+        return next(line for line in console.file.getvalue().splitlines() if line.startswith("In stock")).split()[2:]
+
+    log = Log(labels=("milk", "tea"), board="b1", threshold=0.6)
+    log.direction = "out"
+    with Store(None) as store:
+        store.set_count("milk", 2)
+        state = LiveState("COM9", store=store)
+        state.feed(Bookkeeper(store, None).feed(list(parse([log.see("milk", 5).bytes()]))))
+        assert stock_line() == ["milk", "1"]
+        press("u", [state])
+        assert (stock_line(), state.messages[-1]) == (["milk", "2"], "undid milk out")
