@@ -78,6 +78,7 @@ class Follower:
         self.fault: Fault | None = None
         """What ended the latest run."""
         self.message = ""
+        self.keeps_pictures = keeps_events
         self.withheld: list[int] = []
         """The numbers of events that must not be acknowledged yet."""
         self._frames_left, self._stop, self._keeps_events = frames, stop, keeps_events
@@ -270,8 +271,8 @@ class Follower:
         words = [*self._acknowledgement(), *self.state.commands_due()]
         if time.monotonic() - self._viewed_s < LIVE_VIEW_S:
             words.append("VIEW")
-        if has_status and self._keeps_events:
-            words += ["PICTURES", *islice(self._corrected_counts(), _COUNTS_AT_ONCE)]
+        if has_status:
+            words += ["PICTURES"] * self.keeps_pictures + [*islice(self._corrected_counts(), _COUNTS_AT_ONCE)]
         with suppress(BoardError):
             run.send_line(b"".join(map(command_line, words)))
 

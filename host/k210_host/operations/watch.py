@@ -207,6 +207,7 @@ def watch(
     with Store(Path(ledger) if ledger else None) as store:
         recorder, books = Recorder(None, False, None, "watch"), Bookkeeper(store, None)
         board = Follower(LiveState(choose_port(port)), recorder, books, frames, Flag())
+        board.keeps_pictures = bool(ledger)
         with closing(board.batches(camera, preview=False)) as batches:
             for records in batches:
                 board.state.feed(records)

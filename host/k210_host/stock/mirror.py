@@ -87,8 +87,9 @@ class Mirror:
         # Somebody may have saved it while it was read. Then it is read again.
         if stamp != self._stamp():
             return
-        rows = database.ledger_rows(min(lacking) - 1) if lacking else ()
-        Sheet(self.path).append(row for number, row in rows if number in lacking)
+        if lacking or not self.path.stat().st_size:
+            rows = database.ledger_rows(min(lacking) - 1) if lacking else ()
+            Sheet(self.path).append(row for number, row in rows if number in lacking)
         database.set_fact("stamp", self._stamp())
         database.set_fact("mirrored", database.last_id())
 

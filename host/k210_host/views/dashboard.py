@@ -129,7 +129,7 @@ class _Page:
 
     def _beside_picture(self) -> list[Text]:
         detects = self._frame is not None and self._frame.boxes is not None
-        finds = bool(self._settings and getattr(self._settings, "finder", None))
+        finds = bool(self._settings and self._settings.finder)
         drawn = (self._preview or detects or finds) and self._width >= 2 * SIDE_PX
         width = self._width - (SIDE_PX + 1 if drawn else 0)
         lines = [

@@ -302,3 +302,16 @@ def test_without_its_start_record_a_board_is_known_by_its_labels(host):
 def test_the_sample_log_of_version_2_gives_the_sample_ledger(host):
     host("watch", FORMATS / "telemetry-v2.log", "--ledger", LEDGER)
     assert ledger(*COLUMNS[1:]) == ledger(*COLUMNS[1:], path=FORMATS / "ledger-v2.csv")
+
+
+def test_the_sample_log_of_version_3_gives_a_food_and_an_unknown_item(host):
+    result = host("watch", FORMATS / "telemetry-v3.log", "--ledger", LEDGER, "--json").json
+    assert (column("label_zh"), result["unknown_items"], result["damaged_lines"]) == (["香蕉"], 1, 0)
+
+
+def test_the_sample_store_opens_whole_and_writes_its_ledger():
+    shutil.copyfile(FORMATS / "store-v1.sqlite", store_path(LEDGER))
+    with Store(LEDGER) as store:
+        (waiting,) = store.unknown()
+        assert (store.picture(waiting.id).image().size, store.corrections()[0].after) == ((8, 8), "3")
+    assert ledger("label", "source") == [("banana", "virtual"), *[("banana", "correction")] * 2]
