@@ -109,6 +109,26 @@ KINDS = {
     ),
 }
 
+CHINESE_NAMES = dict(
+    zip(KINDS, ("苹果", "香蕉", "胡萝卜", "黄瓜", "柠檬", "橙子", "梨", "甜椒", "土豆", "番茄"), strict=True)
+)
+
+OTHER_KINDS = {
+    "aubergine": Kind(
+        (0.62, 0.48, 0.4, 0.3, 0.26, 0.3),
+        (((85, 30, 110), (55, 20, 80)),),
+        gloss=0.5,
+        length=0.9,
+        bend=(0.0, 0.15),
+        grain=0.0,
+        stalk=LEAF,
+    ),
+    "dragon fruit": Kind(
+        (0.8, 0.75, 0.72, 0.5), (((235, 40, 150), (250, 110, 190)),), gloss=0.1, length=0.7, ridges=4, stalk=LEAF
+    ),
+}
+"""The demo does not know these."""
+
 # The sprite reaches this far from its centre, in half lengths, which leaves room for a stalk.
 REACH = 1.25
 

@@ -1,7 +1,9 @@
-"""Adds foods to a bundle, or refreshes them, from a few photos of each. docs/learn.md gives the method."""
+"""Teaches a bundle from photos, and takes lessons back. docs/internals/items.md gives the method."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Literal
@@ -9,31 +11,33 @@ from typing import Literal
 import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
+from PIL import Image
 
 from k210_host.base.arrays import Floats
-from k210_host.base.cores import try_on_cores
 from k210_host.base.errors import InputError
 from k210_host.base.flash_map import BLOCK_BYTES
 from k210_host.base.label_names import means_background, name_key
 from k210_host.bundle.derived import refuse_other_app, write_derived
 from k210_host.bundle.labels import check_labels
-from k210_host.bundle.manifest import Label, Manifest
+from k210_host.bundle.manifest import Label
 from k210_host.bundle.seen import photo_entries
-from k210_host.bundle.store import KMODEL_NAME, Bundle, refuse_existing_bundle
-from k210_host.inference.decision import decide
-from k210_host.kmodel.simulator import Simulator
-from k210_host.learning.adding import with_class
-from k210_host.learning.prototype_files import embedding_model, head_of, kmodel_with, onnx_with
-from k210_host.learning.prototypes import Head
-from k210_host.vision.augment import spread, views_of
-from k210_host.vision.backdrop import backdrops
-from k210_host.vision.images import files_under, is_photo, open_rgb
-from k210_host.vision.preprocess import Pixels
+from k210_host.bundle.store import KMODEL_NAME, MANIFEST_NAME, Bundle, load_bundle, refuse_existing_bundle
+from k210_host.demo import BUNDLE_FOLDER
+from k210_host.inference.items import BoxPx
+from k210_host.learning import teaching
+from k210_host.learning.effects import Effect, effects_of, held_out_answers, named_answers
+from k210_host.learning.examples import Embedder, Example, Taken, take_lessons
+from k210_host.learning.fitting import LEAST_LIKENESS, fit_head
+from k210_host.learning.head import NO_OWNER, Head
+from k210_host.learning.head_files import head_of, kmodel_with, onnx_with
+from k210_host.learning.lessons import Lessons, lessons_of
+from k210_host.learning.names import class_of, label_from, likely_meant, means_unknown
 
-FEWEST_PHOTOS, MOST_PHOTOS = 3, 60
+FEWEST_PHOTOS = 3
 FIRST_MODEL_KEY = "learnt_from"
 """In a manifest's origin: the SHA-256 of the kmodel before anything was learnt."""
-_FOLDS = 4
+ALIKE = LEAST_LIKENESS + 0.1
+"""Two items whose embeddings have a greater cosine are very likely of one food."""
 
 
 class LearntFood(Struct, frozen=True):
@@ -42,50 +46,167 @@ class LearntFood(Struct, frozen=True):
     change: Literal["added", "refreshed", "replaced"]
     photos: int
     right_before: int
-    right_held_out: int
-    """Photos that were named and accepted by a head that was fitted without them."""
+    right_held_out: int | None
+    """Photos that a head fitted without them gets right. None where there are too few to hold any out."""
     taken_for: str | None
     """Another food that the bundle accepted most of these photos as, before."""
 
 
-class Learnt(Struct, frozen=True):
-    bundle: Path
-    labels: list[str]
-    foods: list[LearntFood]
-    blocks_changed: int
-    notes: list[str]
+@dataclass
+class Proposal:
+    """A change that has been worked out, and not yet written."""
 
+    parent: Bundle
+    before: Lessons
+    after: Lessons
+    foods: list[LearntFood] = field(default_factory=list)
+    files: list[Path] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
 
-def photos_by_food(folder: Path, label: str | None = None) -> dict[str, list[Path]]:
-    """Each folder in `folder` is a food. With `label`, only that one is read, and `folder` may itself be it."""
-    if not folder.is_dir():
-        raise InputError(f"{folder} is not a folder; --photos takes a folder that holds one folder for each food")
-    found: dict[str, list[Path]] = {}
-    for photo in filter(is_photo, files_under(folder)):
-        first, *rest = photo.relative_to(folder).parts
-        found.setdefault(first if rest else "", []).append(photo)
-    if not found:
-        raise InputError(f"{folder} holds no photos")
-    if label:
-        own = [photo for name in found if name_key(name) == name_key(label) for photo in found[name]] or found.get("")
-        if not own:
-            raise InputError(f"{folder} has no photos of {label}, only of {', '.join(found)}")
-        return {label: own}
-    if "" in found:
-        raise InputError(
-            f"{found[''][0]} is in no food's folder, so it has no name; move it into one such as {folder / 'banana'}, "
-            f"or name the food: host learn banana --photos {folder}"
+    @cached_property
+    def old_head(self) -> Head:
+        return head_of(self.parent.kmodel_path.read_bytes()) or fit_head(self.before)
+
+    @cached_property
+    def head(self) -> Head:
+        return fit_head(self.after)
+
+    @cached_property
+    def effects(self) -> list[Effect]:
+        """On every food that the bundle knew and still knows, but those now taught."""
+        found = effects_of(self.before, self.old_head, self.after, self.head, self.parent.manifest.thresholds.score)
+        return [effect for effect in found if effect.label not in {food.label for food in self.foods}]
+
+    @property
+    def harms(self) -> list[Effect]:
+        return [effect for effect in self.effects if effect.is_harm]
+
+    @property
+    def dropped(self) -> list[str]:
+        """The foods that are no longer named."""
+        kept = {label.en for label in self.after.now.labels}
+        return [label.en for label in self.before.now.labels if label.en not in kept]
+
+    def save(self, folder: Path, force: bool = True) -> Bundle:
+        parent, labels, onnx = self.parent, self.after.now.labels, None
+        if parent.onnx_path and find_spec("onnx"):
+            onnx = onnx_with(parent.onnx_path.read_bytes(), self.head)
+        elif parent.onnx_path:
+            self.notes.append("the new bundle has no model.onnx, since onnx is not installed; a board needs none")
+        names = [label.en for label in labels]
+        manifest = replace(
+            parent.manifest,
+            labels=labels,
+            background=parent.manifest.background if parent.manifest.background in names else None,
+            output=replace(parent.manifest.output, shape=(len(labels), 1, 1)),
+            origin={FIRST_MODEL_KEY: first_model_of(parent)} | parent.manifest.origin,
         )
-    return found
+        kmodel = kmodel_with(parent.kmodel_path.read_bytes(), self.head)
+        members = {"finder": parent.finder_path and parent.finder_path.read_bytes(), "lessons": self.after.encoded()}
+        return write_derived(parent, folder, manifest, kmodel, onnx, photo_entries(self.files), force, **members)
 
 
-def check_can_learn(bundle: Bundle, names: Sequence[str], folder: Path, force: bool) -> Head:
-    """All that can be refused before there are photos."""
+def can_learn(bundle: Bundle) -> bool:
+    return bool(bundle.lessons_path or head_of(bundle.kmodel_path.read_bytes()))
+
+
+def first_model_of(bundle: Bundle) -> str:
+    return bundle.manifest.origin.get(FIRST_MODEL_KEY, bundle.manifest.sha256[KMODEL_NAME])
+
+
+def bundle_to_teach(named: Bundle | None, folder: Path, force: bool) -> Bundle:
+    """That in `folder`, so that no lesson is lost, unless another model was named. Failing both, the demo."""
+    held = load_bundle(folder) if (folder / MANIFEST_NAME).is_file() else None
+    if held and can_learn(held) and (named is None or first_model_of(named) == first_model_of(held)):
+        return held
+    bundle = named or load_bundle(BUNDLE_FOLDER)
     refuse_existing_bundle(folder, force)
     refuse_other_app(bundle, folder, force)
-    _with_labels(bundle.manifest, names)
-    if head := head_of(bundle.kmodel_path.read_bytes()):
-        return head
+    _lessons(bundle)
+    return bundle
+
+
+def check_names(bundle: Bundle, labels: Sequence[Label], are_new: bool) -> None:
+    """All that can be refused before there are photos."""
+    state = _lessons(bundle).now
+    for label in labels:
+        check_labels([label])
+        meant = (
+            None if are_new or class_of(state.labels, label.en) is not None else likely_meant(state.labels, label.en)
+        )
+        is_own_plural = state.borrows_names and name_key(label.en) in (f"{meant}s", f"{meant}es")
+        if meant and not is_own_plural:
+            raise InputError(f"there is no food called {label.en}; did you mean {meant}? For a new food, pass --new")
+
+
+def propose(
+    bundle: Bundle,
+    examples: Sequence[Example | tuple[str | Label | None, Image.Image, BoxPx | None]],
+    *,
+    forget: bool = False,
+    keep_demo: bool = False,
+    fewest: int = 1,
+) -> Proposal:
+    """With `forget`, the foods are known by these photos alone. Each needs `fewest` different ones."""
+    before, embedder = _lessons(bundle), Embedder(bundle)
+    by_label: dict[Label | None, list[Example]] = {}
+    for example in (Example(*one) for one in examples):
+        given = None if example.label is None else label_from(example.label)
+        label = None if given is None or means_unknown(given.en) else teaching.spelt_as_known(before.now, given)
+        by_label.setdefault(label, []).append(example)
+    taken = {label: take_lessons(embedder, own, teaching.is_food(label)) for label, own in by_label.items()}
+    notes = _check_taken(taken, fewest)
+    state = before.now
+    if any(map(teaching.is_food, taken)):
+        state = replace(state, borrows_names=False) if keep_demo else teaching.without_borrowed_names(state)
+    taken = {label: one for label, one in taken.items() if one.lessons}
+    for label, one in taken.items():
+        state = teaching.taught(state, label, one.lessons, forget)
+    check_labels(state.labels)
+    state = replace(state, change=f"taught {', '.join(_name(label) for label in taken)}")
+    after = before.then(state, {key: lesson for one in taken.values() for key, lesson in one.lessons.items()})
+    proposal = Proposal(bundle, before, after, [], [file for one in taken.values() for file in one.files], notes)
+    proposal.foods = _accounts(proposal, taken, forget)
+    return proposal
+
+
+def propose_undo(bundle: Bundle) -> Proposal:
+    before = _lessons(bundle)
+    return Proposal(bundle, before, before.undone(), notes=[f"Took back the last change: {before.now.change}."])
+
+
+def propose_removal(bundle: Bundle, name: str) -> Proposal:
+    before = _lessons(bundle)
+    return Proposal(bundle, before, before.then(teaching.removed(before.now, name)))
+
+
+def propose_renaming(bundle: Bundle, old: str, new: Label) -> Proposal:
+    before = _lessons(bundle)
+    state = teaching.renamed(before.now, old, new)
+    check_labels(state.labels)
+    return Proposal(bundle, before, before.then(state))
+
+
+def undo(folder: Path) -> Bundle:
+    return propose_undo(load_bundle(folder)).save(folder)
+
+
+def embeddings(bundle: Bundle, items: Sequence[tuple[Image.Image, BoxPx | None]]) -> Floats:
+    """A row of length 1 for each window and its box. Without a box, it is the whole window's."""
+    embedder = Embedder(bundle)
+    crops = (embedder.crops(embedder.window(one), box or (0, 0, *one.size))[0] for one, box in items)
+    return np.stack([embedder.embedding(crop) for crop in crops])
+
+
+def blocks_changed(old: bytes, new: bytes, address: int) -> int:
+    starts = range(-(address % BLOCK_BYTES), len(new), BLOCK_BYTES)
+    parts = (slice(max(0, start), start + BLOCK_BYTES) for start in starts)
+    return sum(old[part] != new[part] for part in parts)
+
+
+def _lessons(bundle: Bundle) -> Lessons:
+    if lessons := lessons_of(bundle):
+        return lessons
     cause = "is a detector" if bundle.manifest.detection else "does not end in the prototypes that `host learn` adds to"
     raise InputError(
         f"{bundle.folder} {cause}. Train it again with photos of all its foods, which keeps their class ids: "
@@ -93,119 +214,48 @@ def check_can_learn(bundle: Bundle, names: Sequence[str], folder: Path, force: b
     )
 
 
-def learn(
-    bundle: Bundle, photos: Mapping[str, Sequence[Path]], folder: Path, forget: bool = False, force: bool = False
-) -> Learnt:
-    """Write into `folder` a bundle that also knows these foods. With `forget`, it knows them by these photos alone."""
-    head = before = check_can_learn(bundle, list(photos), folder, force)
-    manifest, class_ids = _with_labels(bundle.manifest, list(photos))
-    by_class: dict[int, list[Path]] = {}
-    for class_id, paths in zip(class_ids, photos.values(), strict=True):
-        by_class.setdefault(class_id, []).extend(paths)
-    kmodel = bundle.kmodel_path.read_bytes()
-    simulator, notes, views, scenes = Simulator(embedding_model(kmodel)), [], {}, {}
-    used: list[Path] = []
-    for class_id, paths in by_class.items():
-        readable, errors = _embedded(simulator, manifest, paths)
-        notes += [f"left out: {error}" for error in errors]
-        if len(readable) < FEWEST_PHOTOS:
-            cause = f" ({errors[0]})" if errors else ""
+def _name(label: Label | None) -> str:
+    return label.en if label else "unknown"
+
+
+def _check_taken(taken: dict[Label | None, Taken], fewest: int) -> list[str]:
+    """Refuse a food whose photos teach too little, and say what was left out of the others."""
+    notes, taught_as = [], {}
+    for label, one in taken.items():
+        causes = "; ".join(f"{cause} ({count})" for cause, count in one.left_out.most_common())
+        if teaching.is_food(label) and len(one.lessons) < fewest:
             raise InputError(
-                f"{manifest.names[class_id]} has {len(readable)} photos that can be read{cause}; "
-                f"give about 20, and at least {FEWEST_PHOTOS}"
+                f"the photos of {_name(label)} teach too little, so nothing was learnt: {len(one.lessons)} can be used"
+                f"{', and the others are left out: ' + causes if causes else ''}. Give about 20, and at least "
+                f"{fewest}, in good light and with the item moved or turned between them"
             )
-        used += readable
-        pictures, views[class_id] = map(np.stack, zip(*readable.values(), strict=True))
-        # Photos from one place share their backdrop, which would otherwise be learnt as the food.
-        guesses = [] if manifest.background_id in by_class else backdrops(pictures)
-        scenes[class_id] = [simulator.run(guess.transpose(2, 0, 1))[0] for guess in guesses]
-    if forget:
-        head = head.keeping(~np.isin(head.owners, list(views)))
-    # The background comes first, so that the foods are set apart from it.
-    for class_id in sorted(views, key=lambda class_id: class_id != manifest.background_id):
-        head = with_class(head, class_id, views[class_id], class_id == manifest.background_id, scenes[class_id])
-    kept = before.keeping(~np.isin(before.owners, list(views))) if forget else before
-    foods = [_account(manifest, class_id, one, scenes[class_id], before, kept, head) for class_id, one in views.items()]
-
-    learnt, onnx = kmodel_with(kmodel, head), None
-    if bundle.onnx_path and find_spec("onnx"):
-        onnx = onnx_with(bundle.onnx_path, head)
-    elif bundle.onnx_path:
-        notes.append("the new bundle has no model.onnx, since the onnx package is not installed; a board needs none")
-    manifest = replace(manifest, origin={FIRST_MODEL_KEY: first_model_of(bundle)} | manifest.origin)
-    write_derived(bundle, folder, manifest, learnt, onnx, photo_entries(used), force)
-    return Learnt(folder, manifest.names, foods, _blocks_changed(kmodel, learnt, manifest.address), notes)
+        for key in one.lessons:
+            if (other := taught_as.setdefault(key, _name(label))) != _name(label):
+                raise InputError(f"the same photo is given as both {other} and {_name(label)}; take it out of one")
+        notes += [f"Left out of {_name(label)}: {causes}."] if causes else []
+    return notes
 
 
-def first_model_of(bundle: Bundle) -> str:
-    return bundle.manifest.origin.get(FIRST_MODEL_KEY, bundle.manifest.sha256[KMODEL_NAME])
-
-
-def _with_labels(manifest: Manifest, names: Sequence[str]) -> tuple[Manifest, list[int]]:
-    """And the class of each name. New classes come last, so no id changes."""
-    labels, background, class_ids = list(manifest.labels), manifest.background, []
-    for given in map(str.strip, names):
-        name = given
-        if means_background(given):
-            name = background = background or given
-        known = {name_key(text): at for at, label in enumerate(labels) for text in (label.zh, label.en) if text}
-        class_ids.append(known.get(name_key(name), len(labels)))
-        if class_ids[-1] == len(labels):
-            labels.append(Label(name))
-    check_labels(labels)
-    output = replace(manifest.output, shape=(len(labels), 1, 1))
-    return replace(manifest, labels=tuple(labels), background=background, output=output), class_ids
-
-
-def _embedded(
-    simulator: Simulator, manifest: Manifest, paths: Sequence[Path]
-) -> tuple[dict[Path, tuple[Pixels, Floats]], list[InputError]]:
-    """Each photo as the model sees it, with the embeddings of its views; and why the other photos have none."""
-    size, chosen = (manifest.input.width, manifest.input.height), spread(len(paths), MOST_PHOTOS).tolist()
-
-    def embed(at: int) -> tuple[Pixels, Floats]:
-        photo = open_rgb(paths[at], at_least_px=2 * max(size))
-        photo = photo.reduce(max(1, min(photo.size) // (2 * max(size))))
-        views = views_of(photo, size, np.random.default_rng(at))
-        return views[0], np.stack([simulator.run(view.transpose(2, 0, 1))[0] for view in views])
-
-    results = {paths[at]: result for at, result in zip(chosen, try_on_cores(embed, chosen), strict=True)}
-    errors = [result for result in results.values() if isinstance(result, InputError)]
-    return {path: result for path, result in results.items() if not isinstance(result, InputError)}, errors
-
-
-def _account(
-    manifest: Manifest, class_id: int, views: Floats, scenes: Sequence[Floats], before: Head, kept: Head, after: Head
-) -> LearntFood:
-    is_background = class_id == manifest.background_id
-
-    def answers(head: Head, embeddings: Floats) -> list[int]:
-        decisions = (decide(scores, manifest) for scores in head.scores(embeddings))
-        return [made.class_id if made.accepted else manifest.background_id for made in decisions]
-
-    # The head as it is now, but for what these photos gave it.
-    own = kept.keeping(kept.owners == class_id)
-    without = after.keeping(after.owners != class_id).joined(own)
-    # Neighbouring photos are the most alike, so a fold is a run of them.
-    folds, right = np.arange(len(views)) * _FOLDS // len(views), 0
-    for fold in np.unique(folds):
-        head = with_class(without, class_id, views[folds != fold], is_background, scenes)
-        right += answers(head, views[folds == fold, 0]).count(class_id)
-    said = Counter(answers(before, views[:, 0]))
-    (usual, count), *_ = said.most_common()
-    is_rival = usual not in (class_id, manifest.background_id) and count > len(views) / 2
-    return LearntFood(
-        label=manifest.names[class_id],
-        class_id=class_id,
-        change="added" if class_id >= before.classes else "refreshed" if kept is before else "replaced",
-        photos=len(views),
-        right_before=said[class_id],
-        right_held_out=right,
-        taken_for=manifest.names[usual] if is_rival else None,
-    )
-
-
-def _blocks_changed(old: bytes, new: bytes, address: int) -> int:
-    starts = range(-(address % BLOCK_BYTES), len(new), BLOCK_BYTES)
-    parts = (slice(max(0, start), start + BLOCK_BYTES) for start in starts)
-    return sum(old[part] != new[part] for part in parts)
+def _accounts(proposal: Proposal, taken: dict[Label | None, Taken], forget: bool) -> list[LearntFood]:
+    before, after, threshold = proposal.before, proposal.after, proposal.parent.manifest.thresholds.score
+    keys = [key for one in taken.values() if len(one.lessons) >= FEWEST_PHOTOS for key in one.lessons]
+    held_out, old_names = held_out_answers(after, keys, threshold), [label.en for label in before.now.labels]
+    foods = []
+    for label, one in taken.items():
+        name, owner = _name(label), after.now.owners[next(iter(one.lessons))]
+        seen = np.stack([lesson.vectors[0] for lesson in one.lessons.values()])
+        said = Counter(named_answers(proposal.old_head, old_names, seen, threshold))
+        (usual, count), *_ = said.most_common()
+        is_confused = usual not in (name, None) and not means_background(usual or "") and 2 * count > len(seen)
+        is_known = owner == NO_OWNER or name in old_names
+        food = LearntFood(
+            label=name,
+            class_id=owner,
+            change="added" if not is_known else "replaced" if forget else "refreshed",
+            photos=len(seen),
+            right_before=said[label and name],
+            right_held_out=sum(held_out[key] == owner for key in one.lessons) if len(seen) >= FEWEST_PHOTOS else None,
+            taken_for=usual if is_confused else None,
+        )
+        foods.append(food)
+    return foods

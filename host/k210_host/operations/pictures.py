@@ -40,6 +40,15 @@ def pictures_of(log: Path, request: Request | None) -> dict[int, Path]:
     return _pictures_in(own if own.is_dir() else min(others, default=own))
 
 
+def kept_folder(path: Path) -> Path | None:
+    """The folder of pictures that `path` is, or that the log at `path` kept."""
+    if not path.is_file():
+        return path if path.suffix == _FOLDER_SUFFIX else None
+    if pictures := _pictures_of_first_run(path):
+        return pictures[0].parent
+    raise InputError(f"{path} is neither a folder of photos nor the log of an `accept` that kept pictures")
+
+
 def _folder(log: Path, tag: str) -> Path:
     return log.with_name(f"{log.stem}-{tag}{_FOLDER_SUFFIX}")
 

@@ -7,11 +7,10 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageEnhance, ImageFilter
 
 from k210_host.vision import rgb565
-from k210_host.vision.preprocess import preprocess
 
 NOISE_POOL = 1 << 21
 TURNS = (Image.Transpose.ROTATE_90, Image.Transpose.ROTATE_180, Image.Transpose.ROTATE_270)
-VIEW_LEAST_AREAS = (0.6, 0.3, 0.3, 0.1, 0.1)
+VIEW_LEAST_AREA = 0.75
 LONE_ITEM_LEAST_AREA = 0.12
 
 
@@ -20,11 +19,10 @@ def spread(count: int, most: int) -> np.ndarray:
     return np.arange(min(count, most)) * count // min(count, most)
 
 
-def views_of(photo: Image.Image, size: tuple[int, int], rng: np.random.Generator) -> list[np.ndarray]:
-    """What prototypes are fitted on, as uint8 [H,W,C]. The first is the photo as `host eval` shows it."""
-    views = [random_view(photo, size, least_area, rng) for least_area in VIEW_LEAST_AREAS]
-    views.append(on_plain_surface(random_view(photo, size, LONE_ITEM_LEAST_AREA, rng), rng))
-    return [preprocess(photo, *size).transpose(1, 2, 0), *(with_camera_effects(view, rng) for view in views)]
+def views_of(crop: Image.Image, rng: np.random.Generator) -> list[np.ndarray]:
+    """An item turned each way, a little nearer and in another light, as uint8 [H,W,C]."""
+    views = (random_view(crop.transpose(turn), crop.size, VIEW_LEAST_AREA, rng) for turn in TURNS)
+    return [with_camera_effects(view, rng) for view in views]
 
 
 def random_view(

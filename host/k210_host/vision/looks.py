@@ -20,14 +20,13 @@ _MOST_SHARE_OF_CONTRAST = 0.15
 _MOST_PEAK_DIFFERENCE = 12
 
 
+def look_of(picture: Image.Image) -> bytes:
+    """A picture's look is its 8x8 thumbnail in RGB, which is too coarse to give the picture away."""
+    return picture.resize((_SIDE_PX, _SIDE_PX), Image.Resampling.BILINEAR).tobytes()
+
+
 def looks_of(photos: Sequence[Path]) -> list[bytes]:
-    """A photo's look is its 8x8 thumbnail in RGB, which is too coarse to give the picture away."""
-
-    def look(photo: Path) -> bytes:
-        picture = open_rgb(photo, at_least_px=16 * _SIDE_PX)
-        return picture.resize((_SIDE_PX, _SIDE_PX), Image.Resampling.BILINEAR).tobytes()
-
-    return list(map_on_cores(look, photos))
+    return list(map_on_cores(lambda photo: look_of(open_rgb(photo, at_least_px=16 * _SIDE_PX)), photos))
 
 
 def alike(looks: Sequence[bytes], others: Sequence[bytes]) -> Iterator[list[int]]:

@@ -12,7 +12,6 @@ import click
 import msgspec
 
 from k210_host.base.files import read_text
-from k210_host.base.intervals import share_text
 from k210_host.base.limits import MAX_ANNOTATION_BYTES
 from k210_host.bundle.labels import read_labels
 from k210_host.commands.options import EXISTING, EXISTING_FILE, PATH, force_option
@@ -66,9 +65,11 @@ def _rate(_: click.Context, __: click.Parameter, rate: float | None) -> float | 
     "--weights",
     metavar="SOURCE",
     help="A Hugging Face name, a file (.npz, .pt, .safetensors, .onnx), an earlier bundle, `demo` or `random`. "
-    "Default for MobileNet: google/mobilenet_v1_0.75_192.",
+    "Default: demo, which needs no download.",
 )
-@click.option("--width", type=float, callback=_width, help="0.25, 0.5 or 0.75. Default: that of the weights, or 0.5.")
+@click.option(
+    "--width", type=float, callback=_width, help="Of a MobileNet: 0.25, 0.5 or 0.75. Default: that of the weights."
+)
 @click.option("--size", metavar="WxH", callback=_size, help="The input in pixels. Default: 224 for the board.")
 @click.option("--epochs", type=COUNT, help="Default: the network's own, and more for few photos.")
 @click.option("--batch-size", type=COUNT, help="Photos in a step, over all processes.")
@@ -90,6 +91,7 @@ def _rate(_: click.Context, __: click.Parameter, rate: float | None) -> float | 
     default=0,
     help=f"Train and measure on the same N photos ({OVERFIT_PHOTOS}); fail below {OVERFIT_PASS}.",
 )
+@click.option("--finder/--no-finder", default=True, help="Find items and name each, or name the whole picture.")
 @click.option("--seed", type=click.IntRange(0, 2**32 - 1), default=0, show_default=True)
 @force_option
 @json_option()
@@ -167,8 +169,6 @@ def _report(record: Record, folder: Path) -> None:
     if record.thresholds:
         evaluation = json.loads(read_text(folder / RESULT_NAME, MAX_ANNOTATION_BYTES))
         lines = [evaluation_text(evaluation, details=False)]
-        if record.recipe.network == "classifier" and not record.recipe.overfit:
-            lines.append(_rejection_text(record.results.get("rejection_estimate")))
         if doubts := len(evaluation["doubtful_labels"]):
             lines.append(f"Labels that look wrong: {doubts:,}. The page shows their photos.")
         lines.append(f"The kmodel has {record.results['kmodel_bytes']:,} bytes. Its page is {folder / PAGE_NAME}")
@@ -182,14 +182,3 @@ def _report(record: Record, folder: Path) -> None:
     made = "bundle" if record.thresholds else "ONNX file"
     lines.append(f"The {made}, curves and record are in {folder}.")
     finish(result, "\n".join(lines), 0 if result.get("passed", True) else 1)
-
-
-def _rejection_text(estimate: dict[str, Any] | None) -> str:
-    """Negatives are of kinds that training saw, so their share says little of other food."""
-    if estimate is None:
-        return "There are too few foods to hold some out, so how much other food it accepts is not known."
-    accepted = share_text(estimate["held_out_accepted"], estimate["held_out_photos"])
-    return (
-        f"Other food accepted, estimated by holding out each of the {estimate['held_out_classes']} foods in turn: "
-        f"{accepted}. Food that is much like a known one is accepted more often; measure it with `host eval`."
-    )

@@ -1,4 +1,4 @@
-"""The classifier as it is trained, with a linear layer, and as it goes to the board, with prototypes."""
+"""The classifier as it is trained, with one direction for each class, and as it goes to the board, with prototypes."""
 
 from typing import Any
 
@@ -7,35 +7,40 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from k210_host.learning.prototypes import Head
-from k210_tools.networks.mobilenet import UNITS, MobileNet
+from k210_host.learning.fitting import LEAST_LIKENESS
+from k210_host.learning.head import Head
+from k210_tools.networks.mobilenet import Backbone
+
+EMBEDDING_SIZE = 128
+# Gentler than a head's, so that photos which are already right still pull their weight.
+_TRAINING_SHARPNESS = 16.0
 
 
-class MobileNetClassifier(nn.Module):
-    def __init__(self, width: float, classes: int, depth: int = UNITS) -> None:
+class Classifier(nn.Module):
+    """Its logits are 0 at the same likeness as a head's, so training fits the embedding to the one threshold."""
+
+    def __init__(self, backbone: Backbone, classes: int) -> None:
         super().__init__()
-        self.backbone = MobileNet(width, depth)
-        self.dropout = nn.Dropout(0.2)
-        self.head = nn.Linear(self.backbone.channels, classes)
-        nn.init.normal_(self.head.weight, std=0.01)
-        nn.init.zeros_(self.head.bias)
+        self.backbone = backbone
+        self.projection = nn.Conv2d(backbone.channels, EMBEDDING_SIZE, 1)
+        self.directions = nn.Parameter(functional.normalize(torch.randn(classes, EMBEDDING_SIZE)))
 
     def forward(self, x: Tensor) -> Tensor | tuple[Tensor, Tensor, Tensor]:
-        """The logits. In training, also the pooled features and the frozen units' map."""
+        """The logits. In training, also the embedding and the frozen units' map."""
         early = self.backbone.early(x)
-        features = self.backbone.late(early).mean((2, 3))
-        logits = self.head(self.dropout(features))
-        return (logits, features, early) if self.training else logits
+        pooled = self.backbone.late(early).mean((2, 3), keepdim=True, dtype=self.directions.dtype)
+        with torch.autocast(x.device.type, enabled=False):
+            embedding = functional.normalize(self.projection(pooled).flatten(1))
+            logits = _TRAINING_SHARPNESS * (embedding @ functional.normalize(self.directions).T - LEAST_LIKENESS)
+        return (logits, embedding, early) if self.training else logits
 
 
 class PrototypeClassifier(nn.Module):
     """The projection is linear, so it can come before the pooling, where the KPU does it at a byte a weight."""
 
-    def __init__(self, backbone: MobileNet, centre: np.ndarray, projection: np.ndarray, head: Head) -> None:
+    def __init__(self, backbone: Backbone, projection: nn.Conv2d, head: Head) -> None:
         super().__init__()
-        self.backbone = backbone
-        features, embedding = projection.shape
-        self.projection = _holding(nn.Conv2d(features, embedding, 1), projection.T, -centre @ projection)
+        self.backbone, self.projection = backbone, projection
         self.likeness, self.sums = (
             _holding(nn.Linear(*weights.T.shape), weights, biases) for weights, biases in head.dense_layers()
         )

@@ -8,8 +8,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from k210_tools.networks.mobilenet import ConvUnit, separable
+from k210_tools.networks.mobilenet import ConvUnit, chain
 
+CROP_PX = 128
 FINDER_SHRINKS = 2
 """The finder works on a picture of half the side, which it makes by averaging."""
 FINDER_STRIDE = 16
@@ -18,26 +19,14 @@ FIELDS = 5
 """A place's score, its box's centre as an offset, and the logarithms of the box's sides. The unit is a place."""
 
 
-def _chain(dense: list[tuple[int, int]], separables: list[tuple[int, int]]) -> list[ConvUnit]:
-    """Each layer is given as its output channels and its stride."""
-    units, channels = [], 3
-    for outputs, stride in dense:
-        units.append(ConvUnit(channels, outputs, 3, stride))
-        channels = outputs
-    for outputs, stride in separables:
-        units += separable(channels, outputs, stride)
-        channels = outputs
-    return units
-
-
 def namer_units() -> list[ConvUnit]:
-    return _chain([(16, 2), (32, 2), (64, 2), (64, 1), (128, 2)], [*[(256, 1)] * 4, (384, 2), (512, 1)])
+    return chain([(16, 2), (32, 2), (64, 2), (64, 1), (128, 2)], [*[(256, 1)] * 4, (384, 2), (512, 1)])
 
 
 class Finder(nn.Module):
     def __init__(self) -> None:
         super().__init__()
-        self.units = nn.Sequential(*_chain([(16, 2), (24, 2), (48, 2), (48, 1), (96, 2)], [(128, 1)] * 5))
+        self.units = nn.Sequential(*chain([(16, 2), (24, 2), (48, 2), (48, 1), (96, 2)], [(128, 1)] * 5))
         self.output = nn.Conv2d(128, 4 * FIELDS, 1)
         nn.init.normal_(self.output.weight, std=0.01)
         self.output.load_state_dict({"bias": torch.tensor([-4.0, 0, 0, 1.2, 1.2]).repeat_interleave(4)}, strict=False)

@@ -11,11 +11,10 @@ from torch.nn import functional
 MEAN = STD = 0.5
 
 STEM_CHANNELS = 32
-# Output channels at width 1, and stride, of each depthwise-separable block.
-BLOCKS = ((64, 1), (128, 2), (128, 1), (256, 2), (256, 1), (512, 2), *[(512, 1)] * 5, (1024, 2), (1024, 1))
-ALL_UNITS = 1 + 2 * len(BLOCKS)
-# The last block is a third of the weights, and what it adds serves ImageNet's classes more than new ones.
-UNITS = ALL_UNITS - 2
+# Output channels at width 1, and stride, of each depthwise-separable block. The published network has one more, which
+# is a third of its weights and serves ImageNet's classes more than new ones.
+BLOCKS = ((64, 1), (128, 2), (128, 1), (256, 2), (256, 1), (512, 2), *[(512, 1)] * 5, (1024, 2))
+UNITS = 1 + 2 * len(BLOCKS)
 STRIDE = 32
 
 
@@ -73,18 +72,29 @@ def separable(inputs: int, outputs: int, stride: int = 1) -> list[ConvUnit]:
     return [ConvUnit(inputs, inputs, 3, stride, groups=inputs), ConvUnit(inputs, outputs)]
 
 
-class MobileNet(nn.Module):
-    """The backbone: a picture in, and the map after the first `depth` units out."""
+def chain(dense: Sequence[tuple[int, int]], separables: Sequence[tuple[int, int]]) -> list[ConvUnit]:
+    """3x3 convolutions and then depthwise-separable ones, each given as its output channels and its stride."""
+    units, channels = [], 3
+    for outputs, stride in dense:
+        units.append(ConvUnit(channels, outputs, 3, stride))
+        channels = outputs
+    for outputs, stride in separables:
+        units += separable(channels, outputs, stride)
+        channels = outputs
+    return units
 
-    def __init__(self, width: float, depth: int = UNITS) -> None:
+
+def mobilenet_units(width: float) -> list[ConvUnit]:
+    return chain([(round(STEM_CHANNELS * width), 2)], [(round(full * width), stride) for full, stride in BLOCKS])
+
+
+class Backbone(nn.Module):
+    """A picture in, and the last unit's map out."""
+
+    def __init__(self, units: Sequence[ConvUnit]) -> None:
         super().__init__()
-        channels = round(STEM_CHANNELS * width)
-        units = [ConvUnit(3, channels, 3, 2)]
-        for full_channels, block_stride in BLOCKS:
-            units += separable(channels, round(full_channels * width), block_stride)
-            channels = round(full_channels * width)
-        self.units = nn.Sequential(*units[:depth])
-        self.channels = units[depth - 1].conv.out_channels
+        self.units = nn.Sequential(*units)
+        self.channels = units[-1].conv.out_channels
         self.frozen_units = 0
         self.keeps_statistics = False
         """Whether the batch norms keep the statistics that they started with."""
@@ -118,7 +128,7 @@ class MobileNet(nn.Module):
         self.frozen_units = units
         self.units[:units].requires_grad_(False)
 
-    def train(self, mode: bool = True) -> "MobileNet":
+    def train(self, mode: bool = True) -> "Backbone":
         super().train(mode)
         self.units[: None if self.keeps_statistics else self.frozen_units].eval()
         return self

@@ -1,4 +1,4 @@
-"""Pretrained MobileNetV1 backbones from wherever users keep them, all reduced to one form."""
+"""Pretrained backbones from wherever users keep them, all reduced to one form."""
 
 import json
 import re
@@ -16,11 +16,13 @@ from k210_host.base.files import read_text
 from k210_host.bundle.store import MANIFEST_NAME, load_bundle
 from k210_host.demo import BUNDLE_FOLDER
 from k210_host.readers.onnx_file import load_onnx
-from k210_tools.networks.mobilenet import MEAN, STD, STEM_CHANNELS, UNITS, Folded, MobileNet, fold
+from k210_tools.networks.classifiers import EMBEDDING_SIZE
+from k210_tools.networks.items import namer_units
+from k210_tools.networks.mobilenet import MEAN, STD, STEM_CHANNELS, UNITS, Backbone, Folded, fold, mobilenet_units
 from k210_tools.networks.state import read_state
 
 RANDOM, DEMO = "random", "demo"
-DEFAULT_WEIGHTS = "google/mobilenet_v1_0.75_192"
+GOOGLE_WEIGHTS = "google/mobilenet_v1_0.75_192"
 HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 FILE_SUFFIXES = (".npz", ".pt", ".pth", ".ckpt", ".bin", ".safetensors", ".onnx")
 HUB_FILES = ("model.safetensors", "pytorch_model.bin")
@@ -31,10 +33,21 @@ TORCH_EPSILON = 1e-5
 @dataclass(frozen=True)
 class Pretrained:
     layers: tuple[Folded, ...]
+    projection: Folded | None = None
+    """From the last map to the embedding, where the weights are those of our own namer."""
 
     @property
-    def width(self) -> float:
-        return len(self.layers[0].bias) / STEM_CHANNELS
+    def width(self) -> float | None:
+        """Of a MobileNet. Our namer has none."""
+        return None if _is_namer(self.layers) else len(self.layers[0].bias) / STEM_CHANNELS
+
+    def backbone(self) -> Backbone:
+        """Of the right shape, and still with random weights."""
+        return Backbone(namer_units() if self.width is None else mobilenet_units(self.width))
+
+
+def _is_namer(layers: tuple[Folded, ...]) -> bool:
+    return len(layers) > 1 and layers[1].weight.shape[1] > 1
 
 
 def weights_path(source: str) -> Path:
@@ -52,8 +65,7 @@ def load_pretrained(source: str) -> Pretrained:
         layers = tuple(islice(_read_layers(path), UNITS))
     except KeyError as error:
         raise InputError(f"{source} is not a whole MobileNetV1: it lacks {error}") from error
-    _check(layers, source)
-    return Pretrained(layers)
+    return _checked(layers, source)
 
 
 def _download(name: str) -> Path:
@@ -67,7 +79,7 @@ def _download(name: str) -> Path:
             f"- on any machine that reaches it, save config.json and {' or '.join(HUB_FILES)} from "
             f"https://huggingface.co/{name}/tree/main into a folder, and pass that folder as --weights\n"
             "- set the environment variable HF_ENDPOINT to a mirror of Hugging Face that you trust\n"
-            f"- pass --weights {DEMO}, to start from the small model that comes with k210-host\n"
+            f"- pass --weights {DEMO}, to start from the model that comes with k210-host\n"
             f"- pass --weights with an earlier bundle, or --weights {RANDOM}, which needs many more photos"
         ) from error
 
@@ -142,14 +154,16 @@ def _from_onnx(path: Path) -> Iterator[Folded]:
             yield Folded(weight, bias)
 
 
-def _check(layers: tuple[Folded, ...], source: str) -> None:
-    if len(layers) < UNITS or len(layers[0].bias) % (STEM_CHANNELS // 4):
+def _checked(layers: tuple[Folded, ...], source: str) -> Pretrained:
+    if not _is_namer(layers) and (len(layers) < UNITS or len(layers[0].bias) % (STEM_CHANNELS // 4)):
         raise InputError(f"{source} does not hold the {UNITS} layers of a MobileNetV1")
     with torch.device("meta"):
-        units = MobileNet(Pretrained(layers).width).conv_units()
-    for number, (unit, layer) in enumerate(zip(units, layers, strict=True)):
-        found, wanted = list(layer.weight.shape), list(unit.conv.weight.shape)
+        units = Pretrained(layers).backbone().conv_units()
+    for number, unit in enumerate(units):
+        found, wanted = [*layers[number].weight.shape] if number < len(layers) else [], [*unit.conv.weight.shape]
         if found != wanted:
             raise InputError(f"{source} is not a MobileNetV1: layer {number} has shape {found}, not {wanted}")
-        if not (layer.weight.isfinite().all() and layer.bias.isfinite().all()):
+        if not (layers[number].weight.isfinite().all() and layers[number].bias.isfinite().all()):
             raise InputError(f"{source}: layer {number} holds NaN or infinite weights")
+    has_projection = len(layers) == len(units) + 1 and len(layers[-1].bias) == EMBEDDING_SIZE
+    return Pretrained(layers[: len(units)], layers[-1] if has_projection else None)

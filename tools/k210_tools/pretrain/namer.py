@@ -21,14 +21,15 @@ from k210_host.base.files import replacing
 from k210_host.vision.augment import random_view, with_camera_effects
 from k210_host.vision.preprocess import IMAGENET, normalise
 from k210_tools.networks.items import namer_units
-from k210_tools.networks.mobilenet import Folded, MobileNet
+from k210_tools.networks.mobilenet import Folded
 from k210_tools.networks.mobilenet_weights import Pretrained
 from k210_tools.pretrain.descent import as_input, descend
-from k210_tools.pretrain.scenes import BILINEAR, NEAREST, Props, disguised, pick
+from k210_tools.pretrain.scenes import BILINEAR, NEAREST, Props, pick
 from k210_tools.pretrain.surfaces import Rng
 from k210_tools.teach.dinov2 import Dinov2
+from k210_tools.train.views import disguised
 
-STEPS, BATCH = 12000, 64
+STEPS, BATCH = 15000, 64
 DINO = "facebook/dinov2-small"
 GUISES = 400
 _DINO_SIZE = 384
@@ -142,7 +143,7 @@ class Student(nn.Module):
 def train_namer(
     student: Student, syllabus: Syllabus, dino: Tensor, mobilenet: Pretrained, checkpoint: Path, steps: int = STEPS
 ) -> Iterator[str]:
-    teacher = MobileNet(mobilenet.width)
+    teacher = mobilenet.backbone()
     layers = [Folded(*(part.bfloat16() for part in layer)) for layer in mobilenet.layers]
     food_ids = torch.tensor([-1 if s.guise or not s.food else syllabus.foods.index(s.food) for s in syllabus.subjects])
 

@@ -3,18 +3,18 @@
 import json
 import math
 from collections import defaultdict
-from functools import cache
 from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
-from PIL import Image, ImageChops, ImageDraw, ImageFilter
+from PIL import Image, ImageDraw, ImageFilter
 
 from k210_host.demo.produce import KINDS, draw_item
 from k210_host.vision.augment import random_view
 from k210_host.vision.images import find_images, open_rgb
 from k210_tools.pretrain import sources, surfaces
 from k210_tools.pretrain.surfaces import Rng
+from k210_tools.train.views import disguised
 
 Choice = TypeVar("Choice")
 Box = tuple[float, float, float, float]
@@ -29,35 +29,6 @@ _SOURCE_SHARES = {"grocery": 0.42, "fruits360": 0.25, "tabletop": 0.16, "rubbish
 
 def pick(choices: list[Choice], rng: Rng) -> Choice:
     return choices[rng.integers(len(choices))]
-
-
-@cache
-def _guise(number: int) -> tuple[tuple[float, ...], Image.Image | None, float]:
-    rng = np.random.default_rng([1, number])
-    mixing = np.eye(3)[rng.permutation(3)] if rng.random() < 0.35 else np.eye(3)
-    mixing = mixing + rng.normal(0, 0.25, (3, 3))
-    greyness = rng.choice([0, rng.uniform(0, 0.85)])
-    mixing = (1 - greyness) * mixing / mixing.sum(1, keepdims=True).clip(0.5) + greyness / 3
-    matrix = np.column_stack([mixing * 2 ** rng.uniform(-1, 0.4), np.zeros(3)])
-    skin = surfaces.clouds(rng, rng.uniform(0.8, 1.6)) if rng.random() < 0.6 else surfaces.noise(rng, 30, 2)
-    rough = Image.fromarray((128 + skin / skin.std() * rng.uniform(8, 35)).clip(0, 255).astype(np.uint8)).convert("RGB")
-    return tuple(matrix.ravel()), rough if rng.random() < 0.4 else None, rng.choice([1, 1, rng.uniform(1, 2.2)])
-
-
-def disguised(picture: Image.Image, guise: int) -> Image.Image:
-    """Each guise but 0 changes colour, skin and length in its own way, which makes a new kind of food of every kind."""
-    if not guise:
-        return picture
-    matrix, skin, stretch = _guise(guise)
-    changed = picture.convert("RGB").convert("RGB", matrix)
-    if skin:
-        changed = ImageChops.overlay(changed, skin.resize(changed.size, NEAREST))
-    if picture.mode == "RGBA":
-        changed.putalpha(picture.getchannel("A"))
-        width, height = picture.size
-        size = (width, round(height / stretch)) if width > height else (round(width / stretch), height)
-        changed = changed.resize((max(4, size[0]), max(4, size[1])), BILINEAR)
-    return changed
 
 
 def turned(cutout: Image.Image, side_px: float, rng: Rng, angle: float | None = None) -> Image.Image:
@@ -117,6 +88,8 @@ class Props:
         self.cartons = list(map(open_rgb, find_images(data / "grocery/unknown/train")))
         self.rubbish = list(map(open_rgb, sources.training_part(data / "rubbish")))
         self.tables = [(open_rgb(p), [b for _, b in sources.tabletop_boxes(p)]) for p in sources.tabletop_photos(data)]
+        boxed = [(open_rgb(data / one["photo"]), one["box"]) for one in index if one["kind"].startswith("rubbish")]
+        self._boxed_rubbish = [(photo, [tuple(np.divide(box, photo.size * 2))]) for photo, box in boxed]
         self._surfaces = [surfaces.surface(rng) for _ in range(2500)]
         self._plates = [surfaces.plate(rng) for _ in range(300)]
         self._bags = [surfaces.bag(rng) for _ in range(150)]
@@ -208,13 +181,17 @@ class Props:
             return random_view(pick(self.hands, rng), size, 0.6, rng), []
         if draw < 0.21:
             return _real_table(*pick(self.tables, rng), side_px, rng)
+        if draw < 0.235:
+            return _real_table(*pick(self._boxed_rubbish, rng), side_px, rng)
         return self._composed(side_px, rng)
 
     def _composed(self, side_px: int, rng: Rng) -> tuple[Image.Image, list[Box]]:
         scene = Scene(self._ground(side_px, 0.4, rng), rng)
         count = rng.choice(8, p=(0.13, 0.33, 0.19, 0.19, 0.06, 0.04, 0.03, 0.03))
         size = math.exp(rng.uniform(math.log(0.13), math.log(1.0 / max(1, count) ** 0.65)))
-        x, y = 0.5 + (rng.random(2) - 0.5) * (1.05 - 0.8 * size)
+        if 0 < count < 4 and rng.random() < 0.3 / count:
+            size = rng.uniform(0.55, 1.4) / count**0.5
+        x, y = 0.5 + (rng.random(2) - 0.5) * max(0.35, 1.05 - 0.8 * size)
         if rng.random() < 0.28:
             plate_size = min(1.4, max(0.4, size * max(1, count) ** 0.5 * rng.uniform(1.25, 3)))
             plate = turned(pick(self._plates, rng), plate_size * side_px, rng)
@@ -241,10 +218,10 @@ class Props:
 
     def _item(self, thing: Image.Image, rng: Rng) -> Image.Image:
         draw = rng.random()
-        if draw < 0.1:
-            banana = pick(self.bananas, rng)
-            return banana if draw < 0.035 else self.bunch(banana, rng)
-        if draw < 0.125:
+        if draw < 0.14:
+            banana = disguised(pick(self.bananas, rng), int(rng.integers(1, 500)) * (rng.random() < 0.25))
+            return banana if draw < 0.065 else self.bunch(banana, rng)
+        if draw < 0.165:
             return self._pile(rng)
         return thing
 

@@ -6,20 +6,11 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFilter
 
 from k210_host.base.arrays import Floats
+from k210_tools.train.views import NOISE_PX, clouds, noise
 
 Rng = np.random.Generator
-SIDE_PX = 160
+SIDE_PX = NOISE_PX
 _DOWN, _ACROSS = np.mgrid[:SIDE_PX, :SIDE_PX].astype(np.float32) / SIDE_PX
-
-
-def noise(rng: Rng, columns: float, rows: float | None = None) -> Floats:
-    """Smooth, with about that many bumps across and down."""
-    coarse = rng.standard_normal((int(rows or columns) + 1, int(columns) + 1), np.float32)
-    return np.asarray(Image.fromarray(coarse).resize((SIDE_PX, SIDE_PX), Image.Resampling.BICUBIC))
-
-
-def clouds(rng: Rng, roughness: float = 0.6) -> Floats:
-    return np.sum([noise(rng, 2 << octave) * roughness**octave for octave in range(6)], 0)
 
 
 def _colour(rng: Rng, pale_chance: float = 0.5) -> Floats:

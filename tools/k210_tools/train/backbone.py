@@ -1,38 +1,44 @@
-"""Where a task's MobileNet backbone starts from."""
+"""Where a task's backbone starts from."""
+
+from typing import Any
 
 import numpy as np
 
 from k210_host.base.errors import InputError
-from k210_tools.networks.mobilenet import MobileNet
-from k210_tools.networks.mobilenet_weights import DEFAULT_WEIGHTS, RANDOM, load_pretrained
+from k210_tools.networks.mobilenet import Backbone, mobilenet_units
+from k210_tools.networks.mobilenet_weights import DEMO, GOOGLE_WEIGHTS, RANDOM, load_pretrained
 from k210_tools.train.recipe import Recipe
 from k210_tools.train.task import Task
 
 WIDTH_FROM_SCRATCH = 0.5
-# The stem and three blocks: a third of the time of a step, for edges and colours that any photos have.
-FROZEN_UNITS = 7
+# The first layers take a third of the time of a step, for edges and colours that any photos have.
+FROZEN_UNITS, FROZEN_NAMER_UNITS = 7, 4
 STATISTICS_PHOTOS = 64
 
 
 class BackboneStart:
-    """--weights and --width, resolved."""
+    """--weights and --width, resolved. Only a MobileNet has a width, so that option alone asks for Google's."""
 
     def __init__(self, recipe: Recipe) -> None:
-        self.source = source = recipe.weights or DEFAULT_WEIGHTS
+        self.source = source = recipe.weights or (GOOGLE_WEIGHTS if recipe.width else DEMO)
         self.pretrained = None if source == RANDOM else load_pretrained(source)
         self.width = self.pretrained.width if self.pretrained else recipe.width or WIDTH_FROM_SCRATCH
         if recipe.width not in (None, self.width):
-            raise InputError(
-                f"{source} has width {self.width:g}, not {recipe.width:g}; "
-                f"pass --weights of that width, or --weights {RANDOM}"
-            )
+            found = f"has width {self.width:g}, not {recipe.width:g}" if self.width else "is no MobileNet"
+            raise InputError(f"{source} {found}; leave out --width, or pass --weights of that width or {RANDOM}")
+
+    def backbone(self) -> Backbone:
+        return self.pretrained.backbone() if self.pretrained else Backbone(mobilenet_units(self.width or 0))
 
     @property
     def frozen_units(self) -> int:
-        return FROZEN_UNITS if self.pretrained else 0
+        return 0 if not self.pretrained else FROZEN_UNITS if self.width else FROZEN_NAMER_UNITS
 
-    def load_into(self, backbone: MobileNet, task: Task) -> None:
+    def load_into(self, backbone: Backbone, task: Task) -> None:
         if self.pretrained:
             rng = np.random.default_rng(task.recipe.seed)
             batch = task.batch(task.epoch_order(rng)[:STATISTICS_PHOTOS], rng, 0)
             backbone.start_from(self.pretrained.layers, task.inputs(batch.pictures))
+
+    def facts(self) -> dict[str, Any]:
+        return {"weights": self.source} | ({"width": self.width} if self.width else {})

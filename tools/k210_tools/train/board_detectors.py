@@ -12,7 +12,7 @@ from PIL import Image
 from torch import Tensor
 
 from k210_host.bundle.manifest import Thresholds
-from k210_host.bundle.store import Bundle
+from k210_host.bundle.store import Bundle, update_manifest
 from k210_host.inference.loading import bundle_model
 from k210_host.inference.model import detect_with
 from k210_host.vision import rgb565
@@ -28,7 +28,7 @@ from k210_tools.detect.threshold import choose_threshold
 from k210_tools.evaluate.evaluate import evaluate_model
 from k210_tools.evaluate.running import SCORE_FLOOR
 from k210_tools.networks.kpu_detector import KpuDetector
-from k210_tools.networks.mobilenet import STRIDE, UNITS
+from k210_tools.networks.mobilenet import STRIDE
 from k210_tools.train.backbone import BackboneStart
 from k210_tools.train.detector import DetectorTask
 from k210_tools.train.recipe import Recipe
@@ -45,11 +45,11 @@ class BoardDetectorTask(DetectorTask):
     least_steps = 1300
     learning_rate = 1e-3
 
-    def __init__(self, recipe: Recipe, data: TrainingData, depth: int = UNITS) -> None:
-        super().__init__(recipe, data, depth)
+    def __init__(self, recipe: Recipe, data: TrainingData) -> None:
+        super().__init__(recipe, data)
         self.columns, self.rows = (side // STRIDE for side in self.size)
         self.start = BackboneStart(recipe)
-        self.network = self.detector = KpuDetector(self.start.width, self.prior(), depth)
+        self.network = self.detector = KpuDetector(self.start.backbone(), self.prior())
         self.detector.backbone.freeze(self.start.frozen_units)
 
     @abstractmethod
@@ -67,18 +67,19 @@ class BoardDetectorTask(DetectorTask):
         anchors = settings.get("anchors", ())
         return detect(settings["decoder"], output, anchors, SCORE_FLOOR, NMS_IOU, self.size, len(self.labels))
 
-    def tune(self, bundle: Bundle) -> Thresholds:
-        model = bundle_model(bundle, ["int8"])
+    def completed(self, draft: Bundle) -> Bundle:
+        model = bundle_model(draft, ["int8"])
         curve = evaluate_model(model, Dataset(self.labels, tuple(self.data.dev)), as_camera=True)["threshold_curve"]
         # Evaluation stretches a photo and the camera crops it, and an empty scene must stay empty both ways.
         empty_scenes = (sample.image for sample in self.data.dev if sample.negative)
         pictures = (preprocess(image, *self.size, fit=fit) for image in empty_scenes for fit in get_args(Fit))
         outputs = (model.networks["int8"].run(rgb565.reduce(picture)) for picture in pictures)
-        scores = (detect_with(bundle.manifest, output, SCORE_FLOOR).scores.max(initial=0) for output in outputs)
-        return Thresholds(choose_threshold(curve, float(max(scores, default=0))), tuned=True)
+        scores = (detect_with(draft.manifest, output, SCORE_FLOOR).scores.max(initial=0) for output in outputs)
+        threshold = choose_threshold(curve, float(max(scores, default=0)))
+        return update_manifest(draft, thresholds=Thresholds(threshold, tuned=True))
 
     def facts(self) -> dict[str, Any]:
-        return {"width": self.start.width, "weights": self.start.source}
+        return self.start.facts()
 
 
 class AnchorFreeTask(BoardDetectorTask):

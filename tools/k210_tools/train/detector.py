@@ -14,7 +14,7 @@ from k210_tools.data.dataset import Sample, some_of
 from k210_tools.detect.scenes import SceneComposer
 from k210_tools.detect.targets import pad_targets
 from k210_tools.evaluate.precision import map50
-from k210_tools.networks.mobilenet import STRIDE, UNITS
+from k210_tools.networks.mobilenet import STRIDE
 from k210_tools.train.pictures import PhotoCache
 from k210_tools.train.recipe import Recipe
 from k210_tools.train.task import Batch, Schedule, Task, TrainingData
@@ -29,8 +29,8 @@ class DetectorTask(Task):
     least_steps: ClassVar[int]
     learning_rate: ClassVar[float]
 
-    def __init__(self, recipe: Recipe, data: TrainingData, depth: int = UNITS) -> None:
-        super().__init__(recipe, data, depth)
+    def __init__(self, recipe: Recipe, data: TrainingData) -> None:
+        super().__init__(recipe, data)
         if any(side % STRIDE for side in self.size):
             raise InputError(f"a detector's --size must be a multiple of {STRIDE}, not {self.size[0]}x{self.size[1]}")
         if unboxed := [sample.image for sample in (*data.train, *data.dev) if not sample.boxes and not sample.negative]:

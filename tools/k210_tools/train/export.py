@@ -21,18 +21,20 @@ ROUNDING_MARGIN = 10
 
 
 def export_onnx(task: Task, network: nn.Module) -> onnx.ModelProto:
-    width, height = task.size
-    exported = task.exported(network).eval()
-    file = io.BytesIO()
+    model = as_onnx(task.exported(network), *task.model_size)
+    onnx.helper.set_model_props(model, task.onnx_metadata())
+    return model
+
+
+def as_onnx(network: nn.Module, width: int, height: int) -> onnx.ModelProto:
+    exported, file = network.eval(), io.BytesIO()
     with warnings.catch_warnings():
         # The tracing exporter is deprecated, but it is far quicker than its successor and needs no other package.
         warnings.simplefilter("ignore")
         example = (torch.zeros(1, 3, height, width),)
         names = {"input_names": ["images"], "output_names": ["output0"]}
         torch.onnx.export(exported, example, file, dynamo=False, opset_version=OPSET, **names)  # type: ignore[arg-type]
-    model = onnx.shape_inference.infer_shapes(onnx.load_from_string(file.getvalue()))
-    onnx.helper.set_model_props(model, task.onnx_metadata())
-    return model
+    return onnx.shape_inference.infer_shapes(onnx.load_from_string(file.getvalue()))
 
 
 def checked_difference(task: Task, network: nn.Module, model: onnx.ModelProto, pictures: list[np.ndarray]) -> float:

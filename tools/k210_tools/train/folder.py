@@ -13,19 +13,32 @@ import torch
 from k210_host.base.errors import InputError
 from k210_host.base.files import refuse_overwrite, replacing
 from k210_host.base.versioned import write_json
-from k210_host.bundle.store import KMODEL_NAME, KNOWN_IMAGES_NAME, ONNX_NAME, refuse_existing_bundle
+from k210_host.bundle.store import (
+    FINDER_NAME,
+    KMODEL_NAME,
+    KNOWN_IMAGES_NAME,
+    LESSONS_NAME,
+    ONNX_NAME,
+    refuse_existing_bundle,
+)
 from k210_tools.data.frozen import HELD_OUT_NAME, is_frozen
 from k210_tools.evaluate.evaluate import REPORT_NAMES
-from k210_tools.networks.mobilenet import ALL_UNITS, UNITS
 from k210_tools.train.curves import CURVES_NAMES, write_curves_csv
 from k210_tools.train.record import RECORD_NAME, Record, read_record
 
-DEPTH_OF_FORMAT = {1: ALL_UNITS, 2: UNITS}
-"""A run keeps the network that it began with, and so the format of its checkpoint."""
-FORMAT_VERSION = max(DEPTH_OF_FORMAT)
+FORMAT_VERSION = 3
 CHECKPOINT_NAME = "checkpoint.pt"
 LOCK_NAME = ".train.lock"
-WRITTEN_NAMES = (KMODEL_NAME, ONNX_NAME, KNOWN_IMAGES_NAME, RECORD_NAME, *CURVES_NAMES, *REPORT_NAMES)
+WRITTEN_NAMES = (
+    KMODEL_NAME,
+    ONNX_NAME,
+    KNOWN_IMAGES_NAME,
+    FINDER_NAME,
+    LESSONS_NAME,
+    RECORD_NAME,
+    *CURVES_NAMES,
+    *REPORT_NAMES,
+)
 
 Checkpoint = dict[str, Any]
 
@@ -77,6 +90,11 @@ def _unfinished_checkpoint(folder: Path, record: Record) -> Checkpoint | None:
             refuse_overwrite(folder / name, force=False)
         return None
     checkpoint = read_checkpoint(folder / CHECKPOINT_NAME)
+    if checkpoint["format"] < FORMAT_VERSION:
+        raise InputError(
+            f"an earlier release began the run in {folder}, and its recipe is gone. Carry its weights into a new run: "
+            f"add --weights {folder / CHECKPOINT_NAME} and choose another folder"
+        )
     if changed := [name for name, value in identity_of(record).items() if checkpoint["identity"].get(name) != value]:
         raise InputError(
             f"the run in {folder} cannot resume, because of a change in {', '.join(changed)}; "
@@ -97,9 +115,9 @@ def read_checkpoint(path: Path) -> Checkpoint:
     return checkpoint
 
 
-def save_progress(folder: Path, record: Record, engine_state: Checkpoint, depth: int) -> None:
+def save_progress(folder: Path, record: Record, engine_state: Checkpoint) -> None:
     checkpoint = {
-        "format": next(version for version, its_depth in DEPTH_OF_FORMAT.items() if its_depth == depth),
+        "format": FORMAT_VERSION,
         "identity": identity_of(record),
         "manifest_sha256": record.train_manifest_sha256,
         "started": record.started,

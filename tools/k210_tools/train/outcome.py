@@ -6,17 +6,14 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from msgspec.structs import replace
 from torch import nn
 
 from k210_host.base.errors import InputError
-from k210_host.base.files import write_atomically
+from k210_host.base.files import remove_file, write_atomically
 from k210_host.bundle.derived import write_derived
+from k210_host.bundle.describe import board_summary
 from k210_host.bundle.seen import inherited_entries, photo_entries, seen_among
 from k210_host.bundle.store import KMODEL_NAME, MANIFEST_NAME, ONNX_NAME, load_bundle, write_bundle
-from k210_host.kmodel.summary import summarise
-from k210_host.learning.prototype_files import with_room_to_learn
-from k210_host.vision.preprocess import preprocess
 from k210_tools.compile.compiler import check_fits, compile_bundle
 from k210_tools.data.dataset import Dataset
 from k210_tools.data.frozen import HELD_OUT_NAME, is_frozen
@@ -37,7 +34,6 @@ RECORDED_KEYS = (
     "agreement",
     "operating_point",
     "unknown",
-    "rejection_estimate",
 )
 
 
@@ -52,13 +48,13 @@ def deliver(task: Task, network: nn.Module, record: Record, folder: Path, source
     """Write the model into `folder`, and its figures into `record`."""
     network = task.finished(copy.deepcopy(network).cpu())
     model = export_onnx(task, network)
-    pictures = [preprocess(sample.image, *task.size) for sample in task.data.train[:COMPARED_PICTURES]]
+    pictures = [task.as_input(sample) for sample in task.data.train[:COMPARED_PICTURES]]
     record.onnx_difference = checked_difference(task, network, model, pictures)
     if task.for_board:
         _deliver_bundle(task, model.SerializeToString(), record, folder, source, force)
         return
     for name in (MANIFEST_NAME, KMODEL_NAME) if force else ():
-        (folder / name).unlink(missing_ok=True)
+        remove_file(folder / name)
     write_atomically(folder / ONNX_NAME, model.SerializeToString())
     record.results = {f"fp32_{name}": value for name, value in task.measure(network).items()}
 
@@ -77,32 +73,35 @@ def _deliver_bundle(task: Task, model: bytes, record: Record, folder: Path, sour
         force = load_bundle(folder).manifest.origin.get("run") == origin["run"]
     # The evaluation below compares FP32 with INT8. A barely trained network may fail that, and is kept all the same.
     unchecked: dict[str, Any] = {"check_range": False, "check_likeness": False}
-    with TemporaryDirectory() as scratch:
+    with TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
         settings: dict[str, Any] = {
             "mean": (task.mean,),
             "std": (task.std,),
             "origin": origin,
             **task.bundle_settings(),
         }
-        draft, report = compile_bundle(model, data.train, Path(scratch), task.labels, **unchecked, **settings)
-        manifest = replace(draft.manifest, thresholds=task.tune(draft))
-        kmodel = with_room_to_learn(draft.kmodel_path.read_bytes())
+        samples = task.calibration(Path(scratch))
+        draft, report = compile_bundle(model, samples, Path(scratch, "draft"), task.labels, **unchecked, **settings)
+        draft = task.completed(draft)
+        paths = draft.kmodel_path, draft.onnx_path, draft.finder_path, draft.lessons_path
+        kmodel, onnx, finder, lessons = (path and path.read_bytes() for path in paths)
     learnt = [*photo_entries(s.image for s in data.train), *inherited_entries(weights_path(record.facts["weights"]))]
     # People choose among runs by their dev figures, so those photos cannot pass a gate either.
     seen = [*learnt, *photo_entries(sample.image for sample in data.dev)]
     write = partial(write_derived, data.parent) if data.parent else write_bundle
-    bundle = write(folder, manifest, kmodel, model, seen, force)
+    bundle = write(folder, draft.manifest, kmodel or b"", onnx, seen, force, finder=finder, lessons=lessons)
     _list_held_out(Dataset(data.labels, tuple(data.held_out)), folder)
 
     result, findings = evaluate(bundle, Dataset(data.labels, tuple(data.dev), tuple(report["notes"]))), task.findings()
     doubts = [*findings.get("doubtful_labels", ()), *result.get("doubtful_labels", ())]
     result |= findings | {"doubtful_labels": doubts}
-    if manifest.task == "classifier":
+    if bundle.manifest.task == "classifier":
         result["seen_before"] = len(seen_among(learnt, (sample.image for sample in data.dev)))
     write_report(result, folder)
     record.thresholds = bundle.manifest.thresholds
     record.results = {key: result[key] for key in RECORDED_KEYS if result.get(key) is not None}
-    record.results |= {"kmodel_bytes": len(kmodel), "heap_bytes": summarise(kmodel).heap_bytes}
+    summary = board_summary(bundle)
+    record.results |= {"kmodel_bytes": summary.file_bytes, "heap_bytes": summary.heap_bytes}
 
 
 def _list_held_out(held_out: Dataset, folder: Path) -> None:
@@ -112,4 +111,4 @@ def _list_held_out(held_out: Dataset, folder: Path) -> None:
     if held_out.samples:
         write_atomically(folder / HELD_OUT_NAME, encode_jsonl(held_out.samples, held_out))
     else:
-        (folder / HELD_OUT_NAME).unlink(missing_ok=True)
+        remove_file(folder / HELD_OUT_NAME)

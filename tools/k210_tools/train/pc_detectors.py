@@ -18,7 +18,6 @@ from k210_tools.detect.dfl import anchor_free_loss, expected_boxes, list_cells
 from k210_tools.detect.iou import centres_and_sizes
 from k210_tools.detect.targets import Targets
 from k210_tools.evaluate.running import SCORE_FLOOR
-from k210_tools.networks.mobilenet import UNITS
 from k210_tools.networks.mobilenet_weights import RANDOM
 from k210_tools.networks.state import read_state
 from k210_tools.networks.yolo import STRIDES_PX, Yolo
@@ -48,8 +47,8 @@ class YoloTask(DetectorTask):
     least_steps = 3200
     learning_rate = 2e-3
 
-    def __init__(self, recipe: Recipe, data: TrainingData, depth: int = UNITS) -> None:
-        super().__init__(recipe, data, depth)
+    def __init__(self, recipe: Recipe, data: TrainingData) -> None:
+        super().__init__(recipe, data)
         if recipe.width is not None:
             raise InputError(f"--width is for MobileNet; the last letter of {recipe.network} sets its width")
         self.weights = recipe.weights or RANDOM

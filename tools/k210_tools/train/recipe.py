@@ -1,12 +1,8 @@
 """What to train and how, and which task trains each network. Nothing here imports torch."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 from msgspec import Struct
-
-if TYPE_CHECKING:
-    from k210_tools.train.task import Task
 
 TASK_OF_NETWORK = {
     "classifier": "classifier:ClassifierTask",
@@ -33,9 +29,4 @@ class Recipe(Struct, frozen=True, kw_only=True):
     overfit: int = 0
     """If not 0, train on this many photos without augmentation, and measure on the same ones."""
     seed: int = 0
-
-
-def task_class(network: str) -> "type[Task]":
-    module, name = TASK_OF_NETWORK[network].split(":")
-    found: type[Task] = getattr(import_module(f"k210_tools.train.{module}"), name)
-    return found
+    finder: bool = True

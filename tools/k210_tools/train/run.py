@@ -6,6 +6,7 @@ import time
 from contextlib import ExitStack
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from importlib import import_module
 from importlib.metadata import version
 from pathlib import Path
 from typing import Protocol
@@ -18,10 +19,10 @@ from k210_host.bundle.derived import refuse_other_app
 from k210_tools.data.dataset import Dataset
 from k210_tools.train.curves import write_curves_csv, write_curves_png
 from k210_tools.train.engine import Engine
-from k210_tools.train.folder import DEPTH_OF_FORMAT, checkpoint_to_resume, identity_of, locked, save_progress
+from k210_tools.train.folder import checkpoint_to_resume, identity_of, locked, save_progress
 from k210_tools.train.outcome import check_board_fit, deliver
 from k210_tools.train.processes import Team, joined_team
-from k210_tools.train.recipe import Recipe, task_class
+from k210_tools.train.recipe import TASK_OF_NETWORK, Recipe
 from k210_tools.train.record import RECORD_NAME, Record
 from k210_tools.train.task import Task, TrainingData
 
@@ -68,6 +69,12 @@ def train(job: Job, listener: Listener) -> Record | None:
         return record
 
 
+def task_class(network: str) -> type[Task]:
+    module, name = TASK_OF_NETWORK[network].split(":")
+    found: type[Task] = getattr(import_module(f"k210_tools.train.{module}"), name)
+    return found
+
+
 def _start(job: Job, team: Team) -> tuple[Engine, Record]:
     torch.manual_seed(job.recipe.seed)
     task = task_class(job.recipe.network)(job.recipe, job.data)
@@ -81,8 +88,6 @@ def _start(job: Job, team: Team) -> tuple[Engine, Record]:
         task.initialise()
         if task.for_board:
             team.from_leader(lambda: check_board_fit(task))
-    elif (depth := DEPTH_OF_FORMAT[checkpoint["format"]]) != task.depth:
-        task = type(task)(job.recipe, job.data, depth)
     engine = Engine(task, team)
     record.schedule = engine.schedule._asdict()
     if checkpoint:
@@ -99,7 +104,7 @@ def _lead(folder: Path, engine: Engine, record: Record, listener: Listener) -> N
         now = time.monotonic()
         record.training_s, saved_at = round(record.training_s + now - saved_at, 1), now
         record.epochs_done = len(engine.history)
-        save_progress(folder, record, engine.state(), engine.task.depth)
+        save_progress(folder, record, engine.state())
 
     save()
     listener.starting(record, engine.step, engine.steps)

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
+from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -11,10 +12,11 @@ import torch
 from torch import Tensor, nn
 
 from k210_host.base.errors import InputError
-from k210_host.bundle.manifest import Label, Thresholds
+from k210_host.bundle.manifest import Label
 from k210_host.bundle.store import Bundle
+from k210_host.vision.preprocess import preprocess
 from k210_tools.data.dataset import Sample
-from k210_tools.networks.mobilenet import MEAN, STD, UNITS
+from k210_tools.networks.mobilenet import MEAN, STD
 from k210_tools.teach.rows import TeacherRows
 from k210_tools.train.pictures import normalised
 from k210_tools.train.recipe import Recipe
@@ -67,10 +69,8 @@ class Task(ABC):
 
     network: nn.Module
 
-    def __init__(self, recipe: Recipe, data: TrainingData, depth: int = UNITS) -> None:
-        """`depth` is the number of MobileNet's units, for the tasks that use one."""
+    def __init__(self, recipe: Recipe, data: TrainingData) -> None:
         self.recipe = recipe
-        self.depth = depth
         self.data = data
         self.labels = data.labels
         self.size = recipe.size or self.default_size
@@ -79,6 +79,15 @@ class Task(ABC):
             raise InputError(f"--class-scores is for yolo2; {recipe.network} has only one kind of score")
         if self.loss_name not in self.losses:
             raise InputError(f"{recipe.network} has no loss {self.loss_name!r}; choose from {', '.join(self.losses)}")
+
+    @property
+    def model_size(self) -> tuple[int, int]:
+        """What the network takes. `size` is the camera's window."""
+        return self.size
+
+    def as_input(self, sample: Sample) -> np.ndarray:
+        """What the network is shown of a photo, as uint8 [C,H,W]."""
+        return preprocess(sample.image, *self.size)
 
     @abstractmethod
     def default_schedule(self) -> Schedule:
@@ -127,9 +136,13 @@ class Task(ABC):
         """Keywords for `describe_model`, such as anchors, decoder, nms and background."""
         return {}
 
-    def tune(self, bundle: Bundle) -> Thresholds:
-        """Thresholds for the compiled model."""
-        return bundle.manifest.thresholds
+    def calibration(self, scratch: Path) -> Sequence[Sample]:
+        """The photos that the compiler may take its ranges from. Any new files go into `scratch`."""
+        return self.data.train
+
+    def completed(self, draft: Bundle) -> Bundle:
+        """Add to the compiled bundle, in its own folder, what is fitted on its integer network."""
+        return draft
 
     def facts(self) -> dict[str, Any]:
         """Plain values for the experiment record, such as anchors or an audit. Shown before the first epoch."""

@@ -1,14 +1,15 @@
-"""Pictures made from a classifier's photos: more negatives, and look-alikes that are no known food."""
+"""Pictures made from a classifier's photos: more negatives, and made-up foods in other colours and skins."""
 
 import math
+from functools import cache
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageChops
 
+from k210_host.base.arrays import Floats
 from k210_host.vision.augment import random_view
 
-# Out of 256 for the whole circle of hues.
-SLIGHT_HUE_TURN, CLEAR_HUE_TURN = (7, 22), (25, 60)
+NOISE_PX = 160
 
 
 def random_negative_view(
@@ -25,19 +26,40 @@ def random_negative_view(
     return Image.merge("RGB", [bands[index] for index in rng.permutation(3)])
 
 
-def look_alikes(view: Image.Image, rng: np.random.Generator) -> list[Image.Image]:
-    """As other produce differs: in a slightly and in a clearly different hue, dulled, and with a rough skin."""
-    hue, saturation, value = view.convert("HSV").split()
-    levels = np.arange(256)
+def noise(rng: np.random.Generator, columns: float, rows: float | None = None) -> Floats:
+    """Smooth, with about that many bumps across and down."""
+    coarse = rng.standard_normal((int(rows or columns) + 1, int(columns) + 1), np.float32)
+    return np.asarray(Image.fromarray(coarse).resize((NOISE_PX, NOISE_PX), Image.Resampling.BICUBIC))
 
-    def mapped(band: Image.Image, table: np.ndarray) -> Image.Image:
-        return band.point(table.astype(int).tolist())
 
-    turns = (rng.uniform(*turn) * rng.choice([-1, 1]) for turn in (SLIGHT_HUE_TURN, CLEAR_HUE_TURN))
-    recoloured = [(mapped(hue, (levels + turn) % 256), saturation, value) for turn in turns]
-    tone = 255 * (levels / 255) ** 2 ** rng.uniform(-1.2, 1.5)
-    recoloured.append((hue, mapped(saturation, levels * rng.uniform(0.25, 0.7)), mapped(value, tone)))
-    grains = rng.integers(12, 110)
-    skin = Image.fromarray(rng.integers(110, 256, (grains, grains), np.uint8)).resize(view.size)
-    rough = (np.asarray(view) * (np.asarray(skin, np.float32)[..., None] / 200)).clip(max=255).astype(np.uint8)
-    return [*(Image.merge("HSV", bands).convert("RGB") for bands in recoloured), Image.fromarray(rough)]
+def clouds(rng: np.random.Generator, roughness: float = 0.6) -> Floats:
+    return np.sum([noise(rng, 2 << octave) * roughness**octave for octave in range(6)], 0)
+
+
+@cache
+def _guise(number: int) -> tuple[tuple[float, ...], Image.Image | None, float]:
+    rng = np.random.default_rng([1, number])
+    mixing = np.eye(3)[rng.permutation(3)] if rng.random() < 0.35 else np.eye(3)
+    mixing = mixing + rng.normal(0, 0.25, (3, 3))
+    greyness = rng.choice([0, rng.uniform(0, 0.85)])
+    mixing = (1 - greyness) * mixing / mixing.sum(1, keepdims=True).clip(0.5) + greyness / 3
+    matrix = np.column_stack([mixing * 2 ** rng.uniform(-1, 0.4), np.zeros(3)])
+    skin = clouds(rng, rng.uniform(0.8, 1.6)) if rng.random() < 0.6 else noise(rng, 30, 2)
+    rough = Image.fromarray((128 + skin / skin.std() * rng.uniform(8, 35)).clip(0, 255).astype(np.uint8)).convert("RGB")
+    return tuple(matrix.ravel()), rough if rng.random() < 0.4 else None, rng.choice([1, 1, rng.uniform(1, 2.2)])
+
+
+def disguised(picture: Image.Image, guise: int) -> Image.Image:
+    """Each guise but 0 changes colour, skin and length in its own way, which makes a new kind of food of every kind."""
+    if not guise:
+        return picture
+    matrix, skin, stretch = _guise(guise)
+    changed = picture.convert("RGB").convert("RGB", matrix)
+    if skin:
+        changed = ImageChops.overlay(changed, skin.resize(changed.size, Image.Resampling.NEAREST))
+    if picture.mode == "RGBA":
+        changed.putalpha(picture.getchannel("A"))
+        width, height = picture.size
+        size = (width, round(height / stretch)) if width > height else (round(width / stretch), height)
+        changed = changed.resize((max(4, size[0]), max(4, size[1])), Image.Resampling.BILINEAR)
+    return changed

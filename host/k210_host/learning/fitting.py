@@ -1,0 +1,88 @@
+"""From lessons to a head. It depends on nothing else, not even on the order in which they were taught."""
+
+from collections import defaultdict
+from collections.abc import Container
+
+import numpy as np
+
+from k210_host.base.arrays import Floats
+from k210_host.base.label_names import name_key
+from k210_host.learning.head import NO_OWNER, Head, Ids, joined, unit
+from k210_host.learning.lessons import DROPPED, Lessons
+
+LEAST_LIKENESS = 0.62
+"""The cosine between an item and a prototype at which that prototype's logit is 0."""
+SHARPNESS = 30.0
+# Leaves the standard MaixPy build room for the shipped networks and a second camera buffer.
+HEAD_BYTES = 480 * 1024
+PHOTOS_FOR_A_PROTOTYPE, MOST_GROUPS, MOST_PROTOTYPES = 8, 6, 16
+# A kind that the demo knows is taken to be the taught food once it would claim this share of the food's views.
+_SAME_KIND_SHARE = 0.15
+_GROUPING_TRIES, _GROUPING_ROUNDS = 4, 8
+
+
+def fit_head(lessons: Lessons, left_out: Container[str] = ()) -> Head:
+    """`left_out` holds the keys of lessons to do without."""
+    state, by_owner = lessons.now, defaultdict(list)
+    for key in sorted(state.owners):
+        if key not in left_out:
+            by_owner[state.owners[key]].append(lessons.by_key[key].vectors)
+    views = {owner: np.stack(by_owner[owner]) for owner in sorted(by_owner)}
+    classes, start = len(state.labels), _usable_start(lessons, views)
+    affordable = HEAD_BYTES // (4 * (lessons.size + 1 + classes)) - len(start.owners)
+    most = int(np.clip(affordable // max(1, len(views)), 1, MOST_PROTOTYPES))
+    grouped = [prototypes(group_means(one, min(most, MOST_GROUPS)), owner, classes) for owner, one in views.items()]
+    head = joined([start, *grouped])
+    room = {owner: most - len(part.owners) for owner, part in zip(views, grouped, strict=True)}
+    # Unknown items are of any number of kinds, so they get whatever the foods leave.
+    room[NO_OWNER] = max(room.get(NO_OWNER, 0), affordable - most * len(views))
+    return joined([head, *(_exceptions(head, one, owner, room[owner]) for owner, one in views.items())])
+
+
+def prototypes(directions: Floats, owner: int, classes: int) -> Head:
+    biases = np.full(len(directions), -SHARPNESS * LEAST_LIKENESS, np.float32)
+    return Head(SHARPNESS * unit(directions), biases, np.full(len(directions), owner, np.intp), classes)
+
+
+def group_means(views: Floats, most: int) -> Floats:
+    """Of one food's photos, [photos, views, size], sorted into varieties such as red and green apples."""
+    photos = unit(views.mean(1))
+    groups = _k_means(photos, max(1, min(most, len(photos) // PHOTOS_FOR_A_PROTOTYPE)))
+    return np.stack([photos[groups == group].mean(0) for group in np.unique(groups)])
+
+
+def _k_means(photos: Floats, count: int) -> Ids:
+    rng, tries = np.random.default_rng(0), []
+    for _ in range(_GROUPING_TRIES):
+        centres = rng.permutation(photos)[:count]
+        for _ in range(_GROUPING_ROUNDS):
+            centres = unit(np.eye(count, dtype=np.float32)[(photos @ centres.T).argmax(1)].T @ photos)
+        tries.append(photos @ centres.T)
+    return np.asarray(max(tries, key=lambda likeness: likeness.max(1).sum()).argmax(1))
+
+
+def _exceptions(head: Head, views: Floats, owner: int, room: int) -> Head:
+    """A prototype of its own for a photo that the averages get wrong, which is how a single correction lasts."""
+    seen, chosen = views[:, 0], []
+    wrong = np.flatnonzero(head.answers(seen) != owner)
+    own = prototypes(unit(views[wrong].mean(1) + seen[wrong]), owner, head.classes)
+    # Row: a photo. Column: the prototype that would put it right.
+    cures = own.logits(seen[wrong]) > np.logaddexp.reduce(head.logits(seen[wrong]), 1, initial=0, keepdims=True) + 1
+    np.fill_diagonal(cures, True)
+    while cures.any() and len(chosen) < room:
+        chosen.append(cures.sum(0).argmax())
+        cures[cures[:, chosen[-1]]] = False
+    return own.keeping(np.isin(np.arange(len(wrong)), chosen))
+
+
+def _usable_start(lessons: Lessons, views: dict[int, Floats]) -> Head:
+    """Nameless starting prototypes help to refuse other food, so all stay but those of the kinds now taught."""
+    start, kinds = lessons.start_head(), np.array([name_key(kind) for kind in lessons.start.kinds], str)
+    nameless = start.owners == NO_OWNER
+    taught = {name_key(label.en) for label in lessons.now.labels}
+    for owner, one in views.items():
+        if owner != NO_OWNER and nameless.any():
+            vectors = one.reshape(-1, one.shape[-1])
+            claims = start.logits(vectors) > 0
+            taught |= {kind for kind in set(kinds) if claims[:, kinds == kind].any(1).mean() >= _SAME_KIND_SHARE}
+    return start.keeping((start.owners != DROPPED) & ~(nameless & np.isin(kinds, list(taught))))

@@ -1,0 +1,119 @@
+"""The items in a classifier's training photos, and the lessons that are taken from them."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from msgspec.structs import replace
+from PIL import Image
+
+from k210_firmware.k210_items import crop_region
+from k210_host.base.cores import map_on_cores
+from k210_host.bundle.manifest import Thresholds
+from k210_host.bundle.store import Bundle, load_bundle, write_bundle
+from k210_host.demo import BUNDLE_FOLDER
+from k210_host.inference.items import BoxPx, cropped, finder_of
+from k210_host.learning.examples import Embedder
+from k210_host.learning.fitting import fit_head
+from k210_host.learning.head import NO_OWNER, THRESHOLD
+from k210_host.learning.head_files import kmodel_with, onnx_with
+from k210_host.learning.lessons import Lessons, State
+from k210_host.learning.names import means_unknown
+from k210_host.vision.augment import spread
+from k210_host.vision.preprocess import Pixels, centre_crop_box, preprocess
+from k210_tools.data.dataset import Sample
+from k210_tools.networks.classifiers import EMBEDDING_SIZE
+from k210_tools.train.pictures import PhotoCache
+
+MOST_LESSONS_OF_A_CLASS = 150
+# Photos of foods nearly all show an item. Fewer than this share means classes of another kind, such as gestures.
+LEAST_SHARE_WITH_ITEMS = 0.75
+_FILLS_WINDOW = 0.8
+# Beside the largest item, those with at least this share of its area are taken to be more of the same.
+_SIBLING_AREA = 0.6
+
+
+class TrainingItems:
+    """Without a finder, each photo is one item."""
+
+    def __init__(
+        self,
+        samples: Sequence[Sample],
+        class_ids: np.ndarray,
+        background_id: int | None,
+        size: tuple[int, int],
+        wants_finder: bool,
+    ) -> None:
+        self._samples, self._class_ids, self._background_id, self._size = samples, class_ids, background_id, size
+        self._photos, self._demo = PhotoCache(round(1.5 * max(size))), load_bundle(BUNDLE_FOLDER)
+        self._boxes: dict[Path, list[BoxPx]] = {}
+        window = self._demo.manifest.input.width, self._demo.manifest.input.height
+        self._finder = finder_of(self._demo) if wants_finder and size == window else None
+        self.account = f"not used, since it takes {window[0]}x{window[1]}" if wants_finder else "not used"
+        if self._finder:
+            foods = [sample for sample, class_id in zip(samples, class_ids, strict=True) if class_id != background_id]
+            found = sum(map(bool, map_on_cores(self._boxes_of, foods)))
+            self.account = f"finds an item in {found:,} of {len(foods):,} photos"
+            if found < LEAST_SHARE_WITH_ITEMS * len(foods):
+                self._finder, self.account = None, f"not used, since it {self.account}; the whole picture is named"
+        self.model_size = (self._finder.settings.crop_px,) * 2 if self._finder else size
+
+    def _window(self, sample: Sample) -> Pixels:
+        return preprocess(self._photos[sample.image], *self._size)
+
+    def _boxes_of(self, sample: Sample) -> list[BoxPx]:
+        """The largest first."""
+        if self._finder and sample.image not in self._boxes:
+            self._boxes[sample.image] = sorted(self._finder.boxes(self._window(sample)), key=lambda b: -b[2] * b[3])
+        return self._boxes[sample.image] if self._finder else []
+
+    def main_crop(self, sample: Sample) -> Pixels:
+        if not self._finder:
+            return self._window(sample)
+        return cropped(self._window(sample), (*self._boxes_of(sample), (0, 0, *self._size))[0], self.model_size[0])
+
+    def any_item(self, sample: Sample, rng: np.random.Generator) -> tuple[Image.Image, bool]:
+        """The part of the photo around one of its items, and whether that is all of it."""
+        photo, boxes = self._photos[sample.image], self._boxes_of(sample)
+        areas = [width * height / np.prod(self._size) for _, _, width, height in boxes]
+        if not boxes or areas[0] > _FILLS_WINDOW:
+            return photo, True
+        box = boxes[rng.integers(sum(area >= _SIBLING_AREA * areas[0] for area in areas))]
+        left, top, right, _ = centre_crop_box(photo.size, *self._size)
+        x, y, width, height = np.array(crop_region(box, *self._size)) * (right - left) / self._size[0]
+        return photo.crop((left + x, top + y, left + x + width, top + y + height)), False
+
+    def taught(self, draft: Bundle) -> Bundle:
+        """The compiled namer, joined by the finder and by the head that its own embeddings of the photos give."""
+        embedder, chosen = Embedder(draft), self._lesson_photos()
+        taken = list(map_on_cores(lambda at: embedder.lesson(self.main_crop(self._samples[at])), chosen))
+        owners = {key: self._owner(at) for at, (key, _) in zip(chosen, taken, strict=True)}
+        state = State(draft.manifest.labels, owners, change="trained")
+        lessons = Lessons(size=EMBEDDING_SIZE, by_key=dict(taken), history=(state,))
+        head, (width, height) = fit_head(lessons), self._size
+        manifest = replace(
+            draft.manifest,
+            input=replace(draft.manifest.input, width=width, height=height),
+            finder=self._finder.settings if self._finder else None,
+            thresholds=Thresholds(THRESHOLD, tuned=True),
+        )
+        assert draft.onnx_path and self._demo.finder_path
+        models = kmodel_with(draft.kmodel_path.read_bytes(), head), onnx_with(draft.onnx_path.read_bytes(), head)
+        finder = self._demo.finder_path.read_bytes() if self._finder else None
+        return write_bundle(draft.folder, manifest, *models, force=True, finder=finder, lessons=lessons.encoded())
+
+    def _lesson_photos(self) -> list[int]:
+        """A negative in which the finder sees nothing needs no lesson."""
+        by_name = sorted(range(len(self._samples)), key=lambda at: self._samples[at].image)
+        chosen = []
+        for class_id in np.unique(self._class_ids):
+            own = [at for at in by_name if self._class_ids[at] == class_id]
+            if self._finder and class_id == self._background_id:
+                own = [at for at in own if self._boxes_of(self._samples[at])]
+            chosen += [own[at] for at in spread(len(own), MOST_LESSONS_OF_A_CLASS)] if own else []
+        return chosen
+
+    def _owner(self, at: int) -> int:
+        is_negative = self._class_ids[at] == self._background_id
+        is_item = self._finder and any(map(means_unknown, self._samples[at].image.parts[-3:-1]))
+        return NO_OWNER if is_negative and is_item else int(self._class_ids[at])
