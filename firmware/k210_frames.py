@@ -49,7 +49,7 @@ class Frames:
         """The frame's line and its decision are about the first item."""
         main = items[0] if items else self._nothing
         decision = fault or (main.decision if items else k210_rule.NO_BOX)
-        status = self.clerk.count(decision, sightings, ticks_ms())
+        status = self.inventory.count(decision, sightings, ticks_ms())
         self._record(self._lines.frame(self.seq, elapsed_ms, main.values, main.ids, None, status, sightings))
         return decision, main.ids[0], main.score
 

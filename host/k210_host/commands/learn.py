@@ -94,7 +94,7 @@ def command(
     bundle = learn.bundle_to_teach(named, output, force)
     if bundle.folder == BUNDLE_FOLDER:
         note(f"No bundle is named and {output} holds none, so the shipped demo model learns.")
-    given = _label(label, zh) if label else None
+    given = learn.spelt_as_known(bundle, _label(label, zh)) if label else None
     from_board = given and (port or not photos)
     examples, fewest = _saved_examples(photos, given) if photos and not from_board else ([], FEWEST_PHOTOS)
     learn.check_names(bundle, [given] if given else [*{label_from(one.label or "") for one in examples}], are_new)

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
+from itertools import islice
 
 import numpy as np
 from msgspec import Struct
@@ -11,6 +12,7 @@ from k210_host.learning.fitting import fit_head
 from k210_host.learning.head import NO_OWNER, Head, unit
 from k210_host.learning.lessons import Lessons
 
+FEWEST_TO_HOLD_OUT = 3
 _FOLDS = 4
 _HARMFUL_LOSS = 0.1
 
@@ -35,45 +37,45 @@ def named_answers(head: Head, names: Sequence[str], embeddings: Floats, threshol
     return [None if owner == NO_OWNER else names[owner] for owner in head.answers(embeddings, threshold).tolist()]
 
 
-def held_out_answers(lessons: Lessons, keys: Collection[str], threshold: float) -> dict[str, int]:
-    """What each of these lessons is taken for by a head that was fitted without it and its neighbours.
+def held_out_names(lessons: Lessons, keys: Collection[str], threshold: float) -> dict[str, list[str | None]]:
+    """What each view of these lessons is taken for, by a head that was fitted without the lesson and its neighbours.
 
-    Photos that were taken one after another are the most alike, so a fold is a run of each food's photos.
+    Photos that were taken one after another are the most alike, so a fold is a run of each food's photos. A food
+    with too few photos to spare any is judged by a head that has them all.
     """
     by_owner, folds = defaultdict(list), defaultdict(list)
     for key in keys:
         by_owner[lessons.now.owners[key]].append(key)
     for own in by_owner.values():
         for at, key in enumerate(own):
-            folds[at * _FOLDS // len(own)].append(key)
-    answers: dict[str, int] = {}
-    for fold in folds.values():
-        seen = np.stack([lessons.by_key[key].vectors[0] for key in fold])
-        answers.update(zip(fold, fit_head(lessons, set(fold)).answers(seen, threshold).tolist(), strict=True))
+            folds[at * _FOLDS // len(own) if len(own) >= FEWEST_TO_HOLD_OUT else None].append(key)
+    names, answers = [label.en for label in lessons.now.labels], {}
+    for number, fold in folds.items():
+        head = fit_head(lessons, () if number is None else set(fold))
+        views = [lessons.by_key[key].vectors for key in fold]
+        said = iter(named_answers(head, names, np.concatenate(views), threshold))
+        answers |= {key: list(islice(said, len(one))) for key, one in zip(fold, views, strict=True)}
     return answers
 
 
 def effects_of(before: Lessons, old: Head, after: Lessons, new: Head, threshold: float) -> list[Effect]:
     """For each food of `before` that `after` still has. Every view of a photo counts, as a part of that photo."""
     old_names, new_names = ([label.en for label in lessons.now.labels] for lessons in (before, after))
-    kept = defaultdict(list)
-    for key, owner in before.now.owners.items():
-        if after.now.owners.get(key) == owner:
-            kept[owner].append(before.by_key[key].vectors)
+    kept = [key for key in before.now.owners if key in after.now.owners]
+    earlier, later = (held_out_names(lessons, kept, threshold) for lessons in (before, after))
     effects = []
     for class_id, name in enumerate(old_names):
-        views = np.stack(kept[class_id]) if kept[class_id] else unit(old.weights[old.owners == class_id])[:, None]
-        if name in new_names and len(views):
-            vectors, each = views.reshape(-1, views.shape[-1]), views.shape[1]
+        own = [key for key in kept if before.now.owners[key] == class_id]
+        was, now = ([said for key in own for said in answers[key]] for answers in (earlier, later))
+        if not own:
+            probes = unit(old.weights[old.owners == class_id])
             was, now = (
-                named_answers(old, old_names, vectors, threshold),
-                named_answers(new, new_names, vectors, threshold),
+                named_answers(old, old_names, probes, threshold),
+                named_answers(new, new_names, probes, threshold),
             )
-            takers = Counter(
-                taker for earlier, taker in zip(was, now, strict=True) if earlier == name != taker and taker
-            )
-            rights = round(was.count(name) / each), round(now.count(name) / each)
-            effects.append(
-                Effect(name, len(kept[class_id]), *rights, max(takers, key=takers.__getitem__, default=None))
-            )
+        if name in new_names and was:
+            takers = Counter(taker for said, taker in zip(was, now, strict=True) if said == name != taker and taker)
+            share = len(own) / len(was) or 1
+            rights = round(was.count(name) * share), round(now.count(name) * share)
+            effects.append(Effect(name, len(own), *rights, max(takers, key=takers.__getitem__, default=None)))
     return effects

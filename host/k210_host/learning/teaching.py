@@ -8,7 +8,7 @@ from k210_host.base.errors import InputError
 from k210_host.base.label_names import means_background
 from k210_host.bundle.manifest import Label
 from k210_host.learning.head import NO_OWNER
-from k210_host.learning.lessons import DROPPED, State
+from k210_host.learning.lessons import DROPPED, Lessons, State
 from k210_host.learning.names import class_of, known_class, means_unknown
 
 
@@ -16,12 +16,16 @@ def is_food(label: Label | None) -> bool:
     return label is not None and not means_background(label.en)
 
 
-def spelt_as_known(state: State, label: Label) -> Label:
+def spelt_as_known(lessons: Lessons, label: Label) -> Label:
     """The bundle's own spelling of a name, with the Chinese name that was given, or else the one that it had."""
+    first = lessons.history[0]
+    labels = (*(first.labels if first.borrows_names else ()), *lessons.now.labels)
+    if means_unknown(label.en):
+        return label
     if means_background(label.en):
-        return next((known for known in state.labels if means_background(known.en)), Label("background", "背景"))
-    class_id = class_of(state.labels, label.en)
-    return label if class_id is None else Label(state.labels[class_id].en, label.zh or state.labels[class_id].zh)
+        return next((known for known in labels if means_background(known.en)), Label("background", "背景"))
+    class_id = class_of(labels, label.en)
+    return label if class_id is None else Label(labels[class_id].en, label.zh or labels[class_id].zh)
 
 
 def without_borrowed_names(state: State) -> State:

@@ -25,7 +25,7 @@ from k210_host.bundle.store import KMODEL_NAME, MANIFEST_NAME, Bundle, load_bund
 from k210_host.demo import BUNDLE_FOLDER
 from k210_host.inference.items import BoxPx
 from k210_host.learning import teaching
-from k210_host.learning.effects import Effect, effects_of, held_out_answers, named_answers
+from k210_host.learning.effects import FEWEST_TO_HOLD_OUT, Effect, effects_of, held_out_names, named_answers
 from k210_host.learning.examples import Embedder, Example, Taken, take_lessons
 from k210_host.learning.fitting import LEAST_LIKENESS, fit_head
 from k210_host.learning.head import NO_OWNER, Head
@@ -126,6 +126,10 @@ def bundle_to_teach(named: Bundle | None, folder: Path, force: bool) -> Bundle:
     return bundle
 
 
+def spelt_as_known(bundle: Bundle, label: Label) -> Label:
+    return teaching.spelt_as_known(_lessons(bundle), label)
+
+
 def check_names(bundle: Bundle, labels: Sequence[Label], are_new: bool) -> None:
     """All that can be refused before there are photos."""
     state = _lessons(bundle).now
@@ -152,7 +156,7 @@ def propose(
     by_label: dict[Label | None, list[Example]] = {}
     for example in (Example(*one) for one in examples):
         given = None if example.label is None else label_from(example.label)
-        label = None if given is None or means_unknown(given.en) else teaching.spelt_as_known(before.now, given)
+        label = None if given is None or means_unknown(given.en) else teaching.spelt_as_known(before, given)
         by_label.setdefault(label, []).append(example)
     taken = {label: take_lessons(embedder, own, teaching.is_food(label)) for label, own in by_label.items()}
     notes = _check_taken(taken, fewest)
@@ -238,8 +242,8 @@ def _check_taken(taken: dict[Label | None, Taken], fewest: int) -> list[str]:
 
 def _accounts(proposal: Proposal, taken: dict[Label | None, Taken], forget: bool) -> list[LearntFood]:
     before, after, threshold = proposal.before, proposal.after, proposal.parent.manifest.thresholds.score
-    keys = [key for one in taken.values() if len(one.lessons) >= FEWEST_PHOTOS for key in one.lessons]
-    held_out, old_names = held_out_answers(after, keys, threshold), [label.en for label in before.now.labels]
+    keys = [key for one in taken.values() for key in one.lessons]
+    held_out, old_names = held_out_names(after, keys, threshold), [label.en for label in before.now.labels]
     foods = []
     for label, one in taken.items():
         name, owner = _name(label), after.now.owners[next(iter(one.lessons))]
@@ -248,13 +252,14 @@ def _accounts(proposal: Proposal, taken: dict[Label | None, Taken], forget: bool
         (usual, count), *_ = said.most_common()
         is_confused = usual not in (name, None) and not means_background(usual or "") and 2 * count > len(seen)
         is_known = owner == NO_OWNER or name in old_names
+        right = sum(held_out[key][0] == (label and name) for key in one.lessons)
         food = LearntFood(
             label=name,
             class_id=owner,
             change="added" if not is_known else "replaced" if forget else "refreshed",
             photos=len(seen),
             right_before=said[label and name],
-            right_held_out=sum(held_out[key] == owner for key in one.lessons) if len(seen) >= FEWEST_PHOTOS else None,
+            right_held_out=right if len(seen) >= FEWEST_TO_HOLD_OUT else None,
             taken_for=usual if is_confused else None,
         )
         foods.append(food)

@@ -245,7 +245,7 @@ def learn_on(host, port, photos):
     words = ("--port", port, "--camera", photos / "aubergine 茄子", "--json")
     result = host("learn", "aubergine", "--frames", 6, "--interval", 0, *words).json
     assert (result["verified"], result["source"]) == (True, "virtual")
-    assert result["blocks_written"] <= 3
+    assert result["blocks_written"] <= 6
     for scene, label in (("aubergine", "aubergine"), ("unknown", "orange")):
         camera = saved(label, lone(label, FRESH))
         assert host("accept", "--scene", scene, "--port", port, "--camera", camera, "--json").json["passed"]

@@ -8,8 +8,8 @@ from transformers import MobileNetV1Config, MobileNetV1ForImageClassification
 
 from k210_host.base.errors import InputError
 from k210_host.vision.preprocess import normalise, preprocess
-from k210_tools.networks.classifiers import MobileNetClassifier
-from k210_tools.networks.mobilenet import UNITS, Folded, MobileNet
+from k210_tools.networks.classifiers import Classifier
+from k210_tools.networks.mobilenet import UNITS, Backbone, Folded, mobilenet_units
 from k210_tools.networks.mobilenet_weights import load_pretrained
 
 PICTURES = torch.rand(4, 3, 64, 64, generator=torch.Generator().manual_seed(0)) * 2 - 1
@@ -17,7 +17,7 @@ PICTURES = torch.rand(4, 3, 64, 64, generator=torch.Generator().manual_seed(0)) 
 
 def backbone_from(source, pictures=PICTURES):
     pretrained = load_pretrained(str(source))
-    backbone = MobileNet(pretrained.width)
+    backbone = pretrained.backbone()
     backbone.start_from(pretrained.layers, pictures)
     return backbone.eval().requires_grad_(False)
 
@@ -71,14 +71,14 @@ def test_a_checkpoint_with_model_state_gives_its_features(theirs, prefix):
 
 
 def test_our_own_state_dict_loads():
-    network = with_lively_batch_norms(MobileNetClassifier(0.25, 3))
+    network = with_lively_batch_norms(Classifier(Backbone(mobilenet_units(0.25)), 3))
     torch.save(network.state_dict(), "ours.pth")
     torch.testing.assert_close(backbone_from("ours.pth")(PICTURES), network.backbone(PICTURES), atol=2e-3, rtol=0)
 
 
 def test_quantised_arrays_are_dequantised():
     arrays = {}
-    for number, unit in enumerate(MobileNet(0.25).units):
+    for number, unit in enumerate(mobilenet_units(0.25)):
         shape = unit.conv.weight.shape
         layer = {"weight_q": np.full(shape, 100, np.uint8), "zero_point": 120, "scale": 0.5, "bias": np.ones(shape[0])}
         arrays |= {f"{number:02}.{name}": value for name, value in layer.items()}
@@ -104,14 +104,14 @@ def test_googles_weights_still_know_a_banana(shared):
 
 
 def test_folded_weights_keep_their_function_when_training_begins():
-    source = with_lively_batch_norms(MobileNet(0.25, depth=11))
-    backbone = MobileNet(0.25, depth=11)
+    source = with_lively_batch_norms(Backbone(mobilenet_units(0.25)[:11]))
+    backbone = Backbone(mobilenet_units(0.25)[:11])
     backbone.start_from([Folded(*unit.folded()) for unit in source.units], PICTURES)
     torch.testing.assert_close(backbone.train()(PICTURES), source(PICTURES), atol=0.05, rtol=0)
 
 
 def test_frozen_units_do_not_change():
-    backbone = MobileNet(0.25, depth=11)
+    backbone = Backbone(mobilenet_units(0.25)[:11])
     backbone.freeze(3)
     before = {name: value.clone() for name, value in backbone.state_dict().items()}
     backbone.train()(PICTURES).square().sum().backward()
@@ -158,4 +158,4 @@ def test_a_missing_file_is_not_taken_for_a_hub_name():
 
 def test_demo_means_the_shipped_model_even_beside_a_folder_of_that_name(tmp_path):
     (tmp_path / "demo").mkdir()
-    assert load_pretrained("demo").width == 0.25
+    assert load_pretrained("demo").projection.weight.shape == (128, 512, 1, 1)

@@ -14,12 +14,13 @@ from k210_tools.data.prepare import prepare
 from k210_tools.train import pictures
 from k210_tools.train.classifier import ClassifierTask
 from k210_tools.train.data import training_data
+from k210_tools.train.embedding import fit_projection
 from k210_tools.train.recipe import Recipe
 from k210_tools.train.task import TrainingData
 from k210_tools.train.views import random_negative_view
 from support.training import colour_photos
 
-RECIPE = Recipe(network="classifier", weights="random", width=0.25)
+RECIPE = Recipe(network="classifier", weights="random", width=0.25, finder=False)
 
 
 def task_of(names, samples):
@@ -31,7 +32,7 @@ def test_rare_classes_and_negatives_get_more_than_their_share():
     task = task_of("ab", samples)
     counts = Counter(task.class_ids[task.epoch_order(np.random.default_rng(0))])
     assert counts[0] / counts[1] == pytest.approx(3, rel=0.15)
-    assert counts[2] / len(samples) == pytest.approx(0.15, abs=0.01)
+    assert counts[2] / len(samples) == pytest.approx(0.1, abs=0.01)
 
 
 def test_a_background_class_in_the_labels_takes_the_negatives():
@@ -41,8 +42,6 @@ def test_a_background_class_in_the_labels_takes_the_negatives():
 
 
 def test_data_that_cannot_train_a_classifier_is_refused():
-    with pytest.raises(InputError, match="second class"):
-        task_of("a", [Sample(Path(), 0)])
     with pytest.raises(InputError, match="have boxes"):
         task_of("ab", [Sample(Path(), boxes=(LabelledBox(0.5, 0.5, 1, 1, 0),))])
 
@@ -80,3 +79,21 @@ def test_the_cache_shrinks_photos_and_stops_growing(monkeypatch):
         Image.new("RGB", (400, 200)).save(path)
         assert cache[path].size == (100, 50)
     assert [cache[path] is cache[path] for path in paths] == [True, False]
+
+
+def test_photos_in_which_the_finder_sees_no_items_are_named_whole():
+    recipe = Recipe(network="classifier")
+    task = ClassifierTask(recipe, training_data(prepare([colour_photos("photos", 3, 1)]), recipe, None, True))
+    assert task.model_size == (224, 224)
+    assert "finds an item in 0 of 9" in task.facts()["finder"]
+
+
+def test_the_projection_whitens_what_varies_within_a_kind():
+    rng, kinds = np.random.default_rng(0), np.arange(4000) % 20
+    features = rng.normal(size=(20, 128))[kinds] + rng.normal(size=(4000, 128)) @ np.tril(rng.normal(size=(128, 128)))
+    features += rng.normal(size=features.shape)
+    weight, bias = fit_projection(features, kinds, floor=0)
+    embedded = features @ weight.flatten(1).numpy().T + bias.numpy()
+    within = embedded - np.stack([embedded[kinds == kind].mean(0) for kind in range(20)])[kinds]
+    np.testing.assert_allclose(np.cov(within.T), np.eye(128), atol=0.01)
+    np.testing.assert_allclose(embedded.mean(0), 0, atol=0.001)

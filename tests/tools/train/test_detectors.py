@@ -20,7 +20,8 @@ from k210_tools.data.dataset import LabelledBox, Sample
 from k210_tools.networks.yolo import Yolo
 from k210_tools.train.export import export_onnx
 from k210_tools.train.pc_detectors import Decoded, load_published
-from k210_tools.train.recipe import Recipe, task_class
+from k210_tools.train.recipe import Recipe
+from k210_tools.train.run import task_class
 from k210_tools.train.task import TrainingData
 from support.photos import photo, voc_photo
 from support.training import SMALL, colour_photos

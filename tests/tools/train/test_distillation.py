@@ -59,9 +59,13 @@ def test_distillation_stays_within_the_mask():
 def test_the_teachers_logits_follow_their_classes_into_a_bundles_order():
     demo = load_bundle(BUNDLE_FOLDER)
     labels = (Label("blue"), *demo.manifest.labels[1:])
-    write_bundle(Path("parent"), msgspec.structs.replace(demo.manifest, labels=labels), demo.kmodel_path.read_bytes())
+    write_bundle(
+        Path("parent"),
+        msgspec.structs.replace(demo.manifest, labels=labels, finder=None),
+        demo.kmodel_path.read_bytes(),
+    )
     data = training_data(taught([[1, 2, 3]] * 3), Recipe(network="classifier", weights="parent"), None, True)
-    assert [sample.class_id for sample in data.train[:3]] == [11, 12, 0]
-    assert data.teacher.logits[0, [11, 12, 0]].tolist() == [1, 2, 3]
-    assert np.flatnonzero(data.teacher.masks[0]).tolist() == [0, 11, 12]
+    assert [sample.class_id for sample in data.train[:3]] == [10, 11, 0]
+    assert data.teacher.logits[0, [10, 11, 0]].tolist() == [1, 2, 3]
+    assert np.flatnonzero(data.teacher.masks[0]).tolist() == [0, 10, 11]
     assert "banana" in data.notes[0]

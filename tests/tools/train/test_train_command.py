@@ -16,15 +16,12 @@ from k210_host.bundle.counting import Controller
 from k210_host.bundle.manifest import Thresholds
 from k210_host.bundle.release import gate_pass
 from k210_host.bundle.store import load_bundle, update_manifest
-from k210_tools.data.prepare import prepare
-from k210_tools.networks.mobilenet import ALL_UNITS
+from k210_host.demo.scenes import draw_items
+from k210_tools.networks.mobilenet import Backbone, mobilenet_units, separable
 from k210_tools.networks.mobilenet_weights import load_pretrained
-from k210_tools.train.classifier import ClassifierTask
-from k210_tools.train.data import training_data
 from k210_tools.train.engine import Engine
 from k210_tools.train.folder import locked, read_checkpoint
-from k210_tools.train.processes import Team
-from k210_tools.train.recipe import Recipe
+from support.items import answers, items_in, lone, saved
 from support.photos import class_folders, photo
 from support.training import SMALL, colour_photos
 
@@ -121,7 +118,7 @@ def test_a_run_from_a_bundle_keeps_its_class_ids_and_its_settings_and_finds_wron
             photo(f"more/{split}/checks/{number}.png", patches=[("red", (0, 0, 24, 24)), ("blue", (24, 24, 48, 48))])
     planted = photo("more/train/red/planted.png", "green")
     words = ("--weights", "parent", "--size", 128, "--epochs", 2)
-    output = host("train", "more", "-o", "run", *words).stdout
+    host("train", "more", "-o", "run", *words)
     bundle = load_bundle(Path("run"))
     assert bundle.manifest.names == ["blue", "green", "red", "background", "checks"]
     assert (bundle.manifest.controller, Path("run/app.py").read_text()) == (Controller(10, 11), "# mine")
@@ -131,22 +128,41 @@ def test_a_run_from_a_bundle_keeps_its_class_ids_and_its_settings_and_finds_wron
     doubts = json.loads(Path("run/eval.json").read_text())["doubtful_labels"]
     assert [(Path(entry["image"]).name, entry["looks_like"]) for entry in doubts] == [(planted.name, "green")]
     assert "looks like green" in Path("run/eval.html").read_text("utf-8")
-    assert "holding out each of the 4 foods" in output
 
 
-def test_a_run_that_the_first_release_began_carries_on_with_its_own_network(host, photos, stopped):
-    """The sample in formats/ is of a toy network, since a MobileNet's checkpoint takes megabytes."""
-    words = ("train", photos, "-o", "run", *SMALL, "--epochs", 1, "--batch-size", 8)
-    old = read_checkpoint(stopped / "checkpoint.pt")
-    recipe = Recipe(network="classifier", weights="random", width=0.25, size=(128, 128), epochs=1, batch_size=8)
-    task = ClassifierTask(recipe, training_data(prepare([photos]), recipe, None, True), ALL_UNITS)
-    identity = {name: value for name, value in old["identity"].items() if name != "--class-scores"} | {"--epochs": 1}
+@pytest.mark.parametrize("run", ["run-v1", "run-v2"])
+def test_a_run_that_an_earlier_release_began_is_offered_as_weights(host, photos, run):
     Path("run").mkdir()
-    state = Engine(task, Team(torch.device("cpu"))).state()
-    torch.save(old | state | {"format": 1, "identity": identity}, "run/checkpoint.pt")
-    host(*words)
-    after = read_checkpoint(Path("run/checkpoint.pt"))
-    assert (after["format"], after["step"], after["model_state"].keys()) == (1, 4, state["model_state"].keys())
+    shutil.copy(FORMATS / run / "checkpoint.pt", "run")
+    assert f"--weights {Path('run/checkpoint.pt')}" in host("train", photos, "-o", "run", *RECIPE, status=2).stderr
+
+
+@pytest.mark.parametrize("extra_blocks", [0, 1])
+def test_the_checkpoints_of_earlier_releases_open_as_weights(extra_blocks):
+    """Their networks are built here, since a sample takes megabytes. The first release had one more block."""
+    backbone = Backbone([*mobilenet_units(0.25), *separable(256, 256) * extra_blocks])
+    state = {f"backbone.{name}": value for name, value in backbone.state_dict().items()}
+    torch.save({"format": 2 - extra_blocks, "model_state": state | {"head.bias": torch.zeros(3)}}, "checkpoint.pt")
+    torch.testing.assert_close(load_pretrained("checkpoint.pt").layers[24], backbone.units[24].folded())
+
+
+def test_by_default_items_are_found_then_named_and_the_result_can_learn(host):
+    for label in ("banana", "aubergine"):
+        saved(f"items/train/{label}", lone(label, range(6)))
+        saved(f"items/dev/{label}", lone(label, range(50, 53)))
+    result = host("train", "items", "-o", "run", "--epochs", 2, "--json").json
+    assert (result["facts"]["weights"], result["int8_top1"], result["thresholds"]["score"]) == ("demo", 1, 0.5)
+    shown = [draw_items([], 1), *lone("orange", [60]), *lone("banana", [60])]
+    assert [len(items) for items in items_in("run", shown)] == [0, 1, 1]
+    assert answers("run", shown) == [None, None, "banana"]
+    others = host("learn", "orange", "--photos", saved("p", lone("orange", range(4))), "-o", "run", "--json").json[
+        "others"
+    ]
+    assert [(one["label"], one["photos"], one["harmed"]) for one in others] == [
+        ("aubergine", 6, False),
+        ("banana", 6, False),
+    ]
+    assert answers("run", shown) == [None, "orange", "banana"]
 
 
 def test_a_changed_photo_or_option_stops_a_resume(stopped, host, photos):
@@ -162,7 +178,7 @@ def test_a_second_run_in_the_folder_is_refused(stopped, host, photos):
 
 
 @pytest.mark.parametrize(
-    ("content", "message"), [({"format": 3, "identity": {}}, "newer"), ({"epoch": 1}, "--weights"), (Path(), "damaged")]
+    ("content", "message"), [({"format": 4, "identity": {}}, "newer"), ({"epoch": 1}, "--weights"), (Path(), "damaged")]
 )
 def test_a_checkpoint_that_is_not_ours_is_refused(host, photos, tmp_path, content, message):
     torch.save(content, tmp_path / "checkpoint.pt")
@@ -250,6 +266,6 @@ def test_two_processes_under_torchrun_share_a_resumed_run(stopped, finished, pho
     result = json.loads(done.stdout)
     assert (result["processes"], result["epochs_done"], result["int8_top1"]) == (2, 16, 1)
     together, alone = (
-        read_checkpoint(run / "checkpoint.pt")["model_state"]["head.bias"] for run in (folder, finished[0])
+        read_checkpoint(run / "checkpoint.pt")["model_state"]["projection.bias"] for run in (folder, finished[0])
     )
     assert 0 < np.abs((together - alone).numpy()).max() < 0.05

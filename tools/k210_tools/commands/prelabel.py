@@ -15,7 +15,7 @@ from k210_tools.teach.prelabel import prelabel
 
 @click.command()
 @click.argument("photos", type=EXISTING)
-@click.option("--model", type=EXISTING, required=True, help="The detector: a YOLO .onnx file, or a bundle.")
+@click.option("--model", type=EXISTING, help="A detector to use in place of the item finder: YOLO .onnx, or a bundle.")
 @click.option("--output", "-o", type=PATH, required=True, help="A .jsonl manifest, or a folder to put one in.")
 @click.option("--labels", type=EXISTING_FILE, help="The classes to keep, in order. Default: those that it finds.")
 @click.option("--threshold", type=FRACTION, help="The lowest score of a box that is kept. Default: the model's.")
@@ -24,16 +24,16 @@ from k210_tools.teach.prelabel import prelabel
 @json_option()
 def command(
     photos: Path,
-    model: Path,
+    model: Path | None,
     output: Path,
     labels: Path | None,
     threshold: float | None,
     nms: float | None,
     force: bool,
 ) -> None:
-    """Draw boxes on unlabelled PHOTOS with a detector, to train a smaller one on.
+    """Draw boxes on PHOTOS, to train a detector on. Each food's photos are in a folder of its name.
 
-    The boxes are marked model-labelled, so they are trained on and never measured on.
+    The item finder draws the boxes, and the folder names them. They are marked model-labelled.
     """
     manifest = output if output.suffix.lower() == ".jsonl" else output / "model_labelled.jsonl"
     with photo_progress("prelabel") as advance:
@@ -53,5 +53,5 @@ def command(
     finish(
         {"model": model, "images": count, "boxes": boxes, "model_labelled": True, "manifest": manifest},
         f"Wrote {boxes:,} model-labelled boxes on {count:,} photos to {manifest}.\n"
-        "Give it to `host data` or `host train` beside labelled data: it only ever joins the train split.",
+        f"Train a detector on it with: host train {manifest} --network yolo2 -o RUN",
     )

@@ -27,7 +27,7 @@ def training_data(
     if teacher_folder:
         if recipe.network != "classifier":
             raise InputError(
-                "--teacher is for classifiers; give a detector the manifest from `host teach` as more DATA"
+                "--teacher is for classifiers; give a detector the manifest from `host prelabel` as more DATA"
             )
         dataset = with_teacher(dataset, teacher_folder)
     parent = _parent(recipe.weights)

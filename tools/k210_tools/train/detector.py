@@ -36,7 +36,7 @@ class DetectorTask(Task):
         if unboxed := [sample.image for sample in (*data.train, *data.dev) if not sample.boxes and not sample.negative]:
             raise InputError(
                 f"a detector needs boxes, and these photos have none: {some_of(unboxed)}; "
-                "label them with `host teach`, or train a classifier"
+                "draw them with `host prelabel`, or train a classifier"
             )
         self.photos = PhotoCache(round(1.25 * max(self.size)))
         self.objects = [_objects_of(sample) for sample in data.train]
