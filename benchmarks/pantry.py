@@ -96,7 +96,8 @@ def on_the_chip(reference: Path, scratch: Path, image: Path) -> Iterator[Row]:
         yield Row(f"{image.stem}: frames with the page open", seen, "a second", unseen, "with it closed")
         yield Row("pictures to the page", (last.number - first.number) / TIMED_S, "a second")
         (item,) = store.unknown()
-        assert (picture := store.picture(item.id))
+        picture = store.picture(item.id)
+        assert picture
         started_s = time.thread_time()
         store.name(item.id, "banana")
         propose(load_bundle(bundle), [("banana", picture.image(), picture.box)]).save(bundle)

@@ -4,10 +4,6 @@ A sample is a frame, but there are at most ten a second, so that a setting means
 and at 30.
 """
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    pass
-
 IDLE = "I"
 CONFIRMING = "C"
 HOLDING = "H"
@@ -50,7 +46,7 @@ class Track:
         self.box = ()  # type: tuple
         """As (class id, score, x, y, w, h)."""
         self.side = 0
-        self.booking = None  # type: Any
+        self.booking = None  # type: object
         """For whoever books its counts."""
 
 

@@ -108,8 +108,8 @@ class Watcher:
     def __enter__(self) -> Self:
         show = self._exits.enter_context(self._view([board.state for board in self.boards]))
         for board in self.boards:
-            self._ends.append(end := Future())
-            Thread(target=self._follow, args=(board, show, end), daemon=True).start()
+            self._ends.append(Future())
+            Thread(target=self._follow, args=(board, show, self._ends[-1]), daemon=True).start()
         self._keeper = Thread(target=self._keep_ledger, daemon=True)
         self._keeper.start()
         return self

@@ -274,7 +274,8 @@ class Store:
         if not name_key(label) or max(len(label), len(label_zh)) > MAX_LABEL_CHARS:
             raise InputError(f"a food's name has 1 to {MAX_LABEL_CHARS} characters")
         food = self._database.food(label, label_zh)
-        return food, *self._database.all("SELECT label, label_zh FROM foods WHERE id = ?", food)[0]
+        ((label, label_zh),) = self._database.all("SELECT label, label_zh FROM foods WHERE id = ?", food)
+        return food, label, label_zh
 
     def _book(self, counted: Counted, is_live: bool) -> int | None:
         database, event = self._database, counted.event
