@@ -42,12 +42,13 @@ def sim(request, host, boards):
             "import sys\ntry:\n    1 / 0\nexcept Exception as e:\n    sys.print_exception(e)\nprint('Done: 1')",
             "ZeroDiv",
         ),
+        ("import sys\ntry:\n    1 / 0\nexcept Exception as e:\n    sys.print_exception(e)\n[][0]", "IndexError"),
         ("class Stop(Exception):\n    pass\nraise Stop", "ended with Stop"),
         ("import sys\nsys.exit(1)", "ended with SystemExit: 1"),
         ("raise SystemExit('no camera')", "ended with SystemExit: no camera"),
         ("import machine, time\ntime.sleep(0.2)\nmachine.reset()", "restarts"),
     ],
-    ids=["two lines", "long", "caught", "own class", "exit", "exit with words", "restarts"],
+    ids=["two lines", "long", "caught", "the last", "own class", "exit", "exit with words", "restarts"],
 )
 def test_a_script_that_fails_gives_status_1_and_the_cause(sim, script, said):
     assert said in sim(script, status=1).stderr
@@ -67,6 +68,11 @@ def test_a_script_that_fails_gives_status_1_and_the_cause(sim, script, said):
 )
 def test_a_healthy_script_gives_status_0(sim, script):
     assert "This was a virtual board" in sim(script, status=0).stderr
+
+
+def test_a_banner_without_a_v_ends_the_run(sim):
+    banner = 'MicroPython 9720594 on 2020-11-27\nType "help()" for more information.\n>>> '
+    assert "The run ended after" in sim(f"import time\nprint({banner!r}, end='')\ntime.sleep(9)", status=0).stderr
 
 
 def test_a_script_that_may_exit_keeps_its_name_and_line_numbers(sim):

@@ -119,11 +119,12 @@ def seconds_of_dma(chip):
     return chip.port.clock.monotonic() - began_s
 
 
-def test_sound_takes_its_own_time_and_a_microphone_hears_silence(start):
+@pytest.mark.parametrize(("config", "samples"), [(0, 1000), (1 << 9, 2000)])
+def test_sound_takes_its_own_time_and_a_microphone_hears_silence(start, config, samples):
     chip, sample_rate = start(), 26_000_000 / (128 * 13)
-    chip[0x5044_0044] = 12
+    chip[0x5044_0044], chip[I2S0 + 0x10] = 12, config
     dma(chip, BUFFER, I2S0 + 0x1C8, 2000, 2)
-    assert seconds_of_dma(chip) == pytest.approx(1000 / sample_rate, abs=0.002)
+    assert seconds_of_dma(chip) == pytest.approx(samples / sample_rate, abs=0.002)
     chip.write(BUFFER, b"not yet silence!")
     dma(chip, I2S0 + 0x1C0, BUFFER, 4, 2)
     assert (chip.read(BUFFER, 16), chip.port.crash) == (bytes(16), None)

@@ -1,5 +1,7 @@
 """Each sensor and the power chip, over I2C, with the registers that MaixPy's drivers write."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 from PIL import Image
@@ -25,6 +27,8 @@ SENSORS = {
 class Chip(Monitor):
     """The console is too slow to send an I2C transfer in one piece, so the bus is slowed down to match."""
 
+    reset_pin = 0
+
     def __init__(self, port, clock_pin=41):
         super().__init__(port)
         self[FPIOA + 4 * clock_pin], self[I2C0 + 0x14] = I2C0_CLOCK, 20_000
@@ -46,11 +50,14 @@ class Chip(Monitor):
         self.port.clock.sleep(0.01)
         return bytes([self[I2C0 + 0x10], self[I2C0 + 0x10]]).hex()
 
-    def top_left_red(self, pixel_format=YUV):
-        self[DVP + 4], self[DVP] = KPU_RAM, 2 << 20 | 1 << 12 | pixel_format << 9 | 4
-        self[DVP + 0x10] |= 0x100
+    def capture(self, pixel_format=YUV, width=8, height=2):
+        self[DVP + 4], self[DVP] = KPU_RAM, height << 20 | width // 8 << 12 | pixel_format << 9 | 4
+        self[DVP + 0x10] = 0x100 | self.reset_pin
         self[DVP + 0x20] = 3 << 16
         self.port.clock.sleep(0.17)
+
+    def top_left_red(self, pixel_format=YUV):
+        self.capture(pixel_format)
         return self[KPU_RAM] & 255
 
 
@@ -119,7 +126,7 @@ def test_exposure_settles_from_the_end_of_the_writes_that_follow_a_reset(by_pin)
         chip.send(0x3C, "3818c1")
         assert chip.top_left_red() == 100
         if by_pin:
-            chip[DVP + 0x10] ^= RESET_PIN
+            chip[DVP + 0x10] = chip.reset_pin = RESET_PIN
         else:
             chip.send(0x3C, "300882")
         chip.send(0x3C, "310393 " * 150)
@@ -165,3 +172,44 @@ def test_the_power_chip_answers_on_pins_that_the_firmware_toggles_itself():
         assert transfer(*(word | 1 for word in sent)) == sent
         transfer(write | 1, 0x27 << 1 | 1)
         assert [word >> 1 for word in transfer(read | 1, 0x1FE, 0x1FF)[1:]] == [0xA5, 0x0C]
+
+
+@pytest.mark.parametrize(
+    ("name", "writes"),
+    [
+        ("ov2640", "ff00 5a28 5b1e"),
+        ("ov7740", "3128 323c"),
+        ("ov5642", "380800a00078"),
+        ("gc0328", "5944"),
+        ("gc2145", "95007800a0"),
+    ],
+)
+def test_a_sensor_scales_the_whole_scene_to_its_frame_of_160_by_120(name, writes):
+    with powered(f"sensor={name}&settle=0") as port:
+        chip = Chip(port)
+        chip.send(SENSORS[name][0], writes)
+        chip.capture(width=168, height=122)
+        pixels = [chip[KPU_RAM + 168 * y + x] & 255 for x, y in ((72, 56), (88, 56), (72, 64), (164, 0), (0, 121))]
+    assert pixels == [203, 100, 50, 0, 0]
+
+
+@pytest.mark.parametrize(("name", "register", "value"), [("ov2640", b"\x04", 0xA8), ("ov5642", b"\x38\x18", 0xC1)])
+def test_the_camera_ports_own_bus_reaches_a_sensor_too(name, register, value):
+    def exchange(data):
+        request = bytes([SENSORS[name][0] << 1 | bool(data)]) + data
+        chip[DVP + 0x14], chip[DVP + 0x18], chip[DVP + 0x20] = len(data), int.from_bytes(request, "little"), 3 << 24
+        return chip[DVP + 0x14] >> 24
+
+    with powered(f"sensor={name}") as port:
+        chip = Monitor(port)
+        assert [exchange(data) for data in (register + bytes([value]), register, b"")][-1] == value
+
+
+def test_a_folders_first_photo_stays_until_the_console_speaks_after_a_frame():
+    Path("shots").mkdir()
+    for red in (1, 2, 3):
+        Image.new("RGB", (8, 8), (red, 0, 0)).save(f"shots/{red}.png")
+    with open_port(board_with(Monitor.PROGRAM, "settle=0"), "shots") as port:
+        chip = Chip(port)
+        chip.capture()
+        assert [chip.top_left_red() for _ in range(3)] == [1, 2, 3]
