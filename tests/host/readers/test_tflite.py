@@ -69,8 +69,8 @@ def padded_by_blocks_of_one(g):
 
 
 def dilated_by_blocks(g):
-    x = g.op("SPACE_TO_BATCH_ND", [g.conv(g.x, 4), [2, 2], [[2, 2], [2, 2]]], g.tensor([4, 14, 12, 4]))
-    x = g.op("BATCH_TO_SPACE_ND", [g.conv(x, 5, padding=VALID), [2, 2], [[0, 0], [0, 0]]], [24, 20, 5])
+    x = g.op("SPACE_TO_BATCH_ND", [g.conv(g.x, 4), [3, 2], [[3, 3], [2, 2]]], g.tensor([6, 10, 12, 4]))
+    x = g.op("BATCH_TO_SPACE_ND", [g.conv(x, 5, padding=VALID), [3, 2], [[0, 0], [0, 0]]], [24, 20, 5])
     return [g.conv(x, 3, 1, activation=0)]
 
 

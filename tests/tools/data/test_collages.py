@@ -2,10 +2,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from PIL import Image, ImageDraw, ImageOps
+from PIL import Image, ImageDraw, ImageFilter, ImageOps
 
 from k210_host.vision.images import find_images, open_rgb
-from k210_tools.data.collages import find_collages, is_collage
+from k210_tools.data.collages import PREVIEW_PX, find_collages, is_collage
 from support.photos import class_folders
 
 
@@ -39,6 +39,27 @@ def test_unequal_photos_and_cut_outs_on_white_are_found():
     inset.paste(scene(1, (110, 300)))
     assert is_collage(inset)
     assert is_collage(pasted([cut_out(0), cut_out(1)], 2))
+
+
+def test_cut_outs_that_touch_are_found():
+    pair = pasted([cut_out(0), cut_out(1)], 2)
+    pair.paste("brown", (130, 56, 170, 64))
+    assert is_collage(pair)
+
+
+def test_a_coloured_gutter_is_found_between_photos_that_do_not_fill_their_cells():
+    sheet = Image.new("RGB", (320, 300), "navy")
+    sheet.paste(scene(0, (150, 130)), (0, 0))
+    sheet.paste(scene(1, (150, 130)), (170, 170))
+    assert is_collage(sheet)
+
+
+def test_a_soft_edge_that_looks_sharp_in_a_preview_is_cleared():
+    scene_with_edge = scene(0, (300, 300))
+    scene_with_edge.paste(scene(1, (110, 300)))
+    scene_with_edge.filter(ImageFilter.BoxBlur((2, 0))).save(file := Path("door.jpg"), quality=95)
+    assert is_collage(open_rgb(file, at_least_px=PREVIEW_PX))
+    assert find_collages([file]) == []
 
 
 def test_one_photo_is_no_collage_in_bars_in_a_frame_or_over_a_caption():

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from k210_tools.data.prepare import prepare
+from k210_tools.data.prepare import SplitPlan, prepare
 from k210_tools.data.read import read_dataset
 from support.photos import photo, voc_photo
 
@@ -87,6 +87,8 @@ def test_edge_impulse_boxes_are_in_pixels_from_the_corner(listing):
     for name in boxes:
         photo(f"set/training/{name}", size=(100, 50))
     write(f"set/training/{listing}", json.dumps({"files": files} if "info" in listing else {"boundingBoxes": boxes}))
+    if "info" not in listing:
+        write("set/training/info.labels", json.dumps({"files": [{"path": "a.png"}]}))
     assert seen("set") == {"a": ("train", ["lime"]), "b": ("train", "negative")}
     assert read_dataset(Path("set")).samples[0].boxes[0][:4] == (0.2, 0.5, 0.2, 0.6)
 
@@ -110,6 +112,14 @@ def test_each_of_a_few_subfolders_trains_and_the_share_is_true(kinds):
     share = len(dataset.split("dev").samples) / sum(kinds.values())
     assert 0.14 < share < 0.21
     assert f"{share:.0%} of train was held out" in dataset.notes[0]
+
+
+def test_a_kind_with_one_photo_trains_whatever_the_seed():
+    for number in range(8):
+        photo(f"set/red/{'peeled' if number == 7 else 'whole'}/{number}.png", "red")
+    for seed in range(8):
+        dataset = prepare([Path("set")], plan=SplitPlan(0.4, 0.3, seed=seed))
+        assert "peeled" in {one.image.parent.name for one in dataset.split("train").samples}
 
 
 def test_sittings_stay_whole_and_the_share_is_true():
