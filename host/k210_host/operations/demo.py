@@ -4,7 +4,7 @@ import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from k210_host.base.errors import BoardError
 from k210_host.bundle.store import Bundle, load_bundle
@@ -16,6 +16,9 @@ from k210_host.operations.accept import accept
 from k210_host.operations.flash import Flashed, flash
 from k210_host.operations.flashing.installer import Progress
 from k210_host.telemetry.records import Record
+
+if TYPE_CHECKING:
+    from k210_host.operations.watch import Watcher
 
 SCENES = ("banana", EMPTY)
 
@@ -37,6 +40,24 @@ class DemoBoard(NamedTuple):
     def accept(self, scene: str, preview: bool, on_records: Callable[[list[Record]], None]) -> Verdict:
         camera = write_scenes(self.scratch / scene, scene, DEFAULT_FRAMES)
         return accept(scene, self.port, camera=camera, bundle=self.bundle, preview=preview, on_records=on_records)
+
+    @contextmanager
+    def in_kitchen(self) -> "Iterator[Watcher]":
+        """A watcher of this board, yet to be entered, whose camera looks at the drawn kitchen."""
+        from k210_host.demo.kitchen import FRAMES_PER_S, kitchen_frames
+        from k210_host.operations.watch import Watcher
+        from k210_host.stock.store import Store
+        from k210_host.virtual.camera import pointed_at
+
+        frames = kitchen_frames(
+            stock=lambda: {food.label: food.count for food in store.stock()},
+            mode=lambda: watcher.boards[0].mode,
+            set_mode=lambda mode: watcher.set_mode(mode),  # noqa: PLW0108
+        )
+        with Store(self.scratch / "stock.csv") as store, pointed_at(lambda: next(frames)) as camera:
+            port, log = f"{self.port}?fps={FRAMES_PER_S}", self.scratch / "kitchen.log"
+            watcher: Watcher = Watcher([port], store=store, bundle=self.bundle, camera=camera, log=log, speed=1)
+            yield watcher
 
 
 @contextmanager
