@@ -1,25 +1,17 @@
 """host inspect"""
 
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 import click
 
-from k210_host.base.errors import InputError
-from k210_host.base.files import read_bytes
-from k210_host.base.limits import MAX_KMODEL_BYTES
 from k210_host.base.tables import columns
-from k210_host.bundle.describe import check_fit
-from k210_host.bundle.settings import camera_window
 from k210_host.bundle.store import MANIFEST_NAME, load_bundle
 from k210_host.commands.bundle import bundle_summary
 from k210_host.commands.options import EXISTING
 from k210_host.commands.output import finish, json_option
 from k210_host.kmodel.layout import LINE_BYTES, RAM_LINES, shape_text
-from k210_host.kmodel.listing import list_kmodel
-from k210_host.kmodel.summary import summarise
-from k210_host.readers.source_files import is_source_model
+from k210_host.operations.inspect import inspect_bundle, inspect_file
 
 _TITLES = {
     "node": "ONNX node",
@@ -30,6 +22,7 @@ _TITLES = {
     "kpu_ram_bytes": "KPU RAM",
     "ms": "ms",
 }
+_NAMER = "The namer, which runs for each item. The builds below are for both models, with one item in view:"
 
 
 @click.command("inspect")
@@ -40,40 +33,24 @@ def command(model: Path) -> None:
 
     Exits with 1 if the model cannot run on a board.
     """
-    result: dict[str, Any]
-    is_source = is_source_model(model)
     if model.is_dir() or model.name == MANIFEST_NAME:
         bundle = load_bundle(model)
-        result = _list_file(bundle.kmodel_path) | {"task": bundle.manifest.task, "labels": bundle.manifest.names}
-        title = bundle_summary(bundle)
-        try:
-            check_fit(bundle.manifest, summarise(bundle.kmodel_path.read_bytes()))
-            camera_window(bundle.manifest.input.width, bundle.manifest.input.height)
-        except InputError as error:
-            result["faults"].append(str(error))
-    elif is_source:
-        # The compiler belongs to the tools, which are loaded only by name and only when called for.
-        result = import_module("k210_tools.compile.outline").list_onnx(model)
-        title = f"{model}: " + ", ".join(f"{count} {kind}" for kind, count in result["onnx_nodes"].items())
+        result, title = inspect_bundle(bundle), bundle_summary(bundle)
     else:
-        result, title = _list_file(model), str(model)
+        result, title = inspect_file(model), str(model)
+    if "onnx_nodes" in result:
+        title += ": " + ", ".join(f"{count} {kind}" for kind, count in result["onnx_nodes"].items())
     if "obstacle" in result:
         parts = [result["obstacle"]]
     else:
         parts = [_table(result["layers"]), _totals(result), _builds(result), _check(result["faults"])]
+    if finder := result.get("finder"):
+        parts[:0] = ["The finder, which runs once a frame:", _table(finder["layers"]), _totals(finder), _NAMER]
     finish(
         result,
         "\n\n".join([title, *result.get("notes", ()), *parts]),
         1 if result.get("faults") or "obstacle" in result else 0,
     )
-
-
-def _list_file(path: Path) -> dict[str, Any]:
-    data = read_bytes(path, MAX_KMODEL_BYTES)
-    try:
-        return list_kmodel(data)
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from error
 
 
 def _table(layers: list[dict[str, Any]]) -> str:
@@ -98,11 +75,10 @@ def _totals(result: dict[str, Any]) -> str:
         [
             f"{'Compiles to ' if 'onnx_nodes' in result else ''}kmodel V{result['version']}: "
             f"{result['file_bytes']:,} bytes, from {source} to {sizes} {values}",
-            f"Heap: {result['heap_bytes']:,} bytes, with a main buffer of {result['main_buffer_bytes']:,}; "
-            f"{-(-result['needed_heap_bytes'] // 1024):,} KiB with the LCD and the camera",
+            f"Heap: {result['heap_bytes']:,} bytes, with a main buffer of {result['main_buffer_bytes']:,}",
             f"KPU RAM: {result['kpu_ram_bytes']:,} of {RAM_LINES * LINE_BYTES:,} bytes in the largest layer",
-            f"KPU work: {result['multiplies']:,} multiplies a frame",
-            f"Time: about {result['forward_ms']:.1f} ms a frame (an estimate, not a measurement on a board)",
+            f"KPU work: {result['multiplies']:,} multiplies a run",
+            f"Time: about {result['forward_ms']:.1f} ms a run (an estimate, not a measurement on a board)",
         ]
     )
 
@@ -121,7 +97,7 @@ def _builds(result: dict[str, Any]) -> str:
         ]
         for build in result["builds"]
     ]
-    return columns(["Firmware build", "free heap", "needed", "this model"], rows, left=4)
+    return columns(["Firmware build", "free heap", "needed with LCD and camera", "this model"], rows, left=4)
 
 
 def _check(faults: list[str]) -> str:

@@ -35,9 +35,16 @@ def list_kmodel(data: bytes) -> dict[str, Any]:
         "multiplies": sum(layer.multiplies for layer in convolutions),
         "layers": [row | {"ms": round(1000 * each.seconds, 3)} for row, each in zip(rows, work, strict=True)],
         "forward_ms": round(1000 * forward_s, 2),
-        "needed_heap_bytes": needed_bytes(summary),
-        "builds": [_build_row(summary, build, forward_s) for build in (*BUILDS, *CANMV_BUILDS)],
+        **list_fit(summary, forward_s),
         "faults": check_structure(data) or ([] if builds else [fit_text(summary)]),
+    }
+
+
+def list_fit(summary: Summary, work_s: float) -> dict[str, Any]:
+    """`work_s` is the models' time for one frame."""
+    return {
+        "needed_heap_bytes": needed_bytes(summary),
+        "builds": [_build_row(summary, build, work_s) for build in (*BUILDS, *CANMV_BUILDS)],
     }
 
 

@@ -1,4 +1,4 @@
-"""How long a model takes on a board. These are estimates; docs/kmodel.md says what each figure rests on."""
+"""How long a model takes on a board. These are estimates; docs/internals/kmodel.md gives their grounds."""
 
 import math
 from typing import NamedTuple
@@ -21,6 +21,8 @@ _CYCLES_PER_FETCHED_BYTE = 34
 """The CPU reads KPU RAM a byte at a time, past its cache."""
 _START_FORWARD_S = 0.001
 """The call itself, and copying the picture to KPU RAM."""
+CROP_S = 0.002
+"""Finding one item's box in the finder's output, and cutting it out for the namer."""
 _REST_OF_FRAME_S = 0.012
 """The firmware's rule, its record and the LCD."""
 

@@ -51,12 +51,12 @@ class Scene:
 
             self._photos = find_images(options.camera)
 
-    def view(self, number: int, window: Size, frame_size: Size) -> "Pixels":
-        """A photo as the whole frame, or as only the window if the camera is aimed by that."""
+    def frame(self, number: int, width: int, height: int, frame_size: Size) -> "Pixels":
+        """A photo as the whole frame, or as only the window of this size if the camera is aimed by that."""
         if self._live and (picture := self._live()) is not self._live_picture:
             self._live_picture = picture
             self._cached.cache_clear()
-        return self._cached(number % max(1, len(self._photos)), window, frame_size)
+        return self._cached(number % max(1, len(self._photos)), (width, height), frame_size)
 
     def _load(self, index: int, window: Size, frame_size: Size) -> "Pixels":
         import numpy as np
@@ -113,7 +113,7 @@ class Camera:
 
         x, y, *sent = output.crop or (0, 0, *output.frame_size)
         width, height = map(min, window, sent)
-        pixels = self._scene.view(self.frames, (width, height), output.frame_size)
+        pixels = self._scene.frame(self.frames, width, height, output.frame_size)
         inverted = self._options.mount == "inverted"
         pixels = pixels[:, :: -1 if output.flipped != inverted else 1, :: -1 if output.mirrored != inverted else 1]
         if pixels.shape[1:] != (height, width):

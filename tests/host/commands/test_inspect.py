@@ -7,6 +7,7 @@ import onnx
 import pytest
 from msgspec.structs import replace
 
+from k210_host.demo import BUNDLE_FOLDER
 from k210_host.kmodel.v3 import layers
 from k210_host.kmodel.v3.container import read_model, write_model
 from support.bundles import make_bundle, padded
@@ -35,6 +36,16 @@ def test_a_bundle_shows_its_task(host):
     Path("labels.txt").write_text("red\ngreen\nblue\n")
     host("bundle", "m.kmodel", "--labels", "labels.txt", "-o", "b")
     assert "classifier, 32x32, 3 classes" in host("inspect", "b").stdout
+
+
+def test_a_bundle_with_a_finder_is_fitted_and_timed_with_both_models(host):
+    both, namer, finder = (
+        host("inspect", BUNDLE_FOLDER / name, "--json").json for name in ("", "model.kmodel", "finder.kmodel")
+    )
+    assert both["needed_heap_bytes"] == namer["needed_heap_bytes"] + finder["heap_bytes"]
+    assert (both["layers"], both["finder"]["layers"]) == (namer["layers"], finder["layers"])
+    assert both["builds"][0]["frames_per_second"] < 1000 / (namer["forward_ms"] + finder["forward_ms"])
+    assert "The finder" in host("inspect", BUNDLE_FOLDER).stdout
 
 
 def test_a_structure_fault_fails(host):
