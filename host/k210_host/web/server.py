@@ -9,7 +9,8 @@ from threading import Thread
 from typing import Any, NamedTuple
 
 from flask import Flask
-from waitress import create_server, wasyncore
+from waitress import wasyncore
+from waitress.server import create_server
 
 from k210_host.base.errors import InputError
 from k210_host.operations.watch import Watcher
