@@ -1,13 +1,13 @@
-"""Frames a second, and the wait for the first, on the emulated chip's clock beside a plain MaixPy loop.
+"""Frames a second on the emulated chip's clock, beside a plain MaixPy loop at its best.
 
-It needs the standard build in the folder that K210_MAIXPY names. K210_EARLIER_FIRMWARE may name the `firmware` folder
-of another checkout, which is then measured too.
+That loop has two camera buffers too, prints one line a frame, and draws three frames a second, as we do at the least.
+It needs the standard build in the folder that K210_MAIXPY names.
 """
 
 import json
 import os
 import shutil
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,6 +15,7 @@ from PIL import Image
 
 from benchmarks.harness import Row, run_host
 from k210_host.demo import BUNDLE_FOLDER
+from k210_host.demo.scenes import write_scenes
 from k210_host.kmodel.memory import STANDARD
 from k210_host.link import repl
 from k210_host.link.port import Port
@@ -22,7 +23,8 @@ from k210_host.link.session import attach
 from k210_host.link.transfer import write_file
 from k210_host.operations.run import board_run
 
-FRAMES = 100
+FRAMES = 70
+CAMERA_FPS = 30
 _UNTIMED_FRAMES = 10
 _FRAME_LINES = (b"V3_FORWARD", b"@B", b"BOXES")
 
@@ -30,12 +32,13 @@ _PLAIN_START = """import json, lcd, sensor, time, KPU as kpu
 given = json.load(open("/flash/k210_settings.json"))
 labels = given["labels"]
 lcd.init()
-sensor.reset()
+sensor.reset(dual_buff=True)
 sensor.set_pixformat(sensor.RGB565)
 sensor.set_framesize(sensor.QVGA)
 sensor.set_windowing(tuple(given["camera_window"]))
 sensor.run(1)
 task = kpu.load(given["address"])
+shown = 0
 """
 _PLAIN_CLASSIFIER = """while True:
     img = sensor.snapshot()
@@ -44,19 +47,23 @@ _PLAIN_CLASSIFIER = """while True:
     took = time.ticks_ms() - started
     best = sorted(range(len(values)), key=lambda at: values[at], reverse=True)[:5]
     print("V3_FORWARD n=%d elapsed_ms=%d top5=%s" % (len(values), took, [(labels[at], values[at]) for at in best]))
-    img.draw_string(2, 2, labels[best[0]], scale=2)
-    lcd.display(img)
+    if time.ticks_ms() - shown >= 333:
+        shown = time.ticks_ms()
+        img.draw_string(2, 2, labels[best[0]], scale=2)
+        lcd.display(img)
 """
 # It prints a third of what Sipeed's own example does, which makes it the harder peer.
 _PLAIN_DETECTOR = """kpu.init_yolo2(task, given["threshold"], given["nms"], 5, tuple(given["anchors"]))
 while True:
     img = sensor.snapshot()
     boxes = kpu.run_yolo2(task, img) or ()
-    for box in boxes:
-        img.draw_rectangle(box.rect())
-        img.draw_string(box.x(), box.y(), labels[box.classid()])
     print("BOXES", *["%d,%.2f,%d,%d,%d,%d" % ((box.classid(), box.value()) + box.rect()) for box in boxes])
-    lcd.display(img)
+    if time.ticks_ms() - shown >= 333:
+        shown = time.ticks_ms()
+        for box in boxes:
+            img.draw_rectangle(box.rect())
+            img.draw_string(box.x(), box.y(), labels[box.classid()])
+        lcd.display(img)
 """
 
 
@@ -72,28 +79,22 @@ class Case(NamedTuple):
 def measure(reference: Path, scratch: Path) -> Iterator[Row]:
     image = Path(os.environ.get("K210_MAIXPY", "")) / STANDARD.image
     run_host("flash", "--firmware", image, "--port", "sim:blank")
-    earlier = os.environ.get("K210_EARLIER_FIRMWARE")
     for case in _cases(reference):
         ours = _flashed(case)
-        plain = _with_scripts(ours, "plain", {"main.py": (_PLAIN_START + case.plain_loop).encode()})
-        boards = {"": ours}
-        if earlier:
-            scripts = {path.name: path.read_bytes() for path in Path(earlier).glob("*.py")}
-            boards[", earlier firmware"] = _with_scripts(ours, "earlier", scripts)
-        plain_times_s = _alone(plain, case.camera)
-        for which, board in boards.items():
-            times_s = _alone(board, case.camera)
-            name = case.name + which
-            yield Row(f"{name}: power-up to the first frame", times_s[0], "s", plain_times_s[0], "plain loop")
-            yield Row(f"{name}: no host", _rate(times_s), "frames/s", _rate(plain_times_s), "plain loop")
-            with board_run(f"sim:{board}", case.camera, FRAMES) as run:
-                yield Row(f"{name}: with a host", _rate(_frame_times_s(run, run.board.port)), "frames/s")
+        rate = _rate(_alone(ours, case.camera))
+        if case.plain_loop:
+            plain = _with_main(ours, _PLAIN_START + case.plain_loop)
+            yield Row(f"{case.name}: no host", rate, "frames/s", _rate(_alone(plain, case.camera)), "plain loop")
+        else:
+            yield Row(f"{case.name}: no host", rate, "frames/s", CAMERA_FPS, "the camera's limit")
+        with board_run(f"sim:{ours}", case.camera, FRAMES) as run:
+            rate = _rate(_frame_times_s(run, run.board.port))
+        yield Row(f"{case.name}: with a host", rate, "frames/s", CAMERA_FPS, "the camera's limit")
 
 
 def _cases(reference: Path) -> Iterator[Case]:
     grocery, voc = reference / "models/grocery_mobilenet", reference / "models/public/voc20"
     photos = str(reference / "data/grocery/dev/*/*_001.jpg")
-    yield Case("Demo model, 6 ms", str(BUNDLE_FOLDER), photos, _PLAIN_CLASSIFIER)
     run_host("bundle", grocery / "nncase.v3.kmodel", "--labels", grocery / "labels.txt", "-o", "grocery")
     yield Case("Classifier, 25 ms", "grocery", photos, _PLAIN_CLASSIFIER, 240)
     about = json.loads((voc / "model.json").read_text("utf-8"))
@@ -104,6 +105,7 @@ def _cases(reference: Path) -> Iterator[Case]:
     scene = _five_items(voc / "dog.bmp")
     yield Case("Detector with five items, 25 ms with its decoding", "voc", scene, _PLAIN_DETECTOR, 276)
     yield Case("Detector with five items, 25 ms before its decoding", "voc", scene, _PLAIN_DETECTOR, 190)
+    yield Case("The demo, with a banana", str(BUNDLE_FOLDER), str(write_scenes(Path("banana"), "banana", 1)), "")
 
 
 def _five_items(photo: Path) -> str:
@@ -131,16 +133,15 @@ def _flashed(case: Case) -> str:
     return board
 
 
-def _with_scripts(board: str, name: str, scripts: Mapping[str, bytes]) -> str:
-    with attach(f"sim:{_copy(board, name)}") as session:
-        for file_name, source in scripts.items():
-            write_file(session, f"/flash/{file_name}", source)
-    return name
+def _with_main(board: str, source: str) -> str:
+    with attach(f"sim:{_copy(board, 'plain')}") as session:
+        write_file(session, "/flash/main.py", source.encode())
+    return "plain"
 
 
 def _alone(board: str, camera: str) -> list[float]:
     with Port(f"sim:{board}", camera) as port:
-        return _frame_times_s(iter(lambda: port.read_until(b"\n", 10), None), port)
+        return _frame_times_s(iter(lambda: port.read_until(b"\n", 20), None), port)
 
 
 def _frame_times_s(lines: Iterable[bytes], port: Port) -> list[float]:
