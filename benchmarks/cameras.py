@@ -1,6 +1,6 @@
-"""Every job with every sensor on every firmware, on the emulated chip with the demo. It needs the images in K210_MAIXPY.
+"""Every job with every sensor on every firmware, on the emulated chip with the demo.
 
-A job that fails is named in its row. Times are on the chip's clock.
+It needs the images in K210_MAIXPY. A job that fails is named in its row. Times are on the chip's clock.
 """
 
 import json

@@ -1,6 +1,6 @@
 """Writes flash through MaixPy's own driver, which its file system uses but which it offers no Python call for.
 
-It is sent to the REPL after k210_remote.py. docs/flashing.md gives the reasons and the safeguards.
+It is sent to the REPL after k210_remote.py. docs/internals/flashing.md gives the reasons and the safeguards.
 """
 
 import struct

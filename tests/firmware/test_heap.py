@@ -11,7 +11,7 @@ from support.firmware import bundle_with, with_options
 from support.virtual import drain, open_port, real_board
 
 FRAMES = int(os.environ.get("K210_HEAP_FRAMES", "1000"))
-"""docs/firmware.md gives the result for 10,000, which takes minutes."""
+"""docs/internals/firmware.md gives the result for 10,000, which takes minutes."""
 BAUD = 1_500_000
 APP = f"""import gc, machine, k210_app
 from Maix import utils

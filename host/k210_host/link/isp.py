@@ -1,4 +1,4 @@
-"""The K210's serial flashing protocol: the boot ROM, then the stub that it loads. See docs/flashing.md."""
+"""The K210's serial flashing protocol: the boot ROM, then the stub that it loads. See docs/internals/flashing.md."""
 
 import ast
 import hashlib

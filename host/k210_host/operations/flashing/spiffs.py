@@ -1,4 +1,4 @@
-"""An image of MaixPy's /flash, which is a SPIFFS volume. docs/flashing.md describes the layout."""
+"""An image of MaixPy's /flash, which is a SPIFFS volume. docs/internals/flashing.md describes the layout."""
 
 import struct
 from collections.abc import Mapping
