@@ -5,7 +5,8 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
-from k210_host.bundle.store import load_bundle
+from k210_host.bundle.store import load_bundle, update_manifest
+from k210_host.bundle.wiring import CameraView
 from k210_host.link import session
 from k210_host.link.port import Port
 from k210_host.operations.flash import update
@@ -78,3 +79,9 @@ def test_a_new_model_runs_at_once_and_after_the_next_start(powered, model):
         assert (starts(powered), powered.now_s() - updated_s < 2) == (before, True)
     board.let_go()
     assert powered.waits_for(b"top5=[('green'", 20)
+
+
+def test_a_new_view_of_the_same_model_starts_the_camera_again(powered):
+    board, bundle = session.Session(powered, resume=True), make_bundle(Path("new"))
+    update(board, update_manifest(load_bundle(bundle), camera=CameraView(centred=True)))
+    assert b"find ov5642" in b"".join(start_run(board, 1))
