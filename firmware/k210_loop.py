@@ -165,9 +165,11 @@ class App:
         return _SPARE_BYTES + (5 * channels * rows * columns if self._uses_run_yolo2 else 0)
 
     def _needed_bytes(self) -> int:
-        """For the model. Both versions of kmodel give their working memory at the same place in their header."""
-        working_bytes = int.from_bytes(utils.flash_read(self.settings["address"] + 20, 4), "little")
-        return self.settings["model_bytes"] + working_bytes + self._spare_bytes()
+        """For the models. Both versions of kmodel give their working memory at the same place in their header."""
+        settings, needed = self.settings, self.settings["model_bytes"] + self._spare_bytes()
+        for offset in (0, settings["finder"]["offset"]) if settings.get("finder") else (0,):
+            needed += int.from_bytes(utils.flash_read(settings["address"] + offset + 20, 4), "little")
+        return needed
 
     def _has_room_for_two(self) -> bool:
         needed = self._needed_bytes() + 2 * k210_camera.BUFFER_BYTES

@@ -62,7 +62,7 @@ def earlier_steps(host, page):
             voc_photo(Path("fruit", f"{number}.png"), [("green", (4 + number, 8, 40 + number, 44))])
     for name in {"evaluation.md": ["food", "old-food"], "gate.md": ["food"], "maixhub.md": ["fruit"]}.get(page, []):
         twin_bundle(host, Path(name), colour_classifier(), colour_classifier_onnx(Path("twin.onnx")), labels=LABELS)
-    if page in ("commands.md", "flashing.md"):
+    if page in ("commands.md", "board.md"):
         host("bundle", "yolov2.kmodel", "--labels", "classes.txt", "--anchors", "anchors.txt", "-o", "fruit")
     if page == "judging.md":
         twin_bundle(host, Path("fruit"), colour_classifier(), None, labels=LABELS)

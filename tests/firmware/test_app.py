@@ -6,7 +6,7 @@ import pytest
 
 from k210_host.telemetry.records import Fault, Frame, Start, StockIn
 from support.bundles import picture
-from support.firmware import alone, bundle_with, only, with_options
+from support.firmware import alone, bundle_with, only, started, with_options
 from support.virtual import Terminal, drain, open_port
 
 GREETS = """import k210_app
@@ -137,7 +137,8 @@ def test_a_start_writes_nothing(host, port):
 def test_counts_outlive_ctrl_c(host, port, lime):
     host("flash", bundle_with(), "--port", port)
     with open_port(port, lime) as board:
-        drain(board, 4)
+        started(board)
+        drain(board, 3)
         board.write(b"\x03")
         assert drain(board).endswith(b">>> ")
         board.write(b"k210_app.run(frames=20); print(k210_app.counts())\r")

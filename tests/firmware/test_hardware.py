@@ -14,7 +14,7 @@ from k210_host.bundle.manifest import Label
 from k210_host.bundle.wiring import CameraView, Pins
 from k210_host.telemetry.records import Fault, Frame, Start, StockIn
 from support.bundles import ANCHORS, picture
-from support.firmware import alone, bundle_with, only, with_options
+from support.firmware import alone, bundle_with, only, started, with_options
 from support.models import colour_classifier, colour_detector
 from support.virtual import drain, open_port, real_board
 
@@ -79,6 +79,7 @@ def test_the_button_the_door_the_led_and_the_controller(host, port):
     with open_port(with_options(port, "fps=10"), "shown") as board:
         header = board.board.header
         controller = header.connect(board_tx=6, board_rx=7)
+        started(board)
 
         def directions():
             return [event.direction for event in only(StockIn, drain(board, 4))]

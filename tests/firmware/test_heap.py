@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 from support.bundles import ANCHORS
-from support.firmware import bundle_with, with_options
+from support.firmware import bundle_with, started, with_options
 from support.virtual import drain, open_port, real_board
 
 FRAMES = int(os.environ.get("K210_HEAP_FRAMES", "1000"))
@@ -44,6 +44,7 @@ def test_the_heaps_stay_flat_with_fifteen_tracked_items(host, micropython, kind)
         shelf.save(f"shelf/{number:03}.png")
     samples, pending = [], b""
     with open_port(port, "shelf") as board:
+        started(board)
         board.baudrate = BAUD
         while not samples or samples[-1][0] < FRAMES:
             *lines, pending = (pending + drain(board, 5)).split(b"\n")

@@ -1,6 +1,7 @@
 """A run on a board: its bytes go to a log as they arrive, and on to the parser."""
 
 import json
+import re
 from collections.abc import Iterable, Iterator
 from datetime import datetime
 from itertools import count
@@ -10,6 +11,7 @@ from typing import TYPE_CHECKING, BinaryIO, Self
 from k210_firmware import k210_telemetry
 from k210_host.base.errors import InputError
 from k210_host.base.files import refuse_folder, refuse_overwrite
+from k210_host.base.limits import MIB
 from k210_host.base.text import file_safe
 from k210_host.telemetry.health import start_fault
 from k210_host.telemetry.parser import Parser
@@ -19,6 +21,9 @@ if TYPE_CHECKING:
     from k210_host.bundle.store import Bundle
 
 LOG_FOLDER = Path("k210-logs")
+# A pantry is watched for months. Past this size, a log that nobody named keeps all but its frames.
+MOST_FRAME_BYTES = 64 * MIB
+_FRAME_LINES = re.compile(rb"^(?:V3_FORWARD |@[0-9BP]|@Q ).*\n", re.MULTILINE)
 
 
 def dated_log_path(name: str, suffix: str = ".log") -> Path:
@@ -86,10 +91,11 @@ class Recorder:
     def _take(self, chunk: bytes) -> list[Record]:
         try:
             self._file = self._file or self._open()
-            written = 0
+            is_full = self._dated_name is not None and self._file.tell() > MOST_FRAME_BYTES
+            kept, written = _FRAME_LINES.sub(b"", chunk) if is_full else chunk, 0
             # A full disk takes part of a write, and raises only at the next.
-            while written < len(chunk):
-                written += self._file.write(chunk[written:])
+            while written < len(kept):
+                written += self._file.write(kept[written:])
         except OSError as error:
             raise InputError(f"cannot write the log {self.path}: {error.strerror}") from error
         return self._parser.feed(chunk)

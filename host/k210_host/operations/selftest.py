@@ -22,6 +22,9 @@ from k210_host.base.errors import BoardError, InputError
 from k210_host.base.files import refuse_folder, refuse_overwrite, replacing
 from k210_host.bundle.store import Bundle, load_bundle
 from k210_host.demo import BUNDLE_FOLDER
+from k210_host.demo.scenes import write_scenes
+from k210_host.inference.items import ItemFinder, with_finder
+from k210_host.inference.loading import integer_network
 from k210_host.judging.crosscheck import Crosscheck
 from k210_host.kmodel.simulator import Simulator
 from k210_host.link.discovery import choose_port
@@ -36,6 +39,8 @@ from k210_host.operations.selftest_model import write_probe
 from k210_host.telemetry.parser import parse
 from k210_host.telemetry.records import Fault, Frame, Record
 from k210_host.vision import rgb565
+from k210_host.vision.images import find_images, open_rgb
+from k210_host.vision.preprocess import Pixels, preprocess
 
 Seen = tuple[bool, str]
 """Whether a scenario passed, and what was seen."""
@@ -114,6 +119,16 @@ def _shortened(trace: str) -> str:
     return "".join(line[:_TRACE_LINE_CHARACTERS] + "\n" for line in trace.splitlines())
 
 
+def _test_pictures(bundle: Bundle) -> list[Pixels]:
+    """Noise, unless a finder would see nothing in it and leave the namer untried."""
+    width, height = bundle.manifest.input.width, bundle.manifest.input.height
+    if not bundle.manifest.finder:
+        return list(np.random.default_rng(0).integers(0, 256, (_PICTURES, 3, height, width), np.uint8))
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
+        scenes = write_scenes(Path(scratch), "banana", _PICTURES)
+        return [preprocess(open_rgb(path), width, height) for path in find_images(scenes)]
+
+
 def _checks(board: "_Scenarios", probe: Bundle, demo: Bundle) -> Iterator[Check]:
     scenarios: dict[str, Callable[[], Seen]] = {
         "doctor": board.doctor,
@@ -171,17 +186,16 @@ class _Scenarios:
 
     def arithmetic(self, bundle: Bundle) -> Seen:
         """Which of the simulator's roundings, if any, the board equals."""
-        contract = bundle.manifest.input
-        noise = np.random.default_rng(0).integers(0, 256, (_PICTURES, 3, contract.height, contract.width), np.uint8)
-        pictures = [rgb565.reduce(picture) for picture in noise]
+        pictures = [rgb565.reduce(picture) for picture in _test_pictures(bundle)]
         with attach(self._port) as board:
             open_model(board)
             outputs = b"".join(forward(board, rgb565.pack(picture)) for picture in pictures)
         self.files[f"outputs-{bundle.folder.name}.f32"] = outputs
-        errors = {}
+        errors, manifest = {}, bundle.manifest
         for rounding in ("R", "R01"):
-            simulator = Simulator(bundle.kmodel_path, rounding)
-            expected = np.concatenate([simulator.run(picture)[0] for picture in pictures])
+            namer, settings = integer_network(Simulator(bundle.kmodel_path, rounding), manifest), manifest.finder
+            finder = settings and bundle.finder_path and ItemFinder(Simulator(bundle.finder_path, rounding), settings)
+            expected = np.concatenate([with_finder(namer, bundle, finder).run(one).ravel() for one in pictures])
             got = np.frombuffer(outputs, "<f4")
             errors[rounding] = float(np.abs(got - expected).max()) if got.shape == expected.shape else np.inf
         if matching := [rounding for rounding, error in errors.items() if error <= _FLOAT_TOLERANCE]:

@@ -9,6 +9,7 @@ from k210_host.base.flash_map import FILE_SYSTEM_START
 from k210_host.base.kfpkg import read_kfpkg
 from k210_host.operations.flashing.installed import board_scripts
 from support.bundles import make_bundle, padded, picture
+from support.firmware import started
 from support.models import colour_classifier
 from support.peers import run_kflash
 from support.virtual import MODEL_ADDRESS, Terminal, drain, maixpy_image, open_port
@@ -72,7 +73,7 @@ def test_kflash_alone_makes_a_board_that_recognises(host, bundle):
     host("flash", bundle, "--export", "all.kfpkg", "--firmware", maixpy_image("minimum"))
     run_kflash("sim:board?fault=no-maixpy", "all.kfpkg")
     with open_port("sim:board", picture(Path("lime.png"), "lime")) as port:
-        printed = drain(port, 4)
+        printed = started(port) + drain(port, 2)
     assert (b"Formating" in printed, printed.count(b"GOT lime")) == (False, 1)
     again = host("flash", bundle, "--port", "sim:board", "--json").json
     assert (again["blocks_written"], again["files_written"]) == (0, [])

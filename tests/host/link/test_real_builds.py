@@ -35,7 +35,7 @@ def stored():
     return Path("board/flash.bin").read_bytes()
 
 
-def at_power_up(port, camera=None, seconds=4):
+def at_power_up(port, camera=None, seconds=8):
     with open_port(port, camera) as board:
         return drain(board, seconds)
 
@@ -121,7 +121,7 @@ def test_a_running_recogniser_keeps_its_events_and_goes_on(host):
     port = real_board("board")
     host("flash", make_bundle(Path("b")), "--port", port)
     with Port(port, str(picture(Path("lime.png"), "lime"))) as link:
-        link.sleep(4)
+        link.sleep(8)
         (first,) = [one for one in parse([link.read()]) if isinstance(one, Start)]
         board = Session(link, resume=True)
         second = next(one for one in list(parse(start_run(board, 3, is_test=False))) if isinstance(one, QueueStatus))
