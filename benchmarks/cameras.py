@@ -1,6 +1,7 @@
-"""Every job with every sensor on every firmware, on the emulated chip with the demo.
+"""Every job with every sensor on every firmware, on the emulated chip.
 
-It needs the images in K210_MAIXPY. A job that fails is named in its row. Times are on the chip's clock.
+It needs the images in K210_MAIXPY. The table uses a small model that tells colours apart, and the rest the demo.
+A job that fails is named in its row. Times are on the chip's clock.
 """
 
 import json
@@ -22,36 +23,49 @@ from k210_host.link.port import Port
 from k210_host.virtual.sensors import SENSORS
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
+from support.bundles import make_bundle, picture
+from support.models import colour_classifier
 from support.virtual import maixpy_image
 
 FIRMWARES = ("standard", "minimum", "0.6.3", "canmv", "yahboom")
 OTHER_BOARDS = {"m5stickv": "sensor=ov7740", "amigo": "sensor=ov7740&sensor_power=pmu"}
-FRAMES = 3
+FRAMES = 2
 
 
 def measure(reference: Path, scratch: Path) -> Iterator[Row]:
-    scenes = {name: write_scenes(scratch / name, name, 1) for name in ("banana", EMPTY)}
+    yield from table()
+    yield from waits()
+
+
+def table() -> Iterator[Row]:
+    bundle = make_bundle(Path("colours"), colour_classifier(224))
+    scenes = {name: picture(Path(f"{name}.png"), name) for name in ("lime", EMPTY)}
     for firmware in (*FIRMWARES, *OTHER_BOARDS):
         first_flash = ["--firmware", maixpy_image(firmware), *(["--board", firmware] * (firmware in OTHER_BOARDS))]
         cameras = [OTHER_BOARDS[firmware]] if firmware in OTHER_BOARDS else [f"sensor={name}" for name in SENSORS]
         for options in cameras:
-            yield _cell(firmware, options, first_flash if options == cameras[0] else [], scenes)
+            yield _cell(firmware, options, [bundle, *first_flash * (options == cameras[0])], scenes)
+
+
+def waits() -> Iterator[Row]:
+    scenes = {name: write_scenes(Path(name), name, 1) for name in ("banana", EMPTY)}
+    host_s("flash", "--firmware", maixpy_image(), "--port", "sim:demo")
     for seconds in (1, 3, 5):
-        yield from _exposure(f"sim:standard?settle={seconds}", f"Exposure of {seconds} s", scenes)
-    yield from _running_board("sim:standard?sensor=ov5642", scenes["banana"])
+        yield from _exposure(f"sim:demo?settle={seconds}", f"Exposure of {seconds} s", scenes)
+    yield from _running_board("sim:demo?sensor=ov5642", scenes["banana"])
 
 
-def _cell(firmware: str, options: str, first_flash: list[object], scenes: dict[str, Path]) -> Row:
+def _cell(firmware: str, options: str, flashed: list[object], scenes: dict[str, Path]) -> Row:
     jobs: dict[str, list[object]] = {
-        "flash": ["flash", "--force", *first_flash],
+        "flash": ["flash", *flashed],
         "doctor": ["doctor"],
-        "capture": ["capture", "banana", "-n", 1, "--camera", scenes["banana"]],
+        "capture": ["capture", "lime", "-n", 1, "--camera", scenes["lime"]],
         **{name: ["accept", "--scene", name, "--camera", path, "--frames", FRAMES] for name, path in scenes.items()},
     }
     failed, took_s = [], 0.0
     for name, words in jobs.items():
         try:
-            took_s = host_s(*words, "--port", f"sim:{firmware}?{options}")
+            took_s = host_s(*words, "--port", f"sim:{firmware}?{options}&settle=1")
         except RuntimeError as error:
             print(error, file=sys.stderr)
             failed.append(name)
