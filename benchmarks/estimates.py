@@ -8,6 +8,7 @@ from statistics import median
 
 from benchmarks.harness import Row, run_host
 from k210_host.demo import BUNDLE_FOLDER
+from k210_host.demo.scenes import draw_items
 from k210_host.link.port import Port
 from k210_host.telemetry.parser import Parser
 from k210_host.telemetry.records import Frame
@@ -50,11 +51,13 @@ def on_the_chip(board: str, camera: Path) -> tuple[float, float]:
 
 def measure(reference: Path, scratch: Path) -> Iterator[Row]:
     boards: dict[str, str] = {}
+    draw_items([("banana", 112, 112, 0)], 0).save(scratch / "banana.png")
     for name, bundle, build in cases(reference / "models"):
         board = boards[build] = boards.get(build) or real_board(scratch / build, build)
         run_host("flash", bundle, "--port", board, "--yes")
-        forward_ms, rate = on_the_chip(board, reference / "models/public/fruit3/banana.png")
+        forward_ms, rate = on_the_chip(board, scratch / "banana.png")
         estimate = json.loads(run_host("inspect", bundle, "--json"))
         estimated_rate = next(one["frames_per_second"] for one in estimate["builds"] if one["name"] == build)
-        yield Row(f"{name}: forward, estimated", estimate["forward_ms"], "ms", forward_ms, "emulated chip")
+        estimated_ms = estimate["forward_ms"] + estimate.get("finder", {}).get("forward_ms", 0)
+        yield Row(f"{name}: forward, estimated", estimated_ms, "ms", forward_ms, "emulated chip")
         yield Row(f"{name}, {build} build: estimated", estimated_rate, "frames/s", rate, "emulated chip")

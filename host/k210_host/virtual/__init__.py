@@ -1,1 +1,1 @@
-"""A K210 board in software, reached only as a serial port. docs/virtual-board.md says what it models."""
+"""A K210 board in software, reached only as a serial port. See docs/internals/emulator.md."""

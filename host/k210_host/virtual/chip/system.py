@@ -136,7 +136,7 @@ class Watchdog(Device):
     def __init__(self, machine: Machine, sysctl: Sysctl, number: int) -> None:
         super().__init__(machine, 0x5040_0000 + (number << 16))
         self._sysctl, self._number = sysctl, number
-        self._due = self._looks_at = 0
+        self._due = self._checks_at = 0
         self.on_change(self._CONTROL, self._feed)
         self.on_write(self._RESTART, self._feed)
         self.on_read(self._END, partial(self._interrupt, False))
@@ -148,18 +148,18 @@ class Watchdog(Device):
     def _restart(self) -> None:
         ticks = 1 << 16 + (self[self._RANGE] & 15)
         self._due = self.machine.now + ticks * SECOND // self._sysctl.watchdog_hz(self._number)
-        if not self.machine.now < self._looks_at <= self._due:
-            self._look_later()
+        if not self.machine.now < self._checks_at <= self._due:
+            self._check_later()
 
-    def _look_later(self) -> None:
-        self._looks_at = self._due
-        self.machine.at(self._due, self._look)
+    def _check_later(self) -> None:
+        self._checks_at = self._due
+        self.machine.at(self._due, self._check)
 
-    def _look(self) -> None:
-        if self.machine.now != self._looks_at or not self[self._CONTROL] & 1:
+    def _check(self) -> None:
+        if self.machine.now != self._checks_at or not self[self._CONTROL] & 1:
             return
         if self.machine.now < self._due:
-            self._look_later()
+            self._check_later()
         elif self[self._STATUS] or not self[self._CONTROL] & 2:
             raise Reset(_WATCHDOG_RESET << self._number)
         else:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Generator
 from typing import NamedTuple, TypeVar
 
-from k210_host.virtual.events import Halt, Raised
+from k210_host.virtual.events import Halt
 from k210_host.virtual.wire import Wire
 
 CTRL_C = 3
@@ -13,6 +13,14 @@ _MAX_BAUD = 0x500000
 _WATCHDOG_HZ = 13_000_000
 _CAUSES = {"misaligned load": 4, "fault load": 5}
 _CRASH_ADDRESS = 0x8004C1D6
+
+
+class Raised(Exception):
+    """An exception for the board's own Python to raise."""
+
+    def __init__(self, kind: type[BaseException], *arguments: str | int) -> None:
+        super().__init__(*arguments)
+        self.kind = kind
 
 
 class Barked(Exception):

@@ -9,8 +9,8 @@ from typing import BinaryIO
 from urllib.parse import unquote
 
 from k210_host.base.flash_map import FILE_SYSTEM_START, FLASH_BYTES
-from k210_host.virtual.events import Raised
 from k210_host.virtual.folder import Volumes
+from k210_host.virtual.standin.console import Raised
 from k210_host.virtual.wire import Wire
 
 _PAGE_BYTES = 4096

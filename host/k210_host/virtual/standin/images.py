@@ -3,7 +3,7 @@
 import io
 from typing import TYPE_CHECKING, Any
 
-from k210_host.virtual.events import Raised
+from k210_host.virtual.standin.console import Raised
 
 if TYPE_CHECKING:
     from PIL.Image import Image

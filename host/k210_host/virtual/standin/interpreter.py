@@ -1,4 +1,4 @@
-"""Runs Python code in the child, and answers each call that its stand-ins make to the board."""
+"""Runs Python code in the child, and answers each call that its modules make to the board."""
 
 import errno
 import json
@@ -8,9 +8,9 @@ from types import GeneratorType
 from typing import Any
 
 from k210_host.bundle.syntax import first_unsupported_line
-from k210_host.virtual.events import Halt, Raised
+from k210_host.virtual.events import Halt
 from k210_host.virtual.stage import Parts
-from k210_host.virtual.standin.console import CTRL_C, Barked, Console, Timed
+from k210_host.virtual.standin.console import CTRL_C, Barked, Console, Raised, Timed
 from k210_host.virtual.standin.files import Files
 from k210_host.virtual.standin.kpu import Kpu
 from k210_host.virtual.standin.lcd import Lcd, Panel

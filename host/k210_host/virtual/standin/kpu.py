@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Any
 
 from k210_host.base.errors import InputError
 from k210_host.base.flash_map import FLASH_BYTES
-from k210_host.virtual.events import Halt, Raised
+from k210_host.virtual.events import Halt
 from k210_host.virtual.stage import Parts
-from k210_host.virtual.standin.console import Console, Timed
+from k210_host.virtual.standin.console import Console, Raised, Timed
 from k210_host.virtual.standin.files import Files
 from k210_host.virtual.standin.sensor import Sensor
 from k210_host.virtual.standin.system import System

@@ -4,8 +4,8 @@ import errno
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from k210_host.virtual.events import Raised
 from k210_host.virtual.screen import Screen
+from k210_host.virtual.standin.console import Raised
 from k210_host.virtual.standin.heap import Heap
 from k210_host.virtual.standin.images import Layout, Marks, draw, render
 

@@ -3,9 +3,9 @@
 import math
 import shutil
 
-from k210_host.virtual.events import Halt, Raised, Reset
+from k210_host.virtual.events import Halt, Reset
 from k210_host.virtual.stage import Parts, Stage
-from k210_host.virtual.standin.console import CTRL_C, Console, Timed, Wait
+from k210_host.virtual.standin.console import CTRL_C, Console, Raised, Timed, Wait
 from k210_host.virtual.standin.interpreter import Interpreter, interrupted_in
 from k210_host.virtual.standin.repl import Repl
 from k210_host.virtual.standin.system import System

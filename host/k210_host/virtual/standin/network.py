@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 _ANCHORS_ASSUMED = 5
 
 
-def with_slips(pixels: Pixels, faults: dict[str, float]) -> Pixels:
+def with_input_faults(pixels: Pixels, faults: dict[str, float]) -> Pixels:
     """The usual ways in which a board's input comes to differ from the PC's."""
     channels, height, width = pixels.shape
     if "crop" in faults:
@@ -52,7 +52,7 @@ class Network:
         if period and self._runs % period == 0:
             self.outputs = self._filled(np.nan if self._summary.float_output else 0)
         else:
-            pixels = with_slips(pixels, self._options.faults)
+            pixels = with_input_faults(pixels, self._options.faults)
             self.outputs = [output.copy() for output in self._simulate(pixels.tobytes(), pixels.shape)]
 
     def detect(

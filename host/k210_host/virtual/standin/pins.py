@@ -2,9 +2,8 @@
 
 import errno
 
-from k210_host.virtual.events import Raised
 from k210_host.virtual.header import PIN_COUNT, Header
-from k210_host.virtual.standin.console import Console, Timed
+from k210_host.virtual.standin.console import Console, Raised, Timed
 from k210_host.virtual.wire import garbled, rates_match, wire_time_s
 
 _FIFO_BYTES = 16

@@ -4,10 +4,10 @@ import errno
 import math
 
 from k210_host.virtual.camera import Camera, Scene
-from k210_host.virtual.events import Disconnected, Halt, Raised, Reset
+from k210_host.virtual.events import Disconnected, Halt, Reset
 from k210_host.virtual.options import Options
 from k210_host.virtual.sensors import QVGA, SENSORS, Output, PixelFormat
-from k210_host.virtual.standin.console import Console, Timed
+from k210_host.virtual.standin.console import Console, Raised, Timed
 from k210_host.virtual.standin.heap import Heap
 from k210_host.virtual.standin.images import SNAPSHOT, Images
 

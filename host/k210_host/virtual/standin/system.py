@@ -3,8 +3,9 @@
 import os
 
 from k210_host.base.flash_map import FLASH_BYTES
-from k210_host.virtual.events import Raised, Reset
+from k210_host.virtual.events import Reset
 from k210_host.virtual.stage import Parts
+from k210_host.virtual.standin.console import Raised
 from k210_host.virtual.standin.heap import Heap
 
 _KIB = 1024

@@ -62,7 +62,7 @@ def test_the_kpu_is_the_simulator_on_the_cropped_picture(start, rounding):
     assert outputs(start(f"rounding={rounding}", path)) == pytest.approx(expected, rel=1e-6)
 
 
-def test_noise_follows_the_seed_and_each_slip_changes_the_output(start):
+def test_noise_follows_the_seed_and_each_input_fault_changes_the_output(start):
     path = photo("patch.png", "green", patches=[("red", (0, 0, 12, 48))])
     kinds = ["", "noise=8", "noise=8&seed=1", "fault=bgr", "fault=range", "fault=layout", "fault=crop"]
     seen = [outputs(start(options, path)) for options in kinds]
