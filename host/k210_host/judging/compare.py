@@ -1,4 +1,4 @@
-"""Whether a run is worse than an earlier one. docs/judging.md explains the tolerances."""
+"""Whether a run is worse than an earlier one. docs/internals/judging.md explains the tolerances."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
