@@ -12,8 +12,9 @@ from k210_host.bundle.store import Bundle
 from k210_host.judging.diagnosis.causes import Finding, Names, conclude
 from k210_host.judging.diagnosis.frames import NEED_THE_MODEL, answers_in, fault_of, from_answers, truth_of
 from k210_host.judging.judge import Judge
-from k210_host.judging.verdict import Evidence, Verdict
-from k210_host.operations.pictures import pictures_of
+from k210_host.judging.scene import UNKNOWN
+from k210_host.judging.verdict import NOT_JUDGED, Evidence, Verdict
+from k210_host.operations.pictures import pictures_of, shows_an_item
 
 _MOST_PICTURES = 12
 
@@ -23,6 +24,10 @@ def explained_verdict(judge: Judge, log: Path, bundle: Bundle | None, port: str 
     verdict, evidence = judge.verdict(), judge.worst_run
     pictures = pictures_of(log, evidence.request)
     verdict.log, verdict.pictures = str(log), list(map(str, pictures.values()))
+    has_finder = evidence.start and evidence.start.settings.finder
+    if verdict.passed and verdict.scene == UNKNOWN and not has_finder and shows_an_item(pictures.values()) is False:
+        explanation = f"none of the {len(pictures)} pictures that were kept has an item in view"
+        verdict = replace(verdict, passed=False, status=NOT_JUDGED, reason="no_item", explanation=explanation)
     if verdict.passed:
         return verdict
     bundle = bundle or _bundle_of(evidence, log)

@@ -1,26 +1,21 @@
 """The pictures of a run, which are kept in a folder beside its log and named by frame number."""
 
-import base64
 import re
 import secrets
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from itertools import count
 from pathlib import Path
 
 from k210_firmware import k210_pictures
-from k210_firmware.k210_telemetry import sealed
 from k210_host.base.errors import InputError
 from k210_host.base.files import remove_file, replacing
 from k210_host.judging.scene import UNKNOWN, Scene
 from k210_host.telemetry.parser import read_log
+from k210_host.telemetry.pictures import CameraPicture, without_pictures
 from k210_host.telemetry.records import Request
 
-_PIECE = re.compile(
-    rb"^(@I (\d{1,9}) ([JSE]) (\d{1,4}) (\d{1,4}) (\d{1,7}) (\d{1,7}) ([A-Za-z0-9+/=]++) [0-9a-f]{6})\r*\n",
-    re.MULTILINE,
-)
 _FILE_NAME = re.compile(r"frame-(\d+)\.(?:png|jpg)")
 _FOLDER_SUFFIX = ".pictures"
 EXACT_SUFFIX = ".png"
@@ -53,6 +48,22 @@ def _folder(log: Path, tag: str) -> Path:
     return log.with_name(f"{log.stem}-{tag}{_FOLDER_SUFFIX}")
 
 
+def shows_an_item(pictures: Collection[Path]) -> bool | None:
+    """In any of a scene's pictures. None where they cannot say."""
+    if not pictures:
+        return None
+    from k210_host.judging.item_in_view import is_empty_view
+    from k210_host.vision.images import open_rgb
+
+    verdicts = set()
+    for picture in pictures:
+        with suppress(InputError):
+            verdicts.add(is_empty_view(open_rgb(picture)))
+        if False in verdicts:
+            return True
+    return False if True in verdicts else None
+
+
 def is_recording(log: Path, request: Request) -> bool:
     return any(picture.suffix == EXACT_SUFFIX for picture in pictures_of(log, request).values())
 
@@ -78,7 +89,6 @@ class Album:
         self.tag = next(tag for tag in tags if _folder(log, tag) in freed or not _folder(log, tag).exists())
         self.folder = _folder(log, self.tag)
         self.saved: list[Path] = []
-        self._number, self._data = -1, bytearray()
 
     def sifted(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
         """The same whole lines, less the intact pieces of pictures. A picture with a damaged piece is not kept."""
@@ -86,29 +96,16 @@ class Album:
             remove_file(picture)
         with suppress(OSError, IndexError):
             self._replaced[0].parent.rmdir()
-        for chunk in chunks:
-            yield _PIECE.sub(self._take, chunk) if b"@I " in chunk else chunk
+        yield from without_pictures(chunks, self._save)
 
-    def _take(self, piece: re.Match[bytes]) -> bytes:
-        line, form = piece[1].decode(), piece[3].decode()
-        if sealed(line[:-7]) != line:
-            return piece[0]
-        number, width, height, total, offset = map(int, piece.group(2, 4, 5, 6, 7))
-        if offset == 0:
-            self._number, self._data = number, bytearray()
-        if (number, offset) == (self._number, len(self._data)):
-            self._data += base64.b64decode(piece[8])
-            if len(self._data) == total:
-                self._save(form, width, height)
-        return b""
-
-    def _save(self, form: str, width: int, height: int) -> None:
-        path = self.folder / f"frame-{self._number:04}{EXACT_SUFFIX if form == k210_pictures.EXACT else '.jpg'}"
+    def _save(self, picture: CameraPicture) -> None:
+        is_exact = picture.form == k210_pictures.EXACT
+        path = self.folder / f"frame-{picture.frame:04}{EXACT_SUFFIX if is_exact else '.jpg'}"
         with replacing(path) as scratch:
-            if form == k210_pictures.JPEG:
-                scratch.write_bytes(self._data)
+            if is_exact:
+                picture.image().save(scratch, compress_level=1)
             else:
-                _save_pixels(scratch, bytes(self._data), width, height)
+                scratch.write_bytes(picture.jpeg())
         self.saved.append(path)
 
 
@@ -117,15 +114,3 @@ def _pictures_of_first_run(log: Path) -> list[Path]:
         if type(first := next(read_log(log), None)) is Request:
             return list(_pictures_in(_folder(log, first.pictures)).values()) if first.pictures.isalnum() else []
     return []
-
-
-def _save_pixels(path: Path, data: bytes, width: int, height: int) -> None:
-    from PIL import Image
-
-    from k210_host.vision.rgb565 import unpack
-
-    if len(data) == width * height:
-        picture = Image.frombytes("L", (width, height), data)
-    else:
-        picture = Image.fromarray(unpack(data, width, height).transpose(1, 2, 0))
-    picture.save(path, quality=90, compress_level=1)

@@ -11,8 +11,10 @@ from k210_host.bundle.settings import BoardSettings, board_settings
 from k210_host.bundle.store import Bundle, update_manifest
 from k210_host.judging.question import Question
 from k210_host.judging.rerun import CannotAnswer, check_same_model
+from k210_host.judging.scene import UNKNOWN
 from k210_host.judging.sweep import SceneLog, scene_logs
 from k210_host.judging.tuning import Aims, Point, Trial, Tuning, tune
+from k210_host.operations.pictures import pictures_of, shows_an_item
 from k210_host.operations.regress import read_baseline
 from k210_host.operations.replay import UnnamedScene, find_logs, question_for
 from k210_host.telemetry.parser import read_log
@@ -61,6 +63,8 @@ def _read_logs(questions: Sequence[tuple[Path, Question]], settings: BoardSettin
                 settings = settings or log.settings
                 if settings and log.settings:
                     check_same_model(log.settings, settings)
+                if log.scene.name == UNKNOWN and not (log.settings and log.settings.finder):
+                    log.shows_an_item = shows_an_item(pictures_of(path, log.request).values())
                 yield log
         except CannotAnswer as error:
             raise CannotAnswer(f"{path} cannot answer: {error}") from error

@@ -101,7 +101,7 @@ def test_the_stored_recording_baseline_and_bundle_open(host):
     host("regress", scenes)
     assert "virtual" in host("regress", scenes, "--bundle", bundle.folder).stdout
     manifest = bundle.manifest
-    assert (manifest.gate.counts["photos"], manifest.gate.limits["tolerance"], manifest.format) == (6, 0.1, 2)
+    assert (manifest.gate.counts["photos"], manifest.gate.limits["tolerance"]) == (6, 0.1)
     assert seen_among(bundle.seen_entries(), [FORMATS / "bundle-v2/seen-again.jpg", Path("camera/0.png")]) == [
         FORMATS / "bundle-v2/seen-again.jpg"
     ]

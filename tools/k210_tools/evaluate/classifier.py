@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from k210_firmware.k210_rule import TOP
+from k210_host.base.arrays import Floats
 from k210_host.bundle.manifest import Manifest
-from k210_host.inference.decision import decide, ranking
+from k210_host.inference.decision import NO_CLASS, decide, ranking
 from k210_host.inference.model import Precision
 from k210_tools.data.dataset import Sample
 from k210_tools.evaluate.running import Run
@@ -31,7 +32,7 @@ def classifier_figures(run: Run, manifest: Manifest, main: Precision) -> dict[st
     """`main` is the network whose curve, confusions and worst photos are given."""
     samples, names = run.dataset.samples, manifest.names
     known = {row: sample.class_ids[0] for row, sample in enumerate(samples) if is_known(sample, manifest)}
-    tops = {name: [ranking(np.asarray(scores), TOP) for scores in rows] for name, rows in run.predictions.items()}
+    tops = {name: [_best_classes(np.asarray(one)) for one in rows] for name, rows in run.predictions.items()}
     figures: dict[str, Any] = {}
     per_class: dict[int, dict[str, Any]] = {
         class_id: {"label": names[class_id], "images": n} for class_id, n in sorted(Counter(known.values()).items())
@@ -57,6 +58,11 @@ def classifier_figures(run: Run, manifest: Manifest, main: Precision) -> dict[st
     }
 
 
+def _best_classes(scores: Floats) -> list[int]:
+    """A finder that sees no item gives only zeros, which rank no class."""
+    return ranking(scores, TOP) if scores.any() else [NO_CLASS]
+
+
 def _worst(samples: Sequence[Sample], predictions: Sequence[Any], manifest: Manifest) -> list[dict[str, Any]]:
     """The most confident mistakes: a wrong class, or an unknown that was accepted."""
     mistakes, names = [], manifest.names
@@ -65,7 +71,8 @@ def _worst(samples: Sequence[Sample], predictions: Sequence[Any], manifest: Mani
         unknown = is_unknown(sample, manifest)
         if made.accepted if unknown else sample.labelled and made.class_id != sample.class_id:
             truth = "an unknown" if unknown else names[sample.class_ids[0]]
-            fault = f"{truth} taken for {names[made.class_id]} at {made.score:.2f}"
+            said = "nothing there" if made.class_id == NO_CLASS else f"{names[made.class_id]} at {made.score:.2f}"
+            fault = f"{truth} taken for {said}"
             mistakes.append((made.accepted, made.score, {"image": str(sample.image), "fault": fault}))
     return [entry for *_, entry in sorted(mistakes, key=lambda mistake: mistake[:2], reverse=True)[:WORST_SHOWN]]
 

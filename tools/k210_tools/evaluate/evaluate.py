@@ -10,9 +10,11 @@ from k210_host.base.errors import InputError
 from k210_host.bundle.manifest import Manifest
 from k210_host.bundle.seen import seen_among
 from k210_host.bundle.store import Bundle
+from k210_host.inference.items import cropped, finder_of
 from k210_host.inference.loading import bundle_model
 from k210_host.inference.model import Model
 from k210_host.judging.diagnosis.causes import Names, conclude
+from k210_host.judging.diagnosis.experiments import without_finder
 from k210_host.vision.images import open_rgb
 from k210_tools.compile.check.layer_errors import PICTURES_USED, LayerError, layer_errors
 from k210_tools.data.dataset import Dataset, Sample, some_of
@@ -104,4 +106,7 @@ def _layer_errors(model: Model, samples: Sequence[Sample]) -> list[LayerError]:
     if model.bundle is None or len(model.networks) < 2:
         return []
     spread = samples[:: -(-len(samples) // PICTURES_USED)]
-    return layer_errors(model.bundle, [model.pixels(open_rgb(sample.image)) for sample in spread])
+    pictures = [model.pixels(open_rgb(sample.image)) for sample in spread]
+    if finder := finder_of(model.bundle):
+        pictures = [cropped(one, box, finder.settings.crop_px) for one in pictures for box in finder.boxes(one)[:1]]
+    return layer_errors(without_finder(model.bundle), pictures) if pictures else []

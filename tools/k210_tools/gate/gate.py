@@ -12,6 +12,7 @@ from k210_host.base.text import is_virtual
 from k210_host.bundle.gate_pass import GatePass, Limits
 from k210_host.bundle.release import gate_pass, why_research_only
 from k210_host.bundle.store import Bundle, load_bundle, update_manifest
+from k210_host.inference.items import with_finder
 from k210_host.inference.loading import bundle_model, integer_network
 from k210_host.judging.diagnosis.causes import Diagnosis, Names, conclude
 from k210_host.judging.verdict import FAILED, PASSED
@@ -129,8 +130,9 @@ class Gate:
             yield labels_stage("int8", simulated, limits)
         yield accepted_stage(simulated, limits)
         self.on_step("Other food", 0, 1)
-        others = as_photos(model, self.given.other_food[:_MOST_OTHER_FOOD])
-        yield other_food_stage(Trial.run(model, model.networks["int8"], others), simulated, limits)
+        given = as_photos(model, self.given.other_food[:_MOST_OTHER_FOOD])
+        others = Trial.run(model, model.networks["int8"], given).without_empty_views()
+        yield other_food_stage(others, len(given) - len(others.photos), simulated, limits)
         yield seen_stage(len(self.given.seen), self.given.said_to_have_no_record)
 
     def _board_stage(self, port: str, photos: Sequence[Photo]) -> Stage:
@@ -139,7 +141,9 @@ class Gate:
         self._source, outputs = board_outputs(port, self.bundle, photos, values, partial(self.on_step, "Board"))
         simulators = {rounding: Simulator(self.bundle.kmodel_path, rounding) for rounding in ROUNDINGS}
         simulations = {
-            str(rounding): Trial.run(model, integer_network(simulator, model.manifest), photos)
+            str(rounding): Trial.run(
+                model, with_finder(integer_network(simulator, model.manifest), self.bundle), photos
+            )
             for rounding, simulator in simulators.items()
         }
         return board_stage(Trial(model, model.networks["int8"], photos, outputs), simulations, self.limits)

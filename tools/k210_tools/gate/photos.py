@@ -9,9 +9,9 @@ from k210_host.base.cores import map_on_cores
 from k210_host.base.errors import InputError
 from k210_host.bundle.gate_pass import LEAST_PHOTOS
 from k210_host.bundle.manifest import Manifest
-from k210_host.bundle.nearby import bundles_with_model
+from k210_host.bundle.nearby import bundles_with_model, flash_sha256
 from k210_host.bundle.seen import photo_entries, seen_among
-from k210_host.bundle.store import KMODEL_NAME, Bundle
+from k210_host.bundle.store import Bundle
 from k210_host.inference.model import Model
 from k210_host.vision.images import find_images, open_rgb
 from k210_host.vision.looks import alike, looks_of
@@ -76,7 +76,7 @@ def acceptance_set(
 
 def _seen_record(bundle: Bundle, trained_on: Sequence[Path]) -> frozenset[str]:
     """A model that was exported and wrapped again has lost its record, which the bundle that it came from still has."""
-    twins = bundles_with_model(bundle.manifest.sha256[KMODEL_NAME], bundle.folder.parent)
+    twins = bundles_with_model(flash_sha256(bundle), bundle.folder.parent)
     named = photo_entries(photo for place in trained_on for photo in find_images(place))
     return bundle.seen_entries().union(named, *(twin.seen_entries() for twin in twins))
 

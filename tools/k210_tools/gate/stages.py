@@ -103,20 +103,22 @@ def accepted_stage(simulated: Trial, limits: Limits) -> Stage:
     return Stage("accepted", FAILED, text, figures, diagnose(simulated.model, examples, {"int8": answers}, misses=True))
 
 
-def other_food_stage(others: Trial, known: Trial, limits: Limits) -> Stage:
+def other_food_stage(others: Trial, empty_views: int, known: Trial, limits: Limits) -> Stage:
     accepted, photos = [answer.label for answer in others.answers if answer.accepted], len(others.photos)
     figures = {"images": photos, "accepted": len(accepted), "interval": wilson(len(accepted), photos)}
     text = f"{share_text(len(accepted), photos)} accepted (at most {limits.other_food:.0%})"
     if accepted:
         text += f", as {some_of([f'{name} {count}' for name, count in Counter(accepted).most_common()])}"
+    left_out = f" ({empty_views} more show no item, and are left out)" if empty_views else ""
+    text += left_out
     if len(accepted) > limits.other_food * max(photos, LEAST_OTHER_FOOD):
         scored = [(example.truth, answer) for example, answer in zip(known.examples, known.answers, strict=True)]
         finding = why_accepted(others.answers, scored, known.model.manifest.thresholds.score)
         return Stage("other food", FAILED, text, figures, finding)
     if photos < LEAST_OTHER_FOOD:
         lack = (
-            f"{photos} distinct photos show food that the model was not taught, and a pass needs {LEAST_OTHER_FOOD}; "
-            "give a folder of them with --other-food"
+            f"{photos} distinct photos show food that the model was not taught{left_out}, and a pass needs "
+            f"{LEAST_OTHER_FOOD}; give a folder of them with --other-food"
         )
         return Stage("other food", NOT_JUDGED, lack, figures)
     return Stage("other food", PASSED, text, figures)

@@ -1,8 +1,9 @@
 """One network on the gate's photos."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import compress
 from typing import cast
 
 import numpy as np
@@ -13,7 +14,9 @@ from k210_host.inference.decision import NO_CLASS, Prediction, decide
 from k210_host.inference.model import Model, Network
 from k210_host.judging.diagnosis.answers import Answer
 from k210_host.judging.diagnosis.experiments import Example, answer_of, prediction_of
+from k210_host.judging.item_in_view import is_empty_view
 from k210_host.vision.boxes import Detections
+from k210_host.vision.images import open_rgb
 from k210_tools.data.dataset import Sample
 from k210_tools.evaluate.diagnosis import example_of
 from k210_tools.evaluate.precision import map50
@@ -53,6 +56,18 @@ class Trial:
     @property
     def examples(self) -> list[Example]:
         return [example_of(sample, self.model.manifest) for sample in self.samples]
+
+    def without_empty_views(self) -> "Trial":
+        """Rejecting an empty view is no evidence about other food. An accepted photo always counts."""
+
+        def is_kept(row: int) -> bool:
+            if self.answers[row].accepted or self.model.manifest.finder:
+                return not self.answers[row].nothing
+            return not is_empty_view(open_rgb(self.photos[row].sample.image, at_least_px=224))
+
+        every = range(len(self.photos))
+        rows = list(compress(every, map_on_cores(is_kept, every)))
+        return replace(self, photos=[self.photos[row] for row in rows], outputs=[self.outputs[row] for row in rows])
 
     def agreement(self, other: "Trial") -> float:
         return float(np.mean(np.equal(self.tops, other.tops)))

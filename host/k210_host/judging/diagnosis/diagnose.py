@@ -1,8 +1,7 @@
 """The order in which causes are tried. docs/internals/diagnosis.md gives the method and what it was measured at."""
 
 from collections.abc import Mapping, Sequence
-
-from PIL import Image
+from pathlib import Path
 
 from k210_host.inference.model import Model, Precision
 from k210_host.judging.diagnosis.answers import (
@@ -201,15 +200,17 @@ class _Misses:
         changes = input_changes(self._manifest.input, range_is_known="fp32" in self._bench.model.networks)
         return _found(self._bench.mends(precision, self._some[precision], changes, self._threshold, sure), precision)
 
-    def _wrong_pictures(self) -> list[Image.Image]:
+    def _wrong_paths(self) -> list[Path]:
         wrong = [example for example, answer in self._all[self._main] if not answer.is_right(example.truth)]
-        return [self._bench.picture(example.path) for example in spread(wrong, _MEASURED_PICTURES)]
+        return [example.path for example in spread(wrong, _MEASURED_PICTURES)]
 
     def _poor_pictures(self) -> Finding | None:
-        return poor_pictures(self._wrong_pictures())
+        return poor_pictures(list(map(self._bench.picture, self._wrong_paths())))
 
     def _small_items(self) -> Finding | None:
-        return small_items(list(map(item_side, self._wrong_pictures())))
+        paths = self._wrong_paths()
+        boxed = [one.side for one in self._bench.answers(self._main, paths)] if self._manifest.finder else []
+        return small_items(boxed) or small_items([item_side(self._bench.picture(path)) for path in paths])
 
     def _any_mend(self) -> Finding | None:
         # The float model is quicker, and takes any range, but it must fail where the kmodel does.

@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
@@ -14,13 +14,18 @@ from PIL import Image
 from k210_firmware.k210_rule import TOP
 from k210_host.base.arrays import Floats
 from k210_host.base.cores import map_on_cores
+from k210_host.bundle.counting import Counting
 from k210_host.bundle.manifest import Manifest
+from k210_host.bundle.store import Bundle
 from k210_host.inference.decision import Prediction, decide, ranking
+from k210_host.inference.items import ItemFinder, finder_of, main_scores, with_finder
+from k210_host.inference.loading import bundle_model
 from k210_host.inference.model import Model, Network, Precision, Size
 from k210_host.judging.diagnosis.answers import Answer
 from k210_host.judging.diagnosis.changes import NO_CHANGE, Change, as_bytes
 from k210_host.vision.boxes import Detections
 from k210_host.vision.images import open_rgb
+from k210_host.vision.preprocess import Pixels
 
 T = TypeVar("T")
 
@@ -76,6 +81,8 @@ def answer_of(prediction: Prediction, manifest: Manifest) -> Answer:
         return Answer(accepted, list(best.items())[:TOP], side=float((corners[2:] - corners[:2]).max()))
     if not np.isfinite(prediction).all():
         return Answer(False, ())
+    if manifest.finder and not prediction.any():
+        return Answer(False, (), nothing=True)
     ids = ranking(prediction, TOP)
     foods = [(names[one].en, float(prediction[one])) for one in ids if one != background]
     return Answer(accepted, foods, nothing=ids[0] == background)
@@ -86,6 +93,13 @@ def prediction_of(model: Model, network: Network, output: Floats, size: Size = (
     if model.manifest.detection is None:
         return network.probabilities(output)
     return model.detections(output, size, min(SCORE_FLOOR, model.manifest.thresholds.score)).rescaled(size, (1, 1))
+
+
+def without_finder(bundle: Bundle) -> Bundle:
+    """The namer alone, as a classifier of crops."""
+    manifest, (width, height) = bundle.manifest, bundle.manifest.model_size
+    contract = replace(manifest.input, width=width, height=height)
+    return bundle._replace(manifest=replace(manifest, finder=None, input=contract, counting=Counting()))
 
 
 class Bench:
@@ -108,10 +122,34 @@ class Bench:
     def _answer(self, precision: Precision, picture: Image.Image, change: Change) -> Answer:
         model = self._uncropped if change.uncropped else self.model
         picture = change.picture(picture)
-        pixels = change.pixels(model.pixels(picture))
-        network = model.networks[precision]
-        output = network.run(np.ascontiguousarray(as_bytes(pixels) if precision == "int8" else pixels))
-        return answer_of(prediction_of(model, network, output, picture.size), model.manifest)
+        network, pixels = model.networks[precision], model.pixels(picture)
+
+        def changed(values: Pixels) -> Pixels:
+            return np.ascontiguousarray(
+                as_bytes(change.pixels(values)) if precision == "int8" else change.pixels(values)
+            )
+
+        if network.items is None:
+            return answer_of(prediction_of(model, network, network.run(changed(pixels)), picture.size), model.manifest)
+        # A range is the namer's own, and whatever else is wrong with a picture, the finder sees too.
+        if change.cause == "range" and model.bundle:
+            namer = self._namers[precision]
+            network = with_finder(namer._replace(run=lambda crop: namer.run(changed(crop))), model.bundle, self._finder)
+        else:
+            pixels = np.ascontiguousarray(as_bytes(change.pixels(pixels)))
+        assert network.items
+        items = network.items(pixels)
+        answer = answer_of(main_scores(items, len(model.manifest.labels)), model.manifest)
+        return answer._replace(side=max(items[0].box[2:]) / max(model.size)) if items else answer
+
+    @cached_property
+    def _namers(self) -> dict[Precision, Network]:
+        assert self.model.bundle
+        return bundle_model(without_finder(self.model.bundle), list(self.model.networks)).networks
+
+    @cached_property
+    def _finder(self) -> ItemFinder | None:
+        return finder_of(self.model.bundle) if self.model.bundle else None
 
     def mends(
         self,
