@@ -17,12 +17,11 @@ def flash_sha256(bundle: Bundle) -> str:
     return bundle.manifest.sha256[KMODEL_NAME]
 
 
-def bundles_with_model(sha256: str, beside: Path) -> Iterator[Bundle]:
-    """In the current folder and in `beside`, one level down from those, and the shipped demo."""
+def nearby_bundles(beside: Path) -> Iterator[tuple[Bundle, str]]:
+    """Those in the current folder and in `beside`, or one level down, and the demo; each with its `flash_sha256`."""
     places = dict.fromkeys([Path(), beside])
     found = (path for place in places for path in [place / MANIFEST_NAME, *sorted(place.glob(f"*/{MANIFEST_NAME}"))])
     for path in [*found, BUNDLE_FOLDER / MANIFEST_NAME]:
         with suppress(InputError, OSError):
             bundle = load_bundle(path, members=False)
-            if sha256 in (bundle.manifest.sha256[KMODEL_NAME], flash_sha256(bundle)):
-                yield load_bundle(path)
+            yield bundle, flash_sha256(bundle)

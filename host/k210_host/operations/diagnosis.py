@@ -7,8 +7,8 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from k210_host.base.errors import InputError
-from k210_host.bundle.nearby import bundles_with_model
-from k210_host.bundle.store import Bundle
+from k210_host.bundle.nearby import nearby_bundles
+from k210_host.bundle.store import Bundle, load_bundle
 from k210_host.judging.diagnosis.causes import Finding, Names, conclude
 from k210_host.judging.diagnosis.frames import NEED_THE_MODEL, answers_in, fault_of, from_answers, truth_of
 from k210_host.judging.judge import Judge
@@ -41,7 +41,7 @@ def _bundle_of(evidence: Evidence, log: Path) -> Bundle | None:
     if evidence.start is None:
         return None
     settings = evidence.start.settings
-    found = bundles_with_model(settings.model_sha256, log.parent)
+    found = (bundle for bundle, sha256 in nearby_bundles(log.parent) if sha256 == settings.model_sha256)
     return next((bundle for bundle in found if tuple(bundle.manifest.names) == settings.labels), None)
 
 
@@ -63,7 +63,7 @@ def _finding(evidence: Evidence, pictures: Mapping[int, Path], bundle: Bundle | 
         if bundle is None or evidence.start is None:
             poor = poor_pictures(list(map(open_rgb, paths))) if truth else None
             return poor or from_answers(evidence, NEED_THE_MODEL)
-        settings = evidence.start.settings
+        settings, bundle = evidence.start.settings, load_bundle(bundle.folder)
         thresholds = replace(bundle.manifest.thresholds, score=settings.threshold, margin=settings.margin)
         bundle = bundle._replace(manifest=replace(bundle.manifest, thresholds=thresholds))
         model = as_on_board(bundle_model(bundle, ("fp32", "int8") if find_spec("onnxruntime") else ("int8",)))

@@ -323,6 +323,14 @@ def test_one_run_names_all_that_is_unproven_and_records_no_pass(host, make, monk
     assert "trained, calibrated or tuned" in gate(host, bundle, "--seen", "d/red", status=2)["error"]
 
 
+def test_a_record_of_calibration_alone_does_not_cover_training(host, make):
+    def seen_stage(**origin):
+        bundle = with_seen(make(), [photo("training/a.png", "red")], origin=origin)
+        return gate(host, bundle, status=3, proof=())["stages"][4]["passed"]
+
+    assert (seen_stage(onnx="m.onnx", compiler="k210-host"), seen_stage(run="food")) == (False, True)
+
+
 def test_a_model_that_was_exported_and_wrapped_again_does_not_pass_on_its_training_photos(host, make):
     bundle = with_seen(make(), Path("d").glob("red/*.png"))
     host("flash", bundle, "--export", "b.kfpkg")

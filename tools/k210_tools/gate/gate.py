@@ -133,7 +133,7 @@ class Gate:
         given = as_photos(model, self.given.other_food[:_MOST_OTHER_FOOD])
         others = Trial.run(model, model.networks["int8"], given).without_empty_views()
         yield other_food_stage(others, len(given) - len(others.photos), simulated, limits)
-        yield seen_stage(len(self.given.seen), self.given.said_to_have_no_record)
+        yield seen_stage(len(self.given.seen), self.given.covers_training, self.given.said_to_have_no_record)
 
     def _board_stage(self, port: str, photos: Sequence[Photo]) -> Stage:
         model = self._model

@@ -9,9 +9,9 @@ from k210_host.base.cores import map_on_cores
 from k210_host.base.errors import InputError
 from k210_host.bundle.gate_pass import LEAST_PHOTOS
 from k210_host.bundle.manifest import Manifest
-from k210_host.bundle.nearby import bundles_with_model, flash_sha256
+from k210_host.bundle.nearby import flash_sha256, nearby_bundles
 from k210_host.bundle.seen import photo_entries, seen_among
-from k210_host.bundle.store import Bundle
+from k210_host.bundle.store import KMODEL_NAME, Bundle
 from k210_host.inference.model import Model
 from k210_host.vision.images import find_images, open_rgb
 from k210_host.vision.looks import alike, looks_of
@@ -25,6 +25,8 @@ from k210_tools.evaluate.evaluate import fitted_to
 from k210_tools.evaluate.running import as_board_pixels
 from k210_tools.evaluate.shares import is_known
 
+_ORIGINS_ELSEWHERE = {"kmodel", "onnx", "compiler"}
+"""All that the origin holds of a model that we only wrapped or compiled."""
 _HOW_TO_GET_SOME = "give photos that the model has never seen with --data"
 
 
@@ -40,6 +42,7 @@ class AcceptanceSet(NamedTuple):
     other_food: list[Sample]
     seen: frozenset[str]
     """The record of the photos that the model has seen, none of which is among these."""
+    covers_training: bool
     said_to_have_no_record: bool
 
 
@@ -52,7 +55,8 @@ def acceptance_set(
     said_to_have_no_record: bool = False,
 ) -> AcceptanceSet:
     """From `data`, or else what training held out. Photos of a class that the model lacks are other food."""
-    source, manifest, seen = data or _training_data(bundle), bundle.manifest, _seen_record(bundle, trained_on)
+    source, manifest = data or _training_data(bundle), bundle.manifest
+    seen, covers_training = _seen_record(bundle, trained_on)
     dataset = read_dataset(source, manifest.labels, remap)
     if (held_out := dataset.split("board_acceptance")).samples:
         dataset = held_out
@@ -71,14 +75,19 @@ def acceptance_set(
         refuse_seen(seen, (sample.image for sample in given.samples))
         dataset, others = dataset.having(dataset.samples, given.notes), [*others, *given.samples]
     others = in_turn(_distinct(dataset.having(others)).samples)
-    return AcceptanceSet(source, dataset, others, seen, said_to_have_no_record)
+    return AcceptanceSet(source, dataset, others, seen, covers_training, said_to_have_no_record)
 
 
-def _seen_record(bundle: Bundle, trained_on: Sequence[Path]) -> frozenset[str]:
-    """A model that was exported and wrapped again has lost its record, which the bundle that it came from still has."""
-    twins = bundles_with_model(flash_sha256(bundle), bundle.folder.parent)
+def _seen_record(bundle: Bundle, trained_on: Sequence[Path]) -> tuple[frozenset[str], bool]:
+    """And whether it covers training. A model that was exported or wrapped again takes that from where it came from."""
+    own, model = bundle.seen_entries(), {flash_sha256(bundle), bundle.manifest.sha256[KMODEL_NAME]}
+    kin = [bundle]
+    for other, sha256 in nearby_bundles(bundle.folder.parent):
+        if model & {sha256, other.manifest.sha256[KMODEL_NAME]} or (own and own >= other.seen_entries()):
+            kin.append(other)
     named = photo_entries(photo for place in trained_on for photo in find_images(place))
-    return bundle.seen_entries().union(named, *(twin.seen_entries() for twin in twins))
+    trained_here = any(one.seen_entries() and one.manifest.origin.keys() - _ORIGINS_ELSEWHERE for one in kin)
+    return frozenset(named).union(*(one.seen_entries() for one in kin)), bool(named) or trained_here
 
 
 def refuse_seen(entries: frozenset[str], photos: Iterable[Path]) -> None:

@@ -124,17 +124,19 @@ def other_food_stage(others: Trial, empty_views: int, known: Trial, limits: Limi
     return Stage("other food", PASSED, text, figures)
 
 
-def seen_stage(entries: int, said_to_be_none: bool) -> Stage:
-    if entries:
+def seen_stage(entries: int, covers_training: bool, said_to_be_none: bool) -> Stage:
+    if covers_training:
         text = f"none of the {entries:,} photos on record as training, calibrating or tuning it is among these"
     elif said_to_be_none:
-        text = "there is no record of them, so the pass rests on your word that these photos are new to the model"
+        text = "there is no record of those that trained it, so a pass rests on your word that these are new to it"
     else:
         text = (
             "the bundle has no record of the photos that trained it, so these may be among them. Name the training "
             "photos with --seen, or state with --no-seen-record that there is no record and that these are new"
         )
-    return Stage("seen photos", PASSED if entries or said_to_be_none else NOT_JUDGED, text, {"recorded": entries})
+    return Stage(
+        "seen photos", PASSED if covers_training or said_to_be_none else NOT_JUDGED, text, {"recorded": entries}
+    )
 
 
 def board_stage(board: Trial, simulations: Mapping[str, Trial], limits: Limits) -> Stage:

@@ -169,7 +169,7 @@ class _Misses:
 
     def _between_networks(self, weaker: Precision, order: Finding | None) -> Finding:
         floats, integers, total = sum(self._rights("fp32")), sum(self._rights("int8")), len(self._all["fp32"])
-        facts = f"of {total} pictures the float model gets {floats} right, and the kmodel {integers}"
+        facts = f"of {total} pictures the float model gets {floats} firmly right, and the kmodel {integers}"
         if weaker == "fp32":
             mistake = self._input_mistake("fp32", sure=False)
             unusual = Finding("range", f"{facts}; no usual range mends it, so the ONNX file may be another network")
@@ -231,7 +231,9 @@ def _found(mends: Sequence[Mend], precision: Precision) -> Finding | None:
     if not mends:
         return None
     (change, before, after, total, _), *others = mends
-    evidence = f"{_NETWORK_WORDS[precision]} gets {before} of {total} pictures right, and {after} with {change.text}"
+    evidence = (
+        f"{_NETWORK_WORDS[precision]} gets {before} of {total} pictures firmly right, and {after} with {change.text}"
+    )
     return Finding(
         change.cause, evidence, tuple(one.change.cause for one in others), change.options, share=after / total
     )
