@@ -255,7 +255,7 @@ def subjects(reference: Path, split: str) -> Iterator[tuple[Subject, list[tuple[
     yield Subject("fruit3", Path("fruit3"), lone, ("apple", peaches), 0.85), []
 
     shutil.copytree(BUNDLE_FOLDER, "demo")
-    yield Subject("demo", Path("demo"), photos, ("lemon", heaps("satsumas")["satsumas"]), 0.999), []
+    yield Subject("demo", Path("demo"), lone, ("lemon", heaps("satsumas")["satsumas"]), 0.999), []
 
 
 def runs(reference: Path, split: str, only: Sequence[str] = ()) -> Iterator[Run]:

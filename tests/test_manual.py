@@ -57,23 +57,23 @@ def readers_files(tmp_path_factory):
 
 def earlier_steps(host, page):
     """What a page takes the reader to have made already."""
+    if page == "worse-on-board.md":
+        Path("mine.kmodel").write_bytes(colour_classifier())
+        Path("main.py").write_text(f"labels = {list(FOODS)}\n", "utf-8")
+        line = "V3_FORWARD n=3 elapsed_ms=5 top5=[('banana', 9.0), ('plum', 1.0), ('apple', 0.0)]\n"
+        Path("putty.log").write_text(line * 30, "utf-8")
+    if page == "checking.md":
+        twin_bundle(host, Path("food"), colour_classifier(), None, labels=LABELS)
+        host("flash", "food", "--port", BOARD)
+        for name in ("putty.log", "old.log", "new.log"):
+            Log().see("banana", 30).save(name)
     if page == "detectors.md":
         for number in range(12):
             voc_photo(Path("fruit", f"{number}.png"), [("green", (4 + number, 8, 40 + number, 44))])
-    for name in {"evaluation.md": ["food", "old-food"], "gate.md": ["food"], "maixhub.md": ["fruit"]}.get(page, []):
+    for name in {"maixhub.md": ["fruit"]}.get(page, []):
         twin_bundle(host, Path(name), colour_classifier(), colour_classifier_onnx(Path("twin.onnx")), labels=LABELS)
     if page in ("commands.md", "board.md"):
         host("bundle", "yolov2.kmodel", "--labels", "classes.txt", "--anchors", "anchors.txt", "-o", "fruit")
-    if page == "judging.md":
-        twin_bundle(host, Path("fruit"), colour_classifier(), None, labels=LABELS)
-        host("flash", "fruit", "--port", BOARD)
-        for scene in ("banana", "apple", "empty"):
-            host(*as_tested(["accept", "--scene", scene, "--port", "COM9", "--log", f"{scene}.log"], page))
-        Path("logs").mkdir()
-        for copy in ("old.log", "new.log", "logs/banana.log"):
-            shutil.copy("banana.log", copy)
-        Log().see("banana", 30).save("putty.log")
-        Log().see(None, 30).save("shelf.log")
 
 
 def as_tested(words, page):
@@ -83,8 +83,7 @@ def as_tested(words, page):
     on_board = "--port" in words and "--camera" not in words
     if command == "train":
         small = () if "yolo11n" in words else SMALL
-        effort = ("--epochs", 20, "--lr", 0.01) if page == "walkthrough.md" else ("--epochs", 1)
-        return [*words, *small, "--batch-size", 8, *effort]
+        return [*words, *small, "--batch-size", 8, "--epochs", 1]
     if page == "README.md" and command in ("learn", "accept"):
         return [
             *words,

@@ -17,11 +17,12 @@ def flash_sha256(bundle: Bundle) -> str:
     return bundle.manifest.sha256[KMODEL_NAME]
 
 
-def nearby_bundles(beside: Path) -> Iterator[tuple[Bundle, str]]:
-    """Those in the current folder and in `beside`, or one level down, and the demo; each with its `flash_sha256`."""
+def nearby_bundles(beside: Path) -> Iterator[Bundle]:
+    """Those in the current folder and in `beside`, or one level down, and the demo. Their models are unchecked."""
     places = dict.fromkeys([Path(), beside])
     found = (path for place in places for path in [place / MANIFEST_NAME, *sorted(place.glob(f"*/{MANIFEST_NAME}"))])
     for path in [*found, BUNDLE_FOLDER / MANIFEST_NAME]:
         with suppress(InputError, OSError):
             bundle = load_bundle(path, members=False)
-            yield bundle, flash_sha256(bundle)
+            if all((bundle.folder / name).is_file() for name in bundle.manifest.sha256):
+                yield bundle

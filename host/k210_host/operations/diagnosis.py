@@ -7,7 +7,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from k210_host.base.errors import InputError
-from k210_host.bundle.nearby import nearby_bundles
+from k210_host.bundle.nearby import flash_sha256, nearby_bundles
 from k210_host.bundle.store import Bundle, load_bundle
 from k210_host.judging.diagnosis.causes import Finding, Names, conclude
 from k210_host.judging.diagnosis.frames import NEED_THE_MODEL, answers_in, fault_of, from_answers, truth_of
@@ -41,8 +41,8 @@ def _bundle_of(evidence: Evidence, log: Path) -> Bundle | None:
     if evidence.start is None:
         return None
     settings = evidence.start.settings
-    found = (bundle for bundle, sha256 in nearby_bundles(log.parent) if sha256 == settings.model_sha256)
-    return next((bundle for bundle in found if tuple(bundle.manifest.names) == settings.labels), None)
+    found = (bundle for bundle in nearby_bundles(log.parent) if tuple(bundle.manifest.names) == settings.labels)
+    return next((bundle for bundle in found if flash_sha256(bundle) == settings.model_sha256), None)
 
 
 def _finding(evidence: Evidence, pictures: Mapping[int, Path], bundle: Bundle | None) -> Finding:

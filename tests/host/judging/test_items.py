@@ -5,8 +5,12 @@ from pathlib import Path
 import pytest
 
 import k210_host
+from k210_host.bundle.store import load_bundle, update_manifest
+from k210_host.demo.scenes import write_scenes
+from k210_host.operations.pictures import shows_an_item
 from support.float_models import colour_classifier_onnx
 from support.item_models import item_bundle
+from support.items import lone, saved
 from support.photos import photo
 
 BOARD = "sim:board"
@@ -59,3 +63,25 @@ def test_unknown_needs_an_item_and_a_recorded_scene_goes_through_the_finder(host
     host("regress", "scenes", "--bundle", item_bundle(Path("renamed"), ("a", "b", "c")), status=1)
     looser = item_bundle(Path("looser"), ("a", "b", "c"), threshold=0.3)
     assert "4 in 4" in host("regress", "scenes", "--bundle", looser, status=1).stdout
+
+
+def test_a_model_without_a_finder_borrows_the_demos():
+    def pictures(scene):
+        return sorted(Path(write_scenes(Path(scene), scene, 3)).iterdir())
+
+    assert [shows_an_item(pictures("banana")), shows_an_item(pictures("empty"))] == [True, False]
+    assert shows_an_item([photo("tiny.png")]) is None
+
+
+def test_the_lessons_tell_an_edited_order_from_an_item_that_was_never_taught(host):
+    saved("photos/banana", lone("banana", range(6)))
+    saved("photos/tomato", lone("tomato", range(6)))
+    host("learn", "--photos", "photos", "-o", "taught")
+    saved("odd/banana", lone("aubergine", range(10, 14)))
+    found = host("eval", "taught", "odd", "--json").json["diagnosis"]
+    assert (found["cause"], "taught photos of banana" in found["evidence"]) == ("unfamiliar", True)
+    assert found["next"] == "host learn --photos odd --bundle taught"
+    bundle = load_bundle(Path("taught"))
+    update_manifest(bundle, labels=bundle.manifest.labels[::-1])
+    found = host("eval", "taught", "odd", "--json").json["diagnosis"]
+    assert (found["cause"], "banana was taught as tomato" in found["evidence"]) == ("label_order", True)

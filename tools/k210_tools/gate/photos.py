@@ -82,11 +82,13 @@ def _seen_record(bundle: Bundle, trained_on: Sequence[Path]) -> tuple[frozenset[
     """And whether it covers training. A model that was exported or wrapped again takes that from where it came from."""
     own, model = bundle.seen_entries(), {flash_sha256(bundle), bundle.manifest.sha256[KMODEL_NAME]}
     kin = [bundle]
-    for other, sha256 in nearby_bundles(bundle.folder.parent):
-        if model & {sha256, other.manifest.sha256[KMODEL_NAME]} or (own and own >= other.seen_entries()):
+    for other in nearby_bundles(bundle.folder.parent):
+        if model & {flash_sha256(other), other.manifest.sha256[KMODEL_NAME]} or (own and own >= other.seen_entries()):
             kin.append(other)
     named = photo_entries(photo for place in trained_on for photo in find_images(place))
-    trained_here = any(one.seen_entries() and one.manifest.origin.keys() - _ORIGINS_ELSEWHERE for one in kin)
+    trained_here = any(
+        one.seen_entries() and (one.lessons_path or one.manifest.origin.keys() - _ORIGINS_ELSEWHERE) for one in kin
+    )
     return frozenset(named).union(*(one.seen_entries() for one in kin)), bool(named) or trained_here
 
 

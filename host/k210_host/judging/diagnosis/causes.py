@@ -9,6 +9,7 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from k210_host.bundle.store import MANIFEST_NAME, Bundle
+from k210_host.judging.scene import EMPTY, UNKNOWN
 
 MISTAKES = ("bgr", "range", "layout", "crop", "label_order")
 """The causes that lie in how a model was exported or wired up, and in neither its weights nor its pictures."""
@@ -102,15 +103,16 @@ class Names(NamedTuple):
     model_file: str = ""
     """A bare file that was run in place of a bundle."""
     labels: str = "LABELS.txt"
+    can_learn: bool = False
     onnx: str = "MODEL.onnx"
     input_range: tuple[str, ...] = ("--mean", "MEAN", "--std", "STD")
 
     def of(self, bundle: Bundle | None) -> "Names":
         if bundle is None:
             return self
-        names, contract = (
-            self._replace(bundle=str(bundle.folder), labels=str(bundle.folder / MANIFEST_NAME)),
-            bundle.manifest.input,
+        folder, contract = bundle.folder, bundle.manifest.input
+        names = self._replace(
+            bundle=str(folder), labels=str(folder / MANIFEST_NAME), can_learn=bool(bundle.lessons_path)
         )
         if bundle.onnx_path is None:
             return names
@@ -167,13 +169,16 @@ def _next_words(finding: Finding, names: Names) -> list[str]:
             return ["eval", model, photos, "--anchors", "ANCHORS.txt"]
         case "threshold" if names.log:
             # tune asks for the other scenes, so a lower threshold cannot let other food in unseen.
-            needed = {names.scene: names.log} | {
-                one: f"{one}.log" for one in ("empty", "unknown") if one != names.scene
-            }
+            needed = {names.scene: names.log} | {one: f"{one}.log" for one in (EMPTY, UNKNOWN) if one != names.scene}
             needed |= {"LABEL": "LABEL.log"} if len(needed) == 2 else {}
             return ["tune", *(f"{scene}={log}" for scene, log in needed.items()), "--bundle", bundle]
         case "threshold":
             return ["eval", model, photos, *options]
+        case "confusion" | "unfamiliar" if names.can_learn:
+            what = (
+                ["--photos", photos] if names.photos else ["background" if names.scene == EMPTY else names.scene, *port]
+            )
+            return ["learn", *what, "--bundle", bundle]
         case "confusion" | "unfamiliar" if names.photos:
             return ["train", photos, "-o", "retrained"]
         case "confusion" | "unfamiliar":

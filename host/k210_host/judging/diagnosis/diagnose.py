@@ -1,7 +1,6 @@
 """The order in which causes are tried. docs/internals/diagnosis.md gives the method and what it was measured at."""
 
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 
 from k210_host.inference.model import Model, Precision
 from k210_host.judging.diagnosis.answers import (
@@ -20,6 +19,7 @@ from k210_host.judging.diagnosis.answers import (
 from k210_host.judging.diagnosis.causes import Finding
 from k210_host.judging.diagnosis.changes import board_changes, input_changes, picture_changes
 from k210_host.judging.diagnosis.experiments import Bench, Example, Mend, is_sure, spread
+from k210_host.judging.diagnosis.lessons import edited_order, with_lessons
 from k210_host.judging.diagnosis.quality import item_side, poor_pictures
 
 MOST_PICTURES = 96
@@ -121,7 +121,9 @@ class _Misses:
 
     def finding(self) -> Finding | None:
         scored, manifest = _by_truth(self._all[self._main]), self._manifest
-        order = wrong_label_order(scored, manifest.names)
+        bundle, order = self._bench.model.bundle, wrong_label_order(scored, manifest.names)
+        if bundle and bundle.lessons_path and (edited := edited_order(bundle._replace(manifest=manifest))):
+            return edited
         if weaker := self._weaker_network():
             return self._between_networks(weaker, order)
         if order:
@@ -137,7 +139,8 @@ class _Misses:
         return self._poor_pictures() or self._any_mend() or self._small_items() or self._from_answers(scored)
 
     def _from_answers(self, scored: Scored) -> Finding:
-        return why_missed(scored, self._manifest.thresholds.score, len(self._manifest.labels))
+        finding = why_missed(scored, self._manifest.thresholds.score, len(self._manifest.labels))
+        return with_lessons(finding, self._bench, self._wrong())
 
     def _beyond_doubt(self, scored: Scored) -> Finding | None:
         """Every model gets some pictures wrong, so one that does well enough is blamed only for what is proved."""
@@ -200,15 +203,15 @@ class _Misses:
         changes = input_changes(self._manifest.input, range_is_known="fp32" in self._bench.model.networks)
         return _found(self._bench.mends(precision, self._some[precision], changes, self._threshold, sure), precision)
 
-    def _wrong_paths(self) -> list[Path]:
+    def _wrong(self) -> list[Example]:
         wrong = [example for example, answer in self._all[self._main] if not answer.is_right(example.truth)]
-        return [example.path for example in spread(wrong, _MEASURED_PICTURES)]
+        return spread(wrong, _MEASURED_PICTURES)
 
     def _poor_pictures(self) -> Finding | None:
-        return poor_pictures(list(map(self._bench.picture, self._wrong_paths())))
+        return poor_pictures([self._bench.picture(example.path) for example in self._wrong()])
 
     def _small_items(self) -> Finding | None:
-        paths = self._wrong_paths()
+        paths = [example.path for example in self._wrong()]
         boxed = [one.side for one in self._bench.answers(self._main, paths)] if self._manifest.finder else []
         return small_items(boxed) or small_items([item_side(self._bench.picture(path)) for path in paths])
 
