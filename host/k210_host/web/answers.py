@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from k210_firmware.k210_rule import ACCEPTED
+from k210_firmware.k210_rule import ACCEPTED, NO_BOX
 from k210_host.base.label_names import means_background, name_key
 from k210_host.bundle.manifest import Label
 from k210_host.operations.follow import Follower
@@ -52,7 +52,7 @@ def board_json(board: Follower, is_shown: bool) -> Json:
     ]
     top = [
         {"label": label, "zh": chinese.get(label), "score": score, "accepted": at == 0 and view.decision == ACCEPTED}
-        for at, (label, score) in enumerate(view.top[:5])
+        for at, (label, score) in enumerate(view.top[:5] if view.decision != NO_BOX else [])
     ]
     return answer | {"picture": view.number, "aspect": view.width / view.height, "items": items, "top": top}
 

@@ -14,6 +14,7 @@ from PIL import Image
 
 from k210_host.base.errors import HostError, InputError
 from k210_host.bundle.manifest import Label
+from k210_host.bundle.settings import board_settings
 from k210_host.bundle.store import MANIFEST_NAME, Bundle, load_bundle
 from k210_host.demo import BUNDLE_FOLDER
 from k210_host.operations.follow import Follower
@@ -63,12 +64,12 @@ class Teacher:
         self._ids, self._lock, self._stop = count(1), Lock(), Event()
         own, ledger = watcher.bundle, watcher.store.ledger
         if own and own.folder.resolve() != BUNDLE_FOLDER.resolve():
-            self._folder, self.bundle = own.folder, own
+            self._folder = own.folder
         elif ledger is None:
             raise InputError("the page keeps its lessons beside the ledger, so it needs one")
         else:
             self._folder = ledger.with_suffix(".bundle")
-            self.bundle = load_bundle(self._folder if (self._folder / MANIFEST_NAME).exists() else BUNDLE_FOLDER)
+        self._use(load_bundle(self._folder if (self._folder / MANIFEST_NAME).exists() else BUNDLE_FOLDER))
 
     @contextmanager
     def working(self) -> Iterator[None]:
@@ -131,9 +132,12 @@ class Teacher:
                 raise InputError("that lesson has moved on")
 
     def _boards_have_bundle(self) -> bool:
-        wanted = self.bundle.manifest.sha256["model.kmodel"], self.bundle.manifest.names
         settings = [board.settings for board in self._watcher.boards if board.settings]
-        return bool(settings) and all((one.model_sha256, one.labels) == wanted for one in settings)
+        return bool(settings) and all((one.model_sha256, one.labels) == self._flashed_as for one in settings)
+
+    def _use(self, bundle: Bundle) -> None:
+        settings = board_settings(bundle)
+        self.bundle, self._flashed_as = bundle, (settings.model_sha256, settings.labels)
 
     def _add(self, label: Label | None, state: State) -> Lesson:
         for old in [lesson for lesson in self._lessons.values() if lesson.state in _SETTLED and not lesson.can_undo]:
@@ -205,12 +209,13 @@ class Teacher:
 
     def _reload(self) -> bool:
         """Take in what `host learn` has taught meanwhile, and say whether it has."""
-        before, self.bundle = self.bundle, load_bundle(self.bundle.folder)
+        before = self.bundle
+        self._use(load_bundle(before.folder))
         return before != self.bundle
 
     def _keep(self, bundle: Bundle, undoable: Lesson | None) -> None:
         with self._lock:
-            self.bundle = bundle
+            self._use(bundle)
             for lesson in list(self._lessons.values()):
                 if lesson.state in ("taught", "unsent"):
                     self._forget(lesson)
