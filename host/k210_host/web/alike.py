@@ -8,6 +8,7 @@ from k210_host.base.errors import HostError
 from k210_host.bundle.store import Bundle
 from k210_host.stock.records import Event
 from k210_host.stock.store import Store
+from k210_host.web.teaching import in_window
 
 
 class Grouper:
@@ -38,7 +39,7 @@ class Grouper:
         vectors = {key: self._vectors[key] for key in keys if key in self._vectors}
         with suppress(HostError, OSError):
             if new := {key: picture for key in keys if key not in vectors and (picture := self._store.picture(key))}:
-                vectors |= zip(new, embeddings(bundle, [(one.image(), one.box) for one in new.values()]), strict=True)
+                vectors |= zip(new, embeddings(bundle, [in_window(one, bundle) for one in new.values()]), strict=True)
         self._vectors, self._leaders = vectors, leaders_of(vectors, ALIKE)
 
 

@@ -140,7 +140,7 @@ def _add_changes(app: Flask, watcher: Watcher, teacher: Teacher) -> None:
     def teach_from(keys: list[int], label: Label | None) -> None:
         pictures = [picture for picture in map(store.picture, keys) if picture and picture.box]
         if pictures and not teacher.obstacle():
-            teacher.teach(label, [(one.image(), one.box) for one in pictures[:_MOST_PHOTOS_IN_LESSON]])
+            teacher.teach(label, pictures[:_MOST_PHOTOS_IN_LESSON])
 
     @app.post("/api/mode")
     def mode() -> Json:

@@ -3,7 +3,6 @@
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from io import BytesIO
 from itertools import count
 from queue import SimpleQueue
 from threading import Event, Lock, Thread
@@ -19,6 +18,7 @@ from k210_host.bundle.store import MANIFEST_NAME, Bundle, load_bundle
 from k210_host.demo import BUNDLE_FOLDER
 from k210_host.operations.follow import Follower
 from k210_host.operations.watch import Watcher
+from k210_host.stock.records import Picture
 
 LIVE_PHOTOS = 12
 _PHOTO_INTERVAL_S = 0.5
@@ -26,7 +26,6 @@ _WAIT_FOR_ITEM_S = 30
 _MOST_LESSONS = 20
 _FINISH_S = 60
 
-Photo = tuple[Image.Image, tuple[int, int, int, int] | None]
 State = Literal["photographing", "learning", "asking", "updating", "taught", "undone", "unsent", "failed"]
 _SETTLED = ("taught", "undone", "failed")
 
@@ -53,6 +52,13 @@ class Lesson(Struct):
     can_undo: bool = False
 
 
+def in_window(picture: Picture, bundle: Bundle) -> tuple[Image.Image, tuple[int, int, int, int] | None]:
+    """At the size that the model sees. A board with no JPEG encoder sends its pictures halved."""
+    image, window = picture.image(), bundle.manifest.input
+    x, y, w, h = (round(side * window.width / image.width) for side in picture.box or (0, 0, 0, 0))
+    return image.resize((window.width, window.height), Image.Resampling.LANCZOS), (x, y, w, h) if w and h else None
+
+
 class Teacher:
     """Works through one job at a time, on a thread of its own, so that each lesson builds on the last."""
 
@@ -60,7 +66,7 @@ class Teacher:
         self._watcher, self._keep_demo = watcher, keep_demo
         self._jobs: SimpleQueue[tuple[Lesson, Callable[[], None]] | None] = SimpleQueue()
         self._lessons: dict[int, Lesson] = {}
-        self._photos: dict[int, list[Photo]] = {}
+        self._photos: dict[int, list[Picture]] = {}
         self._ids, self._lock, self._stop = count(1), Lock(), Event()
         own, ledger = watcher.bundle, watcher.store.ledger
         if own and own.folder.resolve() != BUNDLE_FOLDER.resolve():
@@ -99,7 +105,7 @@ class Teacher:
                 self._add(None, "unsent").error = str(self._folder)
             return list(self._lessons.values())
 
-    def teach(self, label: Label | None, photos: list[Photo]) -> None:
+    def teach(self, label: Label | None, photos: list[Picture]) -> None:
         with self._lock:
             lesson = self._add(label, "learning")
             self._photos[lesson.id] = photos
@@ -161,8 +167,8 @@ class Teacher:
                 lesson.error = str(error) if isinstance(error, HostError) else repr(error)
                 lesson.state = "failed"
 
-    def _photograph(self, lesson: Lesson, board: Follower) -> list[Photo]:
-        mode, photos, seen = board.mode, list[Photo](), board.camera()
+    def _photograph(self, lesson: Lesson, board: Follower) -> list[Picture]:
+        mode, photos, seen = board.mode, list[Picture](), board.camera()
         board.set_mode("pause")
         try:
             deadline_s = time.monotonic() + _WAIT_FOR_ITEM_S
@@ -172,7 +178,7 @@ class Teacher:
                 view = board.camera()
                 if view and len(view.items) == 1 and not (seen and seen.number == view.number):
                     item, seen, deadline_s = view.items[0], view, time.monotonic() + _WAIT_FOR_ITEM_S
-                    photos.append((Image.open(BytesIO(view.jpeg)).convert("RGB"), (item.x, item.y, item.w, item.h)))
+                    photos.append(Picture(view.jpeg, (item.x, item.y, item.w, item.h)))
                     lesson.progress = len(photos) / LIVE_PHOTOS
         finally:
             board.set_mode(mode or "in")
@@ -184,7 +190,7 @@ class Teacher:
         lesson.state = "learning"
         self._reload()
         label = Label(lesson.label, lesson.zh) if lesson.label else None
-        examples = [(label, picture, box) for picture, box in self._photos[lesson.id]]
+        examples = [(label, *in_window(picture, self.bundle)) for picture in self._photos[lesson.id]]
         proposal = propose(self.bundle, examples, keep_demo=self._keep_demo)
         chinese = {label.en: label.zh for label in self.bundle.manifest.labels}
         harms = [
