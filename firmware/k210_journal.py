@@ -11,76 +11,74 @@ if TYPE_CHECKING:
     from typing import Any
 
 VERSION = 1
-PATHS = ("/flash/k210_stock_a.log", "/flash/k210_stock_b.log")
-# After a record's CRC: the version, its serial number, its first event's number, and the lengths of its two parts.
-_HEAD = "<HIIHH"
-_HEAD_BYTES = 18
+_PREFIX, _SUFFIX = "k210_stock_", ".log"
+# After a record's CRC: the version, its first event's number, and the lengths of its two parts.
+_HEAD = "<HIHH"
+_HEAD_BYTES = 14
 _GROWTH_BYTES = 12 * 1024
-_EARLIER_PATH = "/flash/k210_unsent.bin"
-_EARLIER_SETTINGS_PATH = "/flash/k210_unsent.json"
+_EARLIER_NAME = "k210_unsent.bin"
+_EARLIER_SETTINGS_NAME = "k210_unsent.json"
 
 
 class Journal:
-    """Records are appended to one of two files. When it has grown, all that still matters starts the other anew.
+    """Records are appended to a numbered file. All that still matters starts the next, when it has grown or at a start.
 
-    So a power cut can tear only the record that was being written, and nobody has been told of that yet.
+    A power cut in a write can leave SPIFFS with two headers for that file. Either reads well, but writing to it again
+    can lose all of it, so a file from before a start is only ever read and removed.
     """
 
     def __init__(self, storage: "Any") -> None:
         self._storage = storage
-        self._file = self._serial = self._saved_to = self._room_bytes = 0
-        self._has_earlier_files = False
+        self._number = self._saved_to = self._room_bytes = 0
+        self._has_obsolete_files = False
 
     def load(self, queue: Queue, labels: list) -> dict:
         """Fill the queue, and return the rest of the state. That is empty where nothing was ever saved."""
-        state = b""
-        for file, path in enumerate(PATHS):
-            data = memoryview(self._storage.read(path, "rb"))
-            records = list(_records(data))
-            if records and records[-1][0] > self._serial:
-                for _, first, rows, _, _ in records:
-                    queue.put_rows(first, rows)
-                self._file, (self._serial, _, _, text, end) = file, records[-1]
-                state = bytes(text)
-                # Nothing may follow a torn record.
-                self._room_bytes = records[0][4] + _GROWTH_BYTES - end if end == len(data) else 0
-        if not state:
-            return self._load_earlier(queue, labels)
-        fields = json.loads(state.decode())
-        queue.run, queue.last, queue.unknown, queue.labels = fields["queue"]
-        for reader, place in zip((queue.host, queue.controller), fields["readers"]):
-            reader.first, reader.lost, reader.skipped = place
-        self._saved_to = queue.last
-        return fields
+        names = self._storage.names()
+        for number in sorted(map(_number_of, names), reverse=True):
+            self._number, state = max(self._number, number), None
+            for first, rows, text in _records(memoryview(self._storage.read(_path(number), "rb") if number else b"")):
+                queue.put_rows(first, rows)
+                state = text
+            if state:
+                fields = json.loads(bytes(state).decode())
+                queue.run, queue.last, queue.unknown, queue.labels = fields["queue"]
+                for reader, place in zip((queue.host, queue.controller), fields["readers"]):
+                    reader.first, reader.lost, reader.skipped = place
+                return fields
+        return self._load_earlier(queue, labels) if _EARLIER_NAME in names else {}
 
     def save(self, queue: Queue, fields: dict, is_urgent: bool) -> bool:
-        """Starting a file anew is slow, so it is done early, by a save that no event waits for."""
+        """Starting a file and removing one are slow, so they are left to saves that no event waits for, if possible."""
         fields["queue"] = (queue.run, queue.last, queue.unknown, queue.labels)
         fields["readers"] = [(one.first, one.lost, one.skipped) for one in (queue.host, queue.controller)]
-        appends = self._room_bytes > (0 if is_urgent else _GROWTH_BYTES // 3)
+        room_bytes, self._room_bytes = self._room_bytes, 0
+        appends = room_bytes > (0 if is_urgent else _GROWTH_BYTES // 3)
         first = max(queue.oldest(), self._saved_to + 1 if appends else 0)
         rows, state = queue.rows(first), json.dumps(fields).encode()
-        self._serial += 1
-        record = struct.pack(_HEAD, VERSION, self._serial, first, len(rows) // ROW_BYTES, len(state)) + rows + state
+        record = struct.pack(_HEAD, VERSION, first, len(rows) // ROW_BYTES, len(state)) + rows + state
         record = struct.pack("<I", binascii.crc32(record)) + record
-        file = self._file if appends else 1 - self._file
-        if not self._storage.write(PATHS[file], record, "ab" if appends else "wb"):
-            self._room_bytes = 0
+        self._number += not appends
+        if not self._storage.write(_path(self._number), record, "ab" if appends else "wb"):
+            if not appends:
+                self._storage.remove(_path(self._number))
             return False
-        self._file, self._saved_to = file, queue.last
-        self._room_bytes = self._room_bytes - len(record) if appends else _GROWTH_BYTES
-        if self._has_earlier_files:
-            self._has_earlier_files = False
-            self._storage.remove(_EARLIER_PATH, _EARLIER_SETTINGS_PATH)
+        self._saved_to, self._room_bytes = queue.last, room_bytes - len(record) if appends else _GROWTH_BYTES
+        if not appends:
+            self._has_obsolete_files = True
+        if self._has_obsolete_files and (room_bytes < 0 or not is_urgent):
+            self._has_obsolete_files = False
+            for name in self._storage.names():
+                if 0 < _number_of(name) < self._number or name in (_EARLIER_NAME, _EARLIER_SETTINGS_NAME):
+                    self._storage.remove("/flash/" + name)
         return True
 
     def _load_earlier(self, queue: Queue, labels: list) -> dict:
         """Release 0.2 saved its ring of 16-byte rows after a head of 40 bytes, and then the classes in view."""
-        data, end = self._storage.read(_EARLIER_PATH, "rb"), 40 + 16 * CAPACITY
+        data, end = self._storage.read("/flash/" + _EARLIER_NAME, "rb"), 40 + 16 * CAPACITY
         if len(data) < end:
             return {}
-        self._has_earlier_files = True
-        settings_json = self._storage.read(_EARLIER_SETTINGS_PATH)
+        settings_json = self._storage.read("/flash/" + _EARLIER_SETTINGS_NAME)
         names = dict(enumerate(json.loads(settings_json)["labels"] if settings_json else labels))
         host, controller = queue.host, queue.controller
         head = struct.unpack_from("<12siiiiiq", data)
@@ -95,11 +93,21 @@ class Journal:
         return {"ms": now_ms, "in_view": [(names.get(class_id, ""), 0, False, ()) for class_id in held]}
 
 
+def _path(number: int) -> str:
+    return "/flash/%s%d%s" % (_PREFIX, number, _SUFFIX)
+
+
+def _number_of(name: str) -> int:
+    """0 for any other file."""
+    digits = name[len(_PREFIX) : -len(_SUFFIX)]
+    return int(digits) if name == _PREFIX + digits + _SUFFIX and digits.isdigit() else 0
+
+
 def _records(data: memoryview) -> "Any":
-    """Each whole one, as (serial number, first event's number, rows, state, where it ends)."""
+    """Each whole one, as (its first event's number, rows, state)."""
     at = 0
     while at + _HEAD_BYTES <= len(data):
-        version, serial, first, count, state_bytes = struct.unpack_from(_HEAD, data, at + 4)
+        version, first, count, state_bytes = struct.unpack_from(_HEAD, data, at + 4)
         rows_at = at + _HEAD_BYTES
         state_at = rows_at + count * ROW_BYTES
         end = state_at + state_bytes
@@ -107,5 +115,5 @@ def _records(data: memoryview) -> "Any":
             return
         if version > VERSION:
             raise ValueError("the stock on this board was saved by a newer firmware")
-        yield serial, first, data[rows_at:state_at], data[state_at:end], end
+        yield first, data[rows_at:state_at], data[state_at:end]
         at = end

@@ -39,11 +39,16 @@ def write(path: str, data: bytes, mode: str = "wb") -> bool:
     return True
 
 
-def remove(*paths: str) -> None:
-    names = os.listdir("/flash")
-    for path in paths:
-        if path.split("/")[-1] in names:
-            os.remove(path)
+def names() -> list:
+    return os.listdir("/flash")
+
+
+def remove(path: str) -> None:
+    """What a power cut has left of a file may refuse to go, which does no harm."""
+    try:
+        os.remove(path)
+    except OSError:
+        pass
 
 
 def _short_hash(data: bytes) -> str:

@@ -58,6 +58,7 @@ class ClassifierLines:
         head = "V3_FORWARD n=" + str(len(labels)) + " elapsed_ms=%d top5=[" + pairs + "]\n@%d "
         self._logits_format = head + "%.4f %s"
         self._probabilities_format = head + "%s %s"
+        self._items_format = self._probabilities_format.replace("%.7g", "%.4f")
 
     def frame(
         self,
@@ -67,13 +68,14 @@ class ClassifierLines:
         ids: list,
         lse: "float | None",
         status: str,
-        items: "tuple | list" = (),
+        items: "list | None" = None,
     ) -> str:
         """Both lines of a frame. `lse` is None where the values are probabilities already.
 
-        Each item is (class id or -1, score, x, y, w, h).
+        Each of a finder's `items` is (class id or -1, score, x, y, w, h). Its probabilities get only four decimals,
+        since printing bounds its frame rate.
         """
-        for class_id, score, x, y, w, h in items:
+        for class_id, score, x, y, w, h in items or ():
             status += " %d,%d,%d,%d,%d,%d" % (class_id, int(score * 1000 + 0.5) if 0 <= score < 2 else 0, x, y, w, h)
         known = self._quoted
         fields = [elapsed_ms]  # type: list
@@ -83,7 +85,7 @@ class ClassifierLines:
             add(values[class_id])
         fields += (seq % SEQUENCE_MODULUS, "-" if lse is None else lse, status)
         form = self._probabilities_format if lse is None else self._logits_format
-        text = form % tuple(fields)
+        text = (form if items is None else self._items_format) % tuple(fields)
         # A whole number lacks its dot, and one that is not finite is garbled. Both are rare, so this is tried first.
         if self._has_dots or "/./" in text or text.count(".") != len(ids) + (lse is not None):
             for at in range(2, 2 * len(ids) + 1, 2):

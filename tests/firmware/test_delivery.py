@@ -56,6 +56,7 @@ class Flash(dict):
     def write(self, path, data, mode):
         if self.is_full:
             return False
+        assert path not in self.from_before_the_start
         self.writes += 1
         self[path] = self.get(path, b"") * (mode == "ab") + data[: int(len(data) * (self.cut_at or 1))]
         if self.cut_at:
@@ -63,9 +64,11 @@ class Flash(dict):
             raise PowerCut
         return True
 
-    def remove(self, *paths):
-        for path in paths:
-            self.pop(path, None)
+    def names(self):
+        return [path.removeprefix("/flash/") for path in self]
+
+    def remove(self, path):
+        self.pop(path, None)
 
 
 class Bench:
@@ -80,6 +83,7 @@ class Bench:
         controller.write = lambda text: self.receiver.hear(text.encode(), self.now_ms)
         self.receiver.write = controller.extend
         self.settings = msgspec.to_builtins(SETTINGS) | {"labels": LABELS} | changes
+        self.flash.from_before_the_start = set(self.flash)
         journal = import_module("k210_journal").Journal(self.flash)
         self.inventory = import_module("k210_inventory").Inventory(
             self.settings, "b1", f"r{self.starts}", self.host, controller if is_wired else None, journal=journal
@@ -216,7 +220,7 @@ def test_an_idle_board_writes_nothing_and_acknowledged_events_do_not_pile_up(ben
     for number in range(1, 301):
         bench.present(1).command(f"ACK r1 {number}")
     assert bench.flash.writes <= 3 * 300
-    assert max(map(len, bench.flash.values())) < 13 * 1024
+    assert sum(map(len, bench.flash.values())) < 26 * 1024
     writes = bench.see(None, 99).flash.writes
     assert bench.start().see(None, 99).flash.writes == writes
 
@@ -269,11 +273,11 @@ def test_what_the_last_release_saved_before_a_restart_is_taken_in(bench):
     bench.flash["/flash/k210_unsent.json"] = b'{"labels": ["apple", "milk"]}'
     events = bench.start().see(0, 15).take_as_host()
     assert [(one.id, one.label, one.direction, one.uptime_ms) for one in events] == [("old-5", "milk", "out", 7000)]
-    assert (bench.receiver.events, list(bench.flash)) == ([(5, "milk", "out")], ["/flash/k210_stock_b.log"])
+    assert (bench.receiver.events, list(bench.flash)) == ([(5, "milk", "out")], ["/flash/k210_stock_1.log"])
 
 
 def test_the_sample_of_the_boards_journal_opens(bench):
-    bench.flash["/flash/k210_stock_a.log"] = (SAMPLES.parent / "formats" / "board-stock-v1.bin").read_bytes()
+    bench.flash["/flash/k210_stock_1.log"] = (SAMPLES.parent / "formats" / "board-stock-v1.bin").read_bytes()
     assert (bench.start().inventory.direction, bench.inventory.counts) == ("out", {"apple": 1, "青 pepper": -1})
     assert [(event.id, event.label) for event in bench.take_as_host()] == [("r1-1", "apple"), ("r1-2", "青 pepper")]
 

@@ -16,6 +16,7 @@ import pytest
 from PIL import Image
 
 from k210_host.bundle.counting import Confirmation, Controller
+from k210_host.operations.flashing.installed import board_scripts
 from k210_host.virtual.camera import pointed_at
 from k210_host.virtual.wiring import Lines
 from support.bundles import ANCHORS
@@ -23,7 +24,7 @@ from support.firmware import bundle_with
 from support.mosquitto import Mosquitto, until
 from support.receiver import Receiver, compiled
 from support.stock import ledger, powered
-from support.virtual import real_board
+from support.virtual import drain, open_port, real_board
 
 CUTS = int(os.environ.get("K210_CUTS", "5"))
 TX, RX = 10, 11
@@ -33,6 +34,12 @@ FRAMES_A_SCENE = 6
 
 class Killed(BaseException):
     pass
+
+
+def cut_power(board):
+    board.stage.stop(power_lost=True)
+    board.set_lines(Lines(dtr=False, rts=True))
+    board.set_lines(Lines(dtr=False, rts=False))
 
 
 class Kitchen:
@@ -90,9 +97,7 @@ class Mishaps:
             self.kills, self.is_killed = self.kills + 1, True
             return
         self.cuts, self._kitchen.frames = self.cuts + 1, -2
-        self._board.stage.stop(power_lost=True)
-        self._board.set_lines(Lines(dtr=False, rts=True))
-        self._board.set_lines(Lines(dtr=False, rts=False))
+        cut_power(self._board)
         if self.cuts % 5 == 2:
             self.restarts += 1
             self._broker.__exit__()
@@ -145,3 +150,32 @@ def test_each_item_reaches_the_store_the_controller_and_the_broker_once(host, fi
     assert receiver.events == sorted((int(event_id.split("-")[1]), label, "in") for event_id, label in rows)
     print(f"{len(rows)} events, {mishaps.cuts} cuts, {mishaps.kills} kills, {mishaps.restarts} restarts of the broker")
     assert Path("stock.csv.sqlite").exists() and min(mishaps.kills, mishaps.restarts) > 0
+
+
+SAVES_FOR_EVER = """import k210_journal, k210_storage
+from k210_events import Event, Queue
+queue, journal = Queue("run"), k210_journal.Journal(k210_storage)
+journal.load(queue, [])
+print("HAS", queue.last, all([queue.event(at).ms == at for at in range(queue.oldest(), queue.last + 1)]))
+while True:
+    queue.add(Event(queue.last + 1, 0, "egg", 0, 0.9, False))
+    queue.ignore_controller()
+    if journal.save(queue, {"filler": "x" * 900}, queue.last % 2):
+        print("SAVED", queue.last)
+"""
+
+
+@pytest.mark.maixpy
+def test_maixpys_own_file_system_keeps_what_was_saved_whenever_a_write_is_cut():
+    names = ("k210_journal.py", "k210_events.py", "k210_storage.py", "k210_digest.py", "k210_maix.py")
+    files = {f"/flash/{name}": board_scripts()[name] for name in names} | {"/flash/main.py": SAVES_FOR_EVER}
+    chance, saved = random.Random(0), 0
+    with open_port(real_board("board", "minimum", files=files)) as port:
+        port.timeout = 30
+        for cut in range(4 * CUTS):
+            printed = port.read_until(b"SAVED")
+            found = re.search(rb"HAS (\d+) True.*SAVED", printed, re.DOTALL)
+            assert found and saved <= int(found[1]) <= saved + 1, (cut, saved, printed[-300:])
+            numbers = re.findall(rb" (\d+)\r", drain(port, chance.uniform(0.01, 1)))
+            saved = int(numbers[-1])
+            cut_power(port.board)
