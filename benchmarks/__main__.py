@@ -9,7 +9,11 @@ from importlib import import_module
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
-TOPICS = [module.name for module in pkgutil.iter_modules([str(HERE)]) if module.name not in {"__main__", "harness"}]
+TOPICS = [
+    module.name
+    for module in pkgutil.iter_modules([str(HERE)])
+    if module.name not in {"__main__", "harness", "real_photos"}
+]
 
 
 def rounded(figure: float) -> str:

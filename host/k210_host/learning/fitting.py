@@ -10,14 +10,16 @@ from k210_host.base.label_names import name_key
 from k210_host.learning.head import NO_OWNER, Head, Ids, joined, unit
 from k210_host.learning.lessons import DROPPED, Lessons
 
-LEAST_LIKENESS = 0.62
-"""The cosine between an item and a prototype at which that prototype's logit is 0."""
+SHARE_OF_OWN_LIKENESS = 0.65
+"""A prototype's logit is 0 for an item that is this share as like it as its own photos are. Likeness is a cosine."""
 SHARPNESS = 30.0
 # Leaves the standard MaixPy build room for the shipped networks and a second camera buffer.
 HEAD_BYTES = 480 * 1024
 PHOTOS_FOR_A_PROTOTYPE, MOST_GROUPS, MOST_PROTOTYPES = 8, 6, 16
 # A kind that the demo knows is taken to be the taught food once it would claim this share of the food's views.
 _SAME_KIND_SHARE = 0.15
+# Photos with little in common would otherwise accept almost anything.
+_LEAST_OWN_LIKENESS = 0.6
 _GROUPING_TRIES, _GROUPING_ROUNDS = 4, 8
 
 
@@ -39,16 +41,17 @@ def fit_head(lessons: Lessons, left_out: Container[str] = ()) -> Head:
     return joined([head, *(_exceptions(head, one, owner, room[owner]) for owner, one in views.items())])
 
 
-def prototypes(directions: Floats, owner: int, classes: int) -> Head:
-    biases = np.full(len(directions), -SHARPNESS * LEAST_LIKENESS, np.float32)
-    return Head(SHARPNESS * unit(directions), biases, np.full(len(directions), owner, np.intp), classes)
+def prototypes(means: Floats, owner: int, classes: int) -> Head:
+    """Each of `means` is that of some embeddings, so its length is their mean likeness to its direction."""
+    biases = -SHARPNESS * SHARE_OF_OWN_LIKENESS * np.linalg.norm(means, axis=1).clip(_LEAST_OWN_LIKENESS)
+    return Head(SHARPNESS * unit(means), biases.astype(np.float32), np.full(len(means), owner, np.intp), classes)
 
 
 def group_means(views: Floats, most: int) -> Floats:
     """Of one food's photos, [photos, views, size], sorted into varieties such as red and green apples."""
     photos = unit(views.mean(1))
     groups = _k_means(photos, max(1, min(most, len(photos) // PHOTOS_FOR_A_PROTOTYPE)))
-    return np.stack([photos[groups == group].mean(0) for group in np.unique(groups)])
+    return np.stack([views[groups == group].mean((0, 1)) for group in np.unique(groups)])
 
 
 def _k_means(photos: Floats, count: int) -> Ids:
@@ -65,7 +68,7 @@ def _exceptions(head: Head, views: Floats, owner: int, room: int) -> Head:
     """A prototype of its own for a photo that the averages get wrong, which is how a single correction lasts."""
     seen, chosen = views[:, 0], []
     wrong = np.flatnonzero(head.answers(seen) != owner)
-    own = prototypes(unit(views[wrong].mean(1) + seen[wrong]), owner, head.classes)
+    own = prototypes((views[wrong].mean(1) + seen[wrong]) / 2, owner, head.classes)
     # Row: a photo. Column: the prototype that would put it right.
     cures = own.logits(seen[wrong]) > np.logaddexp.reduce(head.logits(seen[wrong]), 1, initial=0, keepdims=True) + 1
     np.fill_diagonal(cures, True)

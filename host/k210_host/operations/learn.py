@@ -27,7 +27,7 @@ from k210_host.inference.items import BoxPx
 from k210_host.learning import teaching
 from k210_host.learning.effects import FEWEST_TO_HOLD_OUT, Effect, effects_of, held_out_names, named_answers
 from k210_host.learning.examples import Embedder, Example, Taken, take_lessons
-from k210_host.learning.fitting import LEAST_LIKENESS, fit_head
+from k210_host.learning.fitting import fit_head
 from k210_host.learning.head import NO_OWNER, Head
 from k210_host.learning.head_files import head_of, kmodel_with, onnx_with
 from k210_host.learning.lessons import Lessons, lessons_of
@@ -36,7 +36,7 @@ from k210_host.learning.names import class_of, label_from, likely_meant, means_u
 FEWEST_PHOTOS = 3
 FIRST_MODEL_KEY = "learnt_from"
 """In a manifest's origin: the SHA-256 of the kmodel before anything was learnt."""
-ALIKE = LEAST_LIKENESS + 0.1
+ALIKE = 0.65
 """Two items whose embeddings have a greater cosine are very likely of one food."""
 
 

@@ -6,9 +6,12 @@ import pytest
 
 from k210_host.base.errors import InputError
 from k210_host.bundle.manifest import Label
+from k210_host.bundle.store import load_bundle
+from k210_host.demo.scenes import draw_items
 from k210_tools.data.read import read_dataset
 from k210_tools.teach.prelabel import prelabel
 from support.float_models import yolo_export_onnx
+from support.items import lone, saved
 from support.photos import photo, voc_photo
 
 
@@ -42,3 +45,24 @@ def test_model_labelled_photos_are_never_held_out_or_measured_on(host, teacher):
     forced = host("data", "d", "--acceptance", "out.jsonl", "--json").json
     assert sum(split["model_labelled"] for split in forced["splits"].values()) == 0
     assert "model-labelled" in host("eval", teacher, "out.jsonl", status=2).stderr
+
+
+def test_the_finder_boxes_what_folders_name_and_a_detector_trains_on_that_alone(host):
+    saved("photos/orange", [draw_items([("orange", 56, 56, n), ("orange", 168, 140, n + 9)], n) for n in range(7)])
+    saved("photos/aubergine", [*lone("aubergine", range(7)), draw_items([], 1)])
+    saved("photos/empty", [draw_items([], seed) for seed in range(2, 5)])
+    assert "host prelabel" in host("train", "photos", "--network", "yolo2", "-o", "run", status=2).stderr
+    result = host("prelabel", "photos", "-o", "boxes.jsonl", "--json")
+    assert (result.json["images"], result.json["boxes"]) == (17, 21)
+    assert "7.png: no box was found" in result.stderr
+    dataset = read_dataset(Path("boxes.jsonl"))
+    sample = next(sample for sample in dataset.samples if sample.image.parent.name == "orange")
+    assert [dataset.names[class_id] for class_id in sample.class_ids] == ["orange"] * 2
+    assert [edge for box in sorted(sample.boxes) for edge in box[:2]] == pytest.approx(
+        [0.25, 0.25, 0.75, 0.625], abs=0.04
+    )
+    words = ("--network", "yolo2", "--epochs", 1, "--size", 128, "--json")
+    trained = host("train", "boxes.jsonl", "-o", "run", *words)
+    assert "boxes are model-labelled" in trained.stderr
+    assert trained.json["dev_photos"] >= 2
+    assert load_bundle(Path("run")).manifest.origin["boxes"] == "model-labelled"

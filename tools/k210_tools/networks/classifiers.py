@@ -7,17 +7,17 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from k210_host.learning.fitting import LEAST_LIKENESS
 from k210_host.learning.head import Head
 from k210_tools.networks.mobilenet import Backbone
 
 EMBEDDING_SIZE = 128
 # Gentler than a head's, so that photos which are already right still pull their weight.
 _TRAINING_SHARPNESS = 16.0
+_UNKNOWN_LIKENESS = 0.5
 
 
 class Classifier(nn.Module):
-    """Its logits are 0 at the same likeness as a head's, so training fits the embedding to the one threshold."""
+    """Its logits are 0 at about the same likeness as a head's, so training fits the embedding to the threshold."""
 
     def __init__(self, backbone: Backbone, classes: int) -> None:
         super().__init__()
@@ -31,7 +31,7 @@ class Classifier(nn.Module):
         pooled = self.backbone.late(early).mean((2, 3), keepdim=True, dtype=self.directions.dtype)
         with torch.autocast(x.device.type, enabled=False):
             embedding = functional.normalize(self.projection(pooled).flatten(1))
-            logits = _TRAINING_SHARPNESS * (embedding @ functional.normalize(self.directions).T - LEAST_LIKENESS)
+            logits = _TRAINING_SHARPNESS * (embedding @ functional.normalize(self.directions).T - _UNKNOWN_LIKENESS)
         return (logits, embedding, early) if self.training else logits
 
 

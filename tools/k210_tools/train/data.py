@@ -1,5 +1,6 @@
 """From a prepared data set to what one run trains on."""
 
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
@@ -19,6 +20,12 @@ from k210_tools.teach.rows import TeacherRows, read_teacher_rows
 from k210_tools.train.recipe import Recipe
 from k210_tools.train.task import BACKGROUND, TrainingData
 
+DEV_SHARE = 0.15
+MODEL_LABELLED_DEV = (
+    "the boxes are model-labelled, those of the dev photos too, so mAP says how well this model agrees with the one "
+    "that drew them"
+)
+
 
 def training_data(
     dataset: Dataset, recipe: Recipe, teacher_folder: Path | None, distil: bool, keep_order: bool = False
@@ -32,18 +39,35 @@ def training_data(
         dataset = with_teacher(dataset, teacher_folder)
     parent = _parent(recipe.weights)
     ordered = dataset if keep_order or parent is None else _in_order_of(parent, dataset)
+    ordered, measures_model_labels = _with_dev_split(ordered)
     train, dev = _splits(ordered, recipe)
-    taught, _ = _splits(dataset, recipe)
     wanted = distil and recipe.network == "classifier" and (teacher_folder or any(s.teacher_logits_file for s in train))
-    teacher = _reordered(_teacher(taught, len(dataset.labels)), dataset.labels, ordered.labels) if wanted else None
+    teacher = None
+    if wanted:
+        rows = _teacher(_splits(dataset, recipe)[0], len(dataset.labels))
+        teacher = _reordered(rows, dataset.labels, ordered.labels)
     learnt = {class_id for sample in train for class_id in sample.class_ids}
     absent = [name for at, name in enumerate(ordered.names) if at not in learnt and not means_background(name)]
     notes = [
         f"there is no photo to train on of {some_of(absent)}, so the model will not know them, though each keeps its "
         "class id. Add their photos, or leave them out with --labels"
-    ]
+    ] * bool(absent)
     held_out = ordered.split("board_acceptance").samples
-    return TrainingData(ordered.labels, train, dev, teacher, held_out, parent, notes if absent else ())
+    notes += [MODEL_LABELLED_DEV] * measures_model_labels
+    return TrainingData(ordered.labels, train, dev, teacher, held_out, parent, notes, measures_model_labels)
+
+
+def _with_dev_split(dataset: Dataset) -> tuple[Dataset, bool]:
+    """Where a model drew every box, the last photos of each class are held out, for want of better. Says if so."""
+    boxed = [sample for sample in dataset.samples if sample.class_ids]
+    if not boxed or not all(sample.model_labelled for sample in boxed):
+        return dataset, False
+    by_class = defaultdict(list)
+    for sample in sorted(boxed, key=lambda sample: (sample.group, sample.image)):
+        by_class[sample.class_ids[0]].append(sample.image)
+    held = {image for own in by_class.values() for image in own[len(own) - math.ceil(DEV_SHARE * (len(own) - 1)) :]}
+    samples = (replace(s, split="dev", model_labelled=False) if s.image in held else s for s in dataset.samples)
+    return dataset.having(samples), True
 
 
 def _parent(weights: str | None) -> Bundle | None:

@@ -8,7 +8,7 @@ from k210_tools.networks.classifiers import EMBEDDING_SIZE
 from k210_tools.networks.mobilenet import Folded
 
 # A share of the mean variance, added to every variance so that no direction seems exact.
-_VARIANCE_FLOOR = 0.5
+_VARIANCE_FLOOR = 0.1
 
 
 def fit_projection(features: Floats, kinds: np.ndarray, floor: float = _VARIANCE_FLOOR) -> Folded:

@@ -67,6 +67,7 @@ def _deliver_bundle(task: Task, model: bytes, record: Record, folder: Path, sour
         "weights": Path(record.facts["weights"]).name,
         "train_manifest_sha256": record.train_manifest_sha256,
         "data": str(source.absolute()),
+        **({"boxes": "model-labelled"} if data.is_model_labelled else {}),
     }
     # A run that was killed while it evaluated has left its own bundle.
     if not force and (folder / MANIFEST_NAME).exists():
@@ -92,7 +93,10 @@ def _deliver_bundle(task: Task, model: bytes, record: Record, folder: Path, sour
     bundle = write(folder, draft.manifest, kmodel or b"", onnx, seen, force, finder=finder, lessons=lessons)
     _list_held_out(Dataset(data.labels, tuple(data.held_out)), folder)
 
-    result, findings = evaluate(bundle, Dataset(data.labels, tuple(data.dev), tuple(report["notes"]))), task.findings()
+    result, findings = (
+        evaluate(bundle, Dataset(data.labels, tuple(data.dev), (*data.notes, *report["notes"]))),
+        task.findings(),
+    )
     doubts = [*findings.get("doubtful_labels", ()), *result.get("doubtful_labels", ())]
     result |= findings | {"doubtful_labels": doubts}
     if bundle.manifest.task == "classifier":

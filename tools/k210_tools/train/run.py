@@ -136,7 +136,7 @@ def _new_record(folder: Path, task: Task, team: Team) -> Record:
         nms_iou=settings.get("nms"),
         match_iou=0.5 if detects else None,
         loss=task.loss_name,
-        facts=task.facts(),
+        facts=task.facts() | ({"boxes": "model-labelled"} if data.is_model_labelled else {}),
         device=torch.cuda.get_device_name(team.device) if team.device.type == "cuda" else "cpu",
         processes=team.size,
         software={name: version(name) for name in ("k210-host", "torch")},

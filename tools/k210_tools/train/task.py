@@ -37,7 +37,8 @@ class TrainingData:
     parent: Bundle | None = None
     """The bundle that the run starts from."""
     notes: Sequence[str] = ()
-    """One row for each training sample."""
+    is_model_labelled: bool = False
+    """Whether a model drew even the dev photos' boxes."""
 
 
 class Schedule(NamedTuple):
