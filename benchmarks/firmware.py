@@ -14,8 +14,9 @@ from typing import NamedTuple
 from PIL import Image
 
 from benchmarks.harness import Row, run_host
+from benchmarks.learning import hundred_foods
+from benchmarks.real_photos import loose
 from k210_host.demo import BUNDLE_FOLDER
-from k210_host.demo.scenes import write_scenes
 from k210_host.kmodel.memory import STANDARD
 from k210_host.link import repl
 from k210_host.link.port import Port
@@ -105,7 +106,10 @@ def _cases(reference: Path) -> Iterator[Case]:
     scene = _five_items(voc / "dog.bmp")
     yield Case("Detector with five items, 25 ms with its decoding", "voc", scene, _PLAIN_DETECTOR, 276)
     yield Case("Detector with five items, 25 ms before its decoding", "voc", scene, _PLAIN_DETECTOR, 190)
-    yield Case("The demo, with a banana", str(BUNDLE_FOLDER), str(write_scenes(Path("banana"), "banana", 1)), "")
+    one, three = (str(loose(reference / "data", "train", "orange")[at]) for at in (0, -1))
+    yield Case("The demo, one item", str(BUNDLE_FOLDER), one, "")
+    yield Case("The demo, three items", str(BUNDLE_FOLDER), three, "")
+    yield Case("100 foods, one item", str(hundred_foods(reference / "data", Path("hundred"))[0]), one, "")
 
 
 def _five_items(photo: Path) -> str:

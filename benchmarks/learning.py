@@ -1,4 +1,4 @@
-"""`host learn` with default settings, on real photos that the demo never trained on. It takes two CPU minutes."""
+"""`host learn` with default settings, on real photos that the demo never trained on. It takes three CPU minutes."""
 
 import re
 from collections import defaultdict
@@ -89,6 +89,16 @@ def groceries(data: Path, scratch: Path) -> Iterator[Row]:
     yield from scored("grocery, 8 foods taught", taught(train, scratch / "grocery"), dev, unknown[::2])
 
 
+def hundred_foods(data: Path, scratch: Path) -> tuple[Path, float]:
+    """A bundle that has learnt 100 foods, and the CPU seconds that the last one took."""
+    kinds = [*sorted((data / "grocery/train").iterdir()), *sorted((data / "fruits360/train").iterdir())]
+    for number, kind in enumerate(kinds[:99]):
+        copied(find_images(kind), scratch / "photos" / f"{number} {kind.name}", PHOTOS)
+    host("learn", "--photos", scratch / "photos", "-o", scratch / "bundle")
+    last = copied(loose(data, "train", "orange"), scratch / "last", PHOTOS)
+    return scratch / "bundle", host("learn", "orange", "--photos", last, "-o", scratch / "bundle")[1]
+
+
 def demo(data: Path) -> Iterator[Row]:
     fruit = [loose(data, "dev", name) for name in FRUITS]
     surfaces = [*find_images(data / "counter_empty"), *find_images(data / "empty_scenes/dev")]
@@ -104,3 +114,4 @@ def measure(reference: Path, scratch: Path) -> Iterator[Row]:
     for part in (counter, tabletop, groceries):
         yield from part(reference / "data", scratch)
     yield from demo(reference / "data")
+    yield Row("learning the hundredth food", hundred_foods(reference / "data", scratch / "hundred")[1], "CPU s")

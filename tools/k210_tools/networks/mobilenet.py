@@ -120,6 +120,9 @@ class Backbone(nn.Module):
             x = functional.relu6(unit.convolve(x, Folded(*(part.to(x) for part in layer))), inplace=True)
         return x
 
+    def folded(self) -> list[Folded]:
+        return [unit.folded() for unit in self.conv_units()]
+
     def conv_units(self) -> list[ConvUnit]:
         return cast(list[ConvUnit], list(self.units))
 

@@ -24,13 +24,13 @@ def train_finder(finder: Finder, props: Props, checkpoint: Path, steps: int = ST
         pictures = np.stack([with_camera_effects(picture, rng) for picture, _ in scenes])
         with torch.autocast("cpu", torch.bfloat16):
             output = finder(as_input(pictures))
-        wanted = torch.from_numpy(np.stack([_targets(boxes) for _, boxes in scenes]))
-        return _losses(functional.pixel_shuffle(output.float(), 2), wanted)
+        wanted = torch.from_numpy(np.stack([finder_targets(boxes) for _, boxes in scenes]))
+        return finder_losses(functional.pixel_shuffle(output.float(), 2), wanted)
 
     return descend(finder, losses, steps, checkpoint)
 
 
-def _targets(boxes: list[Box]) -> np.ndarray:
+def finder_targets(boxes: list[Box]) -> np.ndarray:
     """For each place: its weight, which is 0 unless it is near an item's centre, and that item's box in places."""
     targets = np.zeros((5, _PLACES, _PLACES), np.float32)
     for box in sorted(boxes, key=lambda box: (box[0] - box[2]) * (box[3] - box[1])):
@@ -42,7 +42,7 @@ def _targets(boxes: list[Box]) -> np.ndarray:
     return targets
 
 
-def _losses(output: Tensor, wanted: Tensor) -> dict[str, Tensor]:
+def finder_losses(output: Tensor, wanted: Tensor) -> dict[str, Tensor]:
     """A place's score learns how well its box fits (Li et al., 2020), so the best box of an item outranks the rest."""
     weights, near = wanted[:, 0], wanted[:, 0] > 0
     centres = (output[:, 1:3] + torch.from_numpy(_CENTRES)).permute(0, 2, 3, 1)[near]

@@ -16,7 +16,7 @@ from k210_host.bundle.manifest import Label, Thresholds
 from k210_host.bundle.store import KMODEL_NAME, Bundle, write_bundle
 from k210_host.demo.produce import CHINESE_NAMES
 from k210_host.demo.scenes import SIDE_PX
-from k210_host.learning.fitting import MOST_GROUPS, group_means, prototypes
+from k210_host.learning.fitting import group_means, prototypes
 from k210_host.learning.head import NO_OWNER, THRESHOLD, Head, joined, unit
 from k210_host.learning.lessons import Lessons, Start, State
 from k210_host.vision.augment import with_camera_effects
@@ -34,7 +34,7 @@ from k210_tools.train.export import as_onnx
 
 LABELS = tuple(Label(*names) for names in CHINESE_NAMES.items())
 _MADE_UP_KINDS, _PICTURES_OF_ONE = 500, 8
-_PICTURES_OF_A_FOOD, _PICTURES_OF_A_NAMED_FOOD = 48, 160
+_MOST_GROUPS, _PICTURES_OF_A_GROUP = 12, 32
 
 
 @torch.no_grad()
@@ -79,11 +79,13 @@ def starting_head(backbone: Backbone, syllabus: Syllabus, projection: Folded) ->
             by_food[{"carrots": "carrot"}.get(variety[0].food or "", variety[0].food)].append(variety)
     heads, kinds = [], []
     for seed, (food, own) in enumerate(by_food.items()):
-        count = _PICTURES_OF_A_NAMED_FOOD if food in names else _PICTURES_OF_A_FOOD
-        subjects = [one for variety in own for one in specimens(variety, count // len(own), rng)]
+        groups = min(_MOST_GROUPS, 3 + len(own)) if food in names else min(2, len(own))
+        # A variety with photos of heaps counts double, since it is seen in two ways.
+        own += [variety for variety in own if variety[-1].picture.mode == "RGB"]
+        subjects = [one for kind in own for one in specimens(kind, _PICTURES_OF_A_GROUP * groups // len(own), rng)]
         features = features_of(backbone, syllabus, subjects, seed)
         embeddings = unit(features @ projection.weight.flatten(1).numpy().T + projection.bias.numpy())
-        means = group_means(embeddings[:, None], MOST_GROUPS if food in names else min(2, len(own)))
+        means = group_means(embeddings[:, None], groups)
         heads.append(prototypes(means, names.index(food) if food in names else NO_OWNER, len(names)))
         kinds += [food] * len(means)
     return joined(heads), kinds

@@ -1,6 +1,5 @@
 """The classifier's training: the namer is tuned on the items in the photos, and then given a head from lessons."""
 
-import copy
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -24,7 +23,7 @@ from k210_tools.compile.calibration import DEFAULT_COUNT
 from k210_tools.data.dataset import Sample
 from k210_tools.data.sampling import in_turn
 from k210_tools.networks.classifiers import Classifier, PrototypeClassifier
-from k210_tools.networks.mobilenet import Folded
+from k210_tools.networks.mobilenet import Backbone, Folded
 from k210_tools.teach.doubt import doubtful_labels
 from k210_tools.train.backbone import BackboneStart
 from k210_tools.train.embedding import fit_projection
@@ -92,25 +91,30 @@ class ClassifierTask(Task):
                     unit(embeddings[self.class_ids == class_id].mean(0))
                 )
 
-    def _features_at_start(self, pictures: Sequence[np.ndarray]) -> Floats:
-        backbone = copy.deepcopy(self.classifier.backbone).cpu()
-        layers = self.start.pretrained.layers if self.start.pretrained else [u.folded() for u in backbone.conv_units()]
+    def _features(self, backbone: Backbone, layers: Sequence[Folded], pictures: Sequence[np.ndarray]) -> Floats:
         batches = (self.inputs(np.stack(pictures[at : at + 16])) for at in range(0, len(pictures), 16))
         return np.concatenate([backbone.run_as(batch, layers).mean((2, 3)).numpy() for batch in batches])
 
     @cached_property
     def _first_features(self) -> Floats:
-        return self._features_at_start([self.as_input(sample).transpose(1, 2, 0) for sample in self.data.train])
+        """Of each training photo. From random weights, they are those of the network as it now is."""
+        backbone, pictures = self.classifier.backbone, [self.as_input(s).transpose(1, 2, 0) for s in self.data.train]
+        return self._features(
+            backbone, self.start.pretrained.layers if self.start.pretrained else backbone.folded(), pictures
+        )
 
     @cached_property
     def _first_projection(self) -> Folded:
-        if self.start.pretrained and self.start.pretrained.projection:
-            return self.start.pretrained.projection
+        assert self.start.pretrained
+        return self.start.pretrained.projection or self._projection_for(self.start.pretrained.layers)
+
+    def _projection_for(self, layers: Sequence[Folded]) -> Folded:
         rng = np.random.default_rng(self.recipe.seed)
         count = min(PROJECTION_PICTURES, 2 * PROJECTION_GUISES * len(self.class_ids))
         indices, guises = np.resize(self.epoch_order(rng), count), rng.integers(-4, PROJECTION_GUISES, count).clip(0)
         pictures = [self._picture(index, rng, guise) for index, guise in zip(indices, guises.tolist(), strict=True)]
-        return fit_projection(self._features_at_start(pictures), self.class_ids[indices] * PROJECTION_GUISES + guises)
+        features = self._features(self.classifier.backbone, layers, pictures)
+        return fit_projection(features, self.class_ids[indices] * PROJECTION_GUISES + guises)
 
     def epoch_order(self, rng: np.random.Generator) -> np.ndarray:
         """A class's share goes with the square root of its size, so that rare ones are seen and not learnt by heart."""
@@ -161,11 +165,18 @@ class ClassifierTask(Task):
         return {"top1": float(np.mean(right))}
 
     def outline(self) -> nn.Module:
-        return self.finished(self.classifier)
+        return self._with_head(self.classifier)
 
     def finished(self, network: nn.Module) -> nn.Module:
-        """Its head gives way to that of the lessons, once there is an integer network to take them with."""
-        trained, classes = cast(Classifier, network), len(self.labels)
+        trained = cast(Classifier, network)
+        if not self.start.pretrained:
+            # A projection that began at random leaves all pictures much alike.
+            trained.projection.load_state_dict(self._projection_for(trained.backbone.folded())._asdict())
+        return self._with_head(trained)
+
+    def _with_head(self, trained: Classifier) -> nn.Module:
+        """This head gives way to that of the lessons, once there is an integer network to take them with."""
+        classes = len(self.labels)
         directions = trained.directions.detach().cpu().numpy()
         head = joined([prototypes(directions[[class_id]], class_id, classes) for class_id in range(classes)])
         return PrototypeClassifier(trained.backbone, trained.projection, head).eval()
