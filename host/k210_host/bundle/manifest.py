@@ -1,4 +1,4 @@
-"""The contents of bundle.toml. docs/bundle.md describes each key."""
+"""The contents of bundle.toml. docs/internals/bundle.md describes each key."""
 
 from typing import Annotated, Literal
 

@@ -1,1 +1,1 @@
-"""The kmodel file format, its structure checker and the KPU simulator. docs/compiler.md describes them."""
+"""The kmodel file format, its structure checker and the KPU simulator. docs/internals/compiler.md describes them."""

@@ -1,1 +1,1 @@
-"""ONNX and TFLite to kmodel V3. docs/compiler.md walks through the stages."""
+"""ONNX and TFLite to kmodel V3. docs/internals/compiler.md walks through the stages."""
