@@ -21,6 +21,7 @@ from k210_host.stock.store import Store
 from k210_host.virtual import protocol_sim
 from k210_host.virtual.camera import pointed_at
 from k210_host.vision.images import open_rgb
+from k210_host.web.teaching import in_window
 
 EVENTS = 200_000
 TIMED_S = 4
@@ -100,7 +101,7 @@ def on_the_chip(reference: Path, scratch: Path, image: Path) -> Iterator[Row]:
         assert picture
         started_s = time.thread_time()
         store.name(item.id, "banana")
-        propose(load_bundle(bundle), [("banana", picture.image(), picture.box)]).save(bundle)
+        propose(load_bundle(bundle), [("banana", *in_window(picture, load_bundle(bundle)))]).save(bundle)
         yield Row("naming an item: the lesson, in the PC's processor time", time.thread_time() - started_s, "s")
         started_s = now_s()
         watcher.update(load_bundle(bundle))

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import datetime
+from operator import itemgetter
 from pathlib import Path
 from threading import RLock
 from typing import Any, NamedTuple
@@ -67,7 +68,7 @@ class Entry(NamedTuple):
 
 
 _FIELDS = ", ".join(Entry._fields)
-_INSERT = f"INSERT INTO entries ({_FIELDS}) VALUES ({', '.join('?' * len(Entry._fields))})"
+_FOOD_AND_DIRECTION = itemgetter(*map(Entry._fields.index, ("food", "direction")))
 _CELLS = ", ".join(f"'{FORMAT_VERSION}'" if name == "format" else name for name in COLUMNS)
 
 
@@ -188,9 +189,11 @@ class Database:
         return self.value("SELECT max(id) FROM entries") or 0
 
     def add(self, entries: Sequence[tuple[Any, ...]]) -> int:
-        """Each is an Entry, or its fields. Return the last one's id."""
-        self._connection.executemany(_INSERT, entries)
-        for (food, direction), count in Counter((entry[1], entry[5]) for entry in entries).items():
+        """Each is an Entry, or all have as many of its first fields. Return the last one's id."""
+        names = Entry._fields[: len(entries[0])]
+        insert = f"INSERT INTO entries ({', '.join(names)}) VALUES ({', '.join('?' * len(names))})"
+        self._connection.executemany(insert, entries)
+        for (food, direction), count in Counter(map(_FOOD_AND_DIRECTION, entries)).items():
             self.tally(food, direction, count)
         return self.last_id()
 

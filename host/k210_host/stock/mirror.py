@@ -139,7 +139,7 @@ class Intake:
             # A plain tuple: an Entry for each of a large ledger's rows would take as long as all the rest.
             self._new.append(
                 (kind, food, time, label, zh, direction, score, source, at_start, time_from, event_id, class_id,
-                 board_ms, board, None, None)
+                 board_ms, board)
             )  # fmt: skip
             if len(self._new) == _BATCH_ROWS:
                 self._flush()
