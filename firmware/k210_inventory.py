@@ -49,6 +49,8 @@ class Inventory:
         self.queue = queue = Queue(run_id)
         self.wants_picture = False
         """Whether the host is to get this frame's picture. Call `picture_sent` after it."""
+        self.wants_detail = False
+        """Whether that picture shows a new unknown item, which will be taught from it."""
         self._labels, self._journal = settings["labels"], journal
         self._model, self._usual_direction = settings["model_digest"][:12], settings.get("direction", IN)
         saved = journal.load(queue, self._labels) if journal else {}
@@ -90,10 +92,11 @@ class Inventory:
 
     def report(self, seq: int) -> None:
         queue, host = self.queue, self._host
-        before = queue.last
+        before, unknown = queue.last, queue.unknown
         while self._counted:
             self._book(self._counted.pop(0), seq % k210_telemetry.SEQUENCE_MODULUS)
         self._serve()
+        self.wants_detail = queue.unknown > unknown
         self.wants_picture = (queue.last > before and self.now_ms < host.event_pictures_until_ms) or (
             self._picture_at_ms <= self.now_ms < host.live_view_until_ms
         )

@@ -293,7 +293,7 @@ class App:
                     console.flush()
                     pictures.offer(frames.seq - 1, picture, result[1] if result[0] == k210_rule.ACCEPTED else -1)
                 if frames.inventory.wants_picture:
-                    self._send_picture(picture)
+                    self._send_picture(picture, request.get("is_slow_link") or not frames.inventory.wants_detail)
                 if self.on_frame:
                     self.on_frame(self._described(picture, result, boxes))
                 self._use_spare_time(picture, result, boxes, frames.seq == count)
@@ -366,10 +366,10 @@ class App:
         self._collect_every = min(_MOST_FRAMES_UNCOLLECTED, free_bytes // (2 * frame_bytes))
         self._frames_uncollected = 0
 
-    def _send_picture(self, picture: Image) -> None:
+    def _send_picture(self, picture: Image, may_shrink: bool) -> None:
         self.console.flush()
         started_ms = ticks_ms()
-        self._import("k210_pictures").send_compact(self.frames.seq - 1, picture, self._feed)
+        self._import("k210_pictures").send_compact(self.frames.seq - 1, picture, self._feed, may_shrink)
         self.frames.inventory.picture_sent(ticks_diff(ticks_ms(), started_ms))
 
     def _send_tensor(self) -> None:

@@ -52,8 +52,8 @@ class Pictures:
         _send(seq, _exact(picture) if self._exact else _compact(picture, self._may_shrink), self._feed)
 
 
-def send_compact(seq: int, picture: "Image", feed: "Callable[[], None]") -> None:
-    _send(seq, _compact(picture), feed)
+def send_compact(seq: int, picture: "Image", feed: "Callable[[], None]", may_shrink: bool) -> None:
+    _send(seq, _compact(picture, may_shrink), feed)
 
 
 def _send(seq: int, encoded: tuple, feed: "Callable[[], None]") -> None:

@@ -6,7 +6,7 @@ import lcd
 from image import Image
 
 import k210_storage
-from k210_rule import ACCEPTED, NO_BOX
+from k210_rule import ACCEPTED, NO_BOX, REJECTIONS
 from k210_tracks import CONFIRMING, HOLDING, OUT, UNKNOWN
 
 TYPE_CHECKING = False
@@ -203,7 +203,9 @@ class Screen:
         if decision == ACCEPTED:
             name, detail, colour = self._lettering.name(class_id), "%d%%" % (int(score * 20 + 0.5) * 5), _GREEN
         elif decision == NO_BOX and self._has_finder:
-            name, detail, colour = word("nothing"), "", _WHITE
+            name, detail, colour = word("nothing"), word("there"), _WHITE
+        elif decision in REJECTIONS and self._has_finder:
+            name, detail, colour = word("UNKNOWN"), word("item"), _AMBER
         else:
             name, detail, colour = word("UNKNOWN"), word(_REASONS[decision]), _AMBER
         if counter.state == CONFIRMING:

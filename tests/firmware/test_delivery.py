@@ -288,3 +288,10 @@ def test_the_arduino_sketch_compiles(library):
     Path("Arduino.h").write_text(header, "utf-8")
     command = ["cc", "-x", "c++", "-fsyntax-only", *STRICT, "-include", "Arduino.h", FOLDER / "receiver.ino"]
     assert subprocess.run(command, check=False).returncode == 0
+
+
+def test_a_record_with_a_wrong_bit_is_not_believed(bench):
+    ((path, data),) = bench.present(2).flash.items()
+    bench.flash[path] = data.replace(b'"counts": [null, 2]', b'"counts": [null, 6]')
+    assert bench.flash[path] != data
+    assert bench.start().inventory.counts == {"apple": 1}

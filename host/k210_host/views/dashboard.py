@@ -14,7 +14,7 @@ from k210_host.telemetry.health import percentile
 from k210_host.telemetry.records import UNDECIDED, Box, Frame
 from k210_host.views.live_state import LiveState, Mark
 from k210_host.views.picture import BOX_COLOURS, SIDE_PX, picture
-from k210_host.views.plain_lines import AT_START, STATE_WORDS
+from k210_host.views.plain_lines import AT_START, STATE_WORDS, decision_text
 
 _MAX_WIDTH = 120
 _HEADING_CELLS = 10
@@ -191,6 +191,8 @@ class _Page:
         frame = self._frame
         if frame is None:
             return [Text("waiting for the first frame", "dim")]
+        if frame.decision == k210_rule.NO_BOX and frame.boxes is None:
+            return []
         scores = frame.scores
         ranking = (scores or frame.ranking)[:5]
         label_cells = 17 if width < 60 else 24
@@ -221,7 +223,7 @@ class _Page:
             return Text.assemble(self._label(frame.label), (" (top-1: a bare line has no decision)", "dim"))
         if frame.decision == k210_rule.ACCEPTED:
             return Text.assemble(self._label(frame.label, "bold green"), _box_count(frame))
-        return Text.assemble(("UNKNOWN", "bold yellow"), f" ({k210_rule.REASONS[frame.decision]})")
+        return Text(decision_text(frame), "yellow")
 
     def _machine(self) -> Text:
         frame, settings = self._frame, self._settings

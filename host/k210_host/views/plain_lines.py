@@ -66,9 +66,13 @@ def plain_line(record: Record) -> str | None:
 def decision_text(frame: Frame) -> str:
     if frame.decision == UNDECIDED:
         return f"top-1 {frame.label}"
-    return (
-        str(frame.label) if frame.decision == k210_rule.ACCEPTED else f"UNKNOWN ({k210_rule.REASONS[frame.decision]})"
-    )
+    if frame.decision == k210_rule.ACCEPTED:
+        return str(frame.label)
+    # Of a classifier's frames, only a finder's can have no box.
+    if frame.decision == k210_rule.NO_BOX and frame.boxes is None:
+        return k210_rule.NO_ITEM_REASON
+    is_unknown_item = frame.items and frame.decision in k210_rule.REJECTIONS
+    return k210_rule.UNKNOWN_ITEM_REASON if is_unknown_item else f"UNKNOWN ({k210_rule.REASONS[frame.decision]})"
 
 
 def ranking_text(frame: Frame) -> str:

@@ -8,9 +8,10 @@ from pathlib import Path
 
 import pytest
 
+from k210_firmware.k210_telemetry import queue_status
 from k210_host.base.files import data_folder
 from k210_host.stock.bookkeeping import Bookkeeper
-from k210_host.stock.sheet import COLUMNS, is_ledger
+from k210_host.stock.sheet import COLUMNS, Sheet, is_ledger
 from k210_host.stock.store import Store, store_path
 from k210_host.telemetry.parser import parse
 from support.bundles import make_bundle
@@ -315,3 +316,25 @@ def test_the_sample_store_opens_whole_and_writes_its_ledger():
         (waiting,) = store.unknown()
         assert (store.picture(waiting.id).image().size, store.corrections()[0].after) == ((8, 8), "3")
     assert ledger("label", "source") == [("banana", "virtual"), *[("banana", "correction")] * 2]
+
+
+def test_a_row_that_is_saved_while_the_ledger_is_being_read_is_not_overlooked(enter, monkeypatch):
+    enter(two_items())
+    LEDGER.write_bytes(LEDGER.read_bytes() + b",kiwi,,,,,,,,,,in,\r\n")
+    read = Sheet.rows
+
+    def interrupted(sheet):
+        yield from read(sheet)
+        monkeypatch.setattr(Sheet, "rows", read)
+        LEDGER.write_bytes(LEDGER.read_bytes() + b",fig,,,,,,,,,,in,\r\n")
+
+    monkeypatch.setattr(Sheet, "rows", interrupted)
+    Store(LEDGER).close()
+    assert stock() == {"banana": 1, "pear": 1, "kiwi": 1, "fig": 1}
+
+
+def test_an_item_that_a_restart_found_gone_is_not_held_against_a_later_one(enter):
+    enter(Log(board="b1").see("banana", 12))
+    status = {"board": "b1", "run": "r2", "first": 1, "last": 0, "settled": True}
+    enter(Log(board="b1", run="r2").say(queue_status(status)).see("banana", 12))
+    assert column("event_id") == ["r1-1", "r2-1"]

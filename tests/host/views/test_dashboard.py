@@ -179,3 +179,8 @@ def test_the_stock_is_the_ledgers_and_a_key_undoes_the_last_event():
         assert stock_line() == ["milk", "1"]
         press("u", [state])
         assert (stock_line(), state.messages[-1]) == (["milk", "2"], "undid milk out")
+
+
+@pytest.mark.parametrize(("items", "words"), [([], "nothing there"), ([(-1, 0.2, 9, 9, 50, 50)], "unknown item")])
+def test_a_finder_tells_an_unknown_item_from_nothing(items, words):
+    assert f"Decision  {words}" in drawn(Log().items(items).bytes())
