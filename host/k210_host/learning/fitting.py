@@ -12,7 +12,7 @@ from k210_host.learning.lessons import DROPPED, Lessons
 
 SHARE_OF_OWN_LIKENESS = 0.65
 """A prototype's logit is 0 for an item that is this share as like it as its own photos are. Likeness is a cosine."""
-SHARPNESS = 30.0
+SHARPNESS = 24.0
 # Leaves the standard MaixPy build room for the shipped networks and a second camera buffer.
 HEAD_BYTES = 480 * 1024
 PHOTOS_FOR_A_PROTOTYPE, MOST_GROUPS, MOST_PROTOTYPES = 8, 6, 16
@@ -20,6 +20,8 @@ PHOTOS_FOR_A_PROTOTYPE, MOST_GROUPS, MOST_PROTOTYPES = 8, 6, 16
 _SAME_KIND_SHARE = 0.15
 # Photos with little in common would otherwise accept almost anything.
 _LEAST_OWN_LIKENESS = 0.6
+_SURE = 0.75
+_EXCEPTION_LEAD, _EXCEPTION_REACH = 2.0, 0.25
 _GROUPING_TRIES, _GROUPING_ROUNDS = 4, 8
 
 
@@ -65,13 +67,20 @@ def _k_means(photos: Floats, count: int) -> Ids:
 
 
 def _exceptions(head: Head, views: Floats, owner: int, room: int) -> Head:
-    """A prototype of its own for a photo that the averages get wrong, which is how a single correction lasts."""
+    """A prototype of its own for a photo that the averages are not sure of, which is how a single correction lasts."""
     seen, chosen = views[:, 0], []
-    wrong = np.flatnonzero(head.answers(seen) != owner)
+    wrong = np.flatnonzero(head.answers(seen, 1 - _SURE if owner == NO_OWNER else _SURE) != owner)
     own = prototypes((views[wrong].mean(1) + seen[wrong]) / 2, owner, head.classes)
+    to_beat = np.logaddexp.reduce(head.logits(seen[wrong]), 1, initial=0) + _EXCEPTION_LEAD
+    # Where that is not enough, it is made steeper: it then wins at its photo, and claims less further off.
+    directions = unit(own.weights)
+    likeness = (directions * seen[wrong]).sum(1)
+    steeper = (to_beat - SHARPNESS * likeness - own.biases).clip(0) / _EXCEPTION_REACH
+    own = own._replace(
+        weights=own.weights + steeper[:, None] * directions, biases=own.biases - steeper * (likeness - _EXCEPTION_REACH)
+    )
     # Row: a photo. Column: the prototype that would put it right.
-    cures = own.logits(seen[wrong]) > np.logaddexp.reduce(head.logits(seen[wrong]), 1, initial=0, keepdims=True) + 1
-    np.fill_diagonal(cures, True)
+    cures = own.logits(seen[wrong]) > to_beat[:, None] - _EXCEPTION_LEAD / 2
     while cures.any() and len(chosen) < room:
         chosen.append(cures.sum(0).argmax())
         cures[cures[:, chosen[-1]]] = False

@@ -47,7 +47,7 @@ def test_a_held_out_photo_is_judged_by_a_head_that_never_saw_it():
 
 def test_a_food_that_a_lesson_crowds_out_is_shown_as_harmed():
     old = [(0, near(0, 0.8, 10 + n)) for n in range(8)] + [(1, near(1, 0.9, 30 + n)) for n in range(8)]
-    before, after = lessons_from(old, 2), lessons_from(old + [(2, near(0, 0.9, 50 + n)) for n in range(8)], 3)
+    before, after = lessons_from(old, 2), lessons_from(old + [(2, near(0, 0.82, 50 + n)) for n in range(8)], 3)
     effects = effects_of(before, fit_head(before), after, fit_head(after), 0.5)
     assert [(one.right_before, one.is_harm) for one in effects] == [(8, True), (8, False)]
 

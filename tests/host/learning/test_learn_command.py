@@ -261,7 +261,7 @@ def test_a_board_takes_the_photos_and_gets_the_result(host, photos):
 
 def test_the_pictures_of_a_failed_accept_teach_the_food(host, mine):
     camera = saved("camera", lone("pear", [5]))
-    host("learn", "pear", "--photos", saved("wrong", lone("carrot", range(3))))
+    host("learn", "pear", "--photos", saved("wrong", lone("carrot", range(5))))
     host("flash", mine, "--port", "sim:board")
     accept = ("accept", "--scene", "pear", "--port", "sim:board", "--camera", camera, "--frames", 5)
     host(*accept, "--log", "failed.log", status=1)

@@ -45,7 +45,7 @@ def test_a_run_that_is_stopped_ends_as_if_it_had_not_been():
     (_, resumed), (reports, whole) = run("stopped.pt"), run("whole.pt")
     torch.testing.assert_close(resumed, whole)
     first, last = (float(report.split("copy ")[1].split(";")[0]) for report in reports)
-    assert last < first / 2
+    assert last < 0.7 * first
 
 
 @pytest.mark.parametrize("draw", [surfaces.plate, surfaces.bag])

@@ -1,6 +1,8 @@
 """From the two trained networks to the demo's bundle."""
 
 from collections import defaultdict
+from collections.abc import Iterable
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -14,8 +16,10 @@ from k210_host.base.files import sha256_of
 from k210_host.bundle.manifest import Finder as FinderTable
 from k210_host.bundle.manifest import Label, Thresholds
 from k210_host.bundle.store import KMODEL_NAME, Bundle, write_bundle
-from k210_host.demo.produce import CHINESE_NAMES
-from k210_host.demo.scenes import SIDE_PX
+from k210_host.demo.produce import CHINESE_NAMES, KINDS
+from k210_host.demo.scenes import SIDE_PX, draw_scene
+from k210_host.inference.items import ItemFinder, cropped
+from k210_host.kmodel.simulator import Simulator
 from k210_host.learning.fitting import group_means, prototypes
 from k210_host.learning.head import NO_OWNER, THRESHOLD, Head, joined, unit
 from k210_host.learning.lessons import Lessons, Start, State
@@ -34,16 +38,15 @@ from k210_tools.train.export import as_onnx
 
 LABELS = tuple(Label(*names) for names in CHINESE_NAMES.items())
 _MADE_UP_KINDS, _PICTURES_OF_ONE = 500, 8
-_MOST_GROUPS, _PICTURES_OF_A_GROUP = 12, 32
+_MOST_GROUPS, _PICTURES_OF_A_GROUP = 10, 40
 
 
 @torch.no_grad()
-def features_of(backbone: Backbone, syllabus: Syllabus, subjects: list[Subject], seed: int) -> Floats:
-    rng, features = np.random.default_rng([4, seed]), []
-    for at in range(0, len(subjects), 32):
-        pictures = np.stack([one.as_seen(syllabus.props, CROP_PX, rng) for one in subjects[at : at + 32]])
+def features_of(backbone: Backbone, pictures: Iterable[np.ndarray]) -> Floats:
+    features, remaining = [], iter(pictures)
+    while batch := list(islice(remaining, 32)):
         with torch.autocast("cpu", torch.bfloat16):
-            features.append(backbone(as_input(pictures)).float().mean((2, 3)).numpy())
+            features.append(backbone(as_input(np.stack(batch))).float().mean((2, 3)).numpy())
     return np.concatenate(features)
 
 
@@ -67,27 +70,36 @@ def projection_for(backbone: Backbone, syllabus: Syllabus) -> Folded:
     for _ in range(_MADE_UP_KINDS):
         variety = [syllabus.subjects[at] for at in props.of_kind[props.kinds[props.any_cutout(rng)]]]
         kinds.append(specimens(variety, _PICTURES_OF_ONE, rng, int(rng.integers(1, GUISES))))
-    features = features_of(backbone, syllabus, [one for kind in kinds for one in kind], 0)
+    features = features_of(backbone, (one.as_seen(props, CROP_PX, rng) for kind in kinds for one in kind))
     return fit_projection(features, np.repeat(np.arange(len(kinds)), list(map(len, kinds))))
 
 
-def starting_head(backbone: Backbone, syllabus: Syllabus, projection: Folded) -> tuple[Head, list[str]]:
+def starting_head(
+    backbone: Backbone, projection: Folded, syllabus: Syllabus, finder: ItemFinder
+) -> tuple[Head, list[str]]:
     """Prototypes of every food that it trained on, and the name of each. Only the ten of LABELS have an owner."""
     rng, by_food, names = np.random.default_rng(6), defaultdict(list), [label.en for label in LABELS]
-    for kind, variety in varieties(syllabus).items():
-        if not kind.startswith("carton"):
-            by_food[{"carrots": "carrot"}.get(variety[0].food or "", variety[0].food)].append(variety)
     heads, kinds = [], []
-    for seed, (food, own) in enumerate(by_food.items()):
-        groups = min(_MOST_GROUPS, 3 + len(own)) if food in names else min(2, len(own))
-        # A variety with photos of heaps counts double, since it is seen in two ways.
-        own += [variety for variety in own if variety[-1].picture.mode == "RGB"]
-        subjects = [one for kind in own for one in specimens(kind, _PICTURES_OF_A_GROUP * groups // len(own), rng)]
-        features = features_of(backbone, syllabus, subjects, seed)
-        embeddings = unit(features @ projection.weight.flatten(1).numpy().T + projection.bias.numpy())
-        means = group_means(embeddings[:, None], groups)
+
+    def add(food: str, pictures: Iterable[np.ndarray], groups: int) -> None:
+        embeddings = features_of(backbone, pictures) @ projection.weight.flatten(1).numpy().T + projection.bias.numpy()
+        means = group_means(unit(embeddings)[:, None], groups)
         heads.append(prototypes(means, names.index(food) if food in names else NO_OWNER, len(names)))
-        kinds += [food] * len(means)
+        kinds.extend([food] * len(means))
+
+    for kind, variety in varieties(syllabus).items():
+        if not kind.startswith(("carton", "drawn")):
+            by_food[{"carrots": "carrot"}.get(variety[0].food or "", variety[0].food or "")].append(variety)
+    for food, own in by_food.items():
+        groups = min(_MOST_GROUPS, 2 + len(own)) if food in names else min(2, len(own))
+        # A variety with photos of heaps counts double, since it is seen in two ways.
+        own.extend([variety for variety in own if variety[-1].picture.mode == "RGB"])
+        subjects = [one for kind in own for one in specimens(kind, _PICTURES_OF_A_GROUP * groups // len(own), rng)]
+        add(food, (one.as_seen(syllabus.props, CROP_PX, rng) for one in subjects), groups)
+    for food, drawn in KINDS.items():
+        scenes = (np.asarray(draw_scene(food, rng)).transpose(2, 0, 1) for _ in range(_PICTURES_OF_A_GROUP))
+        crops = (cropped(scene, box, CROP_PX) for scene in scenes for box in finder.boxes(scene))
+        add(food, (crop.transpose(1, 2, 0) for crop in crops), len(drawn.skins))
     return joined(heads), kinds
 
 
@@ -100,7 +112,10 @@ def ship(finder: Finder, backbone: Backbone, syllabus: Syllabus, photos: list[Pa
     compile_kmodel(source, _saved(scenes, work / "scenes"), work / "finder", **ranges)  # type: ignore[arg-type]
 
     projection = projection_for(backbone, syllabus)
-    head, kinds = starting_head(backbone, syllabus, projection)
+    finder_kmodel = (work / "finder" / KMODEL_NAME).read_bytes()
+    head, kinds = starting_head(
+        backbone, projection, syllabus, ItemFinder(Simulator(finder_kmodel), FinderTable(CROP_PX))
+    )
     layer = nn.Conv2d(backbone.channels, EMBEDDING_SIZE, 1)
     layer.load_state_dict(projection._asdict())
     onnx = as_onnx(PrototypeClassifier(backbone, layer, head), CROP_PX, CROP_PX).SerializeToString()
@@ -122,7 +137,7 @@ def ship(finder: Finder, backbone: Backbone, syllabus: Syllabus, photos: list[Pa
         onnx,
         map(sha256_of, photos),
         force=True,
-        finder=(work / "finder" / KMODEL_NAME).read_bytes(),
+        finder=finder_kmodel,
         lessons=Lessons(size=EMBEDDING_SIZE, start=Start.of(head, kinds), history=(state,)).encoded(),
     )
 
