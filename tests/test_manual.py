@@ -18,15 +18,20 @@ from support.photos import photo, voc_photo
 from support.training import SMALL
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+USER_PAGES = sorted((ROOT / "docs").glob("*.md"))
+PAGES = [*sorted(ROOT.glob("*.md")), *USER_PAGES, *sorted((ROOT / "docs/internals").glob("*.md"))]
 FOODS = {"apple": "red", "banana": "green", "plum": "blue"}
 LABELS = ",".join(FOODS)
 BOARD = "sim:board"
 
 
+def name_of(page):
+    return page.relative_to(ROOT).as_posix()
+
+
 def commands_in(page):
     text = re.sub(r"<!-- not run -->\s*```.*?```", "", page.read_text("utf-8"), flags=re.S)
-    return [shlex.split(line, comments=True) for line in re.findall(r"^ *host (.+)$", text, re.M)]
+    return [shlex.split(line, comments=True) for line in re.findall(r"^ *(?:k210-)?host (.+)$", text, re.M)]
 
 
 @pytest.fixture(scope="module")
@@ -70,8 +75,10 @@ def earlier_steps(host, page):
     if page == "detectors.md":
         for number in range(12):
             voc_photo(Path("fruit", f"{number}.png"), [("green", (4 + number, 8, 40 + number, 44))])
-    for name in {"maixhub.md": ["fruit"]}.get(page, []):
-        twin_bundle(host, Path(name), colour_classifier(), colour_classifier_onnx(Path("twin.onnx")), labels=LABELS)
+        for food in ("banana", "orange"):
+            write_scenes(Path("foods", food), food, 6)
+    if page == "own-model.md":
+        twin_bundle(host, Path("fruit"), colour_classifier(), colour_classifier_onnx(Path("twin.onnx")), labels=LABELS)
     if page in ("commands.md", "board.md"):
         host("bundle", "yolov2.kmodel", "--labels", "classes.txt", "--anchors", "anchors.txt", "-o", "fruit")
 
@@ -84,12 +91,11 @@ def as_tested(words, page):
     if command == "train":
         small = () if "yolo11n" in words else SMALL
         return [*words, *small, "--batch-size", 8, "--epochs", 1]
-    if page == "README.md" and command in ("learn", "accept"):
-        return [
-            *words,
-            "--camera",
-            write_scenes(Path(command), "banana", 30, "train" if command == "learn" else "demo"),
-        ]
+    if page.startswith("README") and command in ("learn", "accept"):
+        frames = ("--frames", 8, "--interval", 0) if command == "learn" else ()
+        return [*words, *frames, "--camera", write_scenes(Path("bananas"), "banana", 8)]
+    if "--web" in words:
+        words[words.index("--web") + 1] = "127.0.0.1:0"
     if command == "teach":
         return [*words, "--model", "tiny-teacher"]
     if command == "gate":
@@ -110,7 +116,7 @@ def expected_status(words):
     return 1 if "--overfit" in words else 0  # One epoch overfits nothing.
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if commands_in(page)], ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [page for page in PAGES if commands_in(page)], ids=name_of)
 def test_the_commands_shown_work(host, readers_files, page):
     shutil.copytree(readers_files, ".", dirs_exist_ok=True)
     earlier_steps(host, page.name)
@@ -123,7 +129,7 @@ def test_the_commands_page_lists_every_command():
     assert [name for name in COMMANDS if not re.search(rf"`{name}[ `]", table)] == []
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
 def test_links_lead_somewhere(page):
     for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
         path = page.parent / target if target else page
@@ -131,3 +137,7 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", path.read_text("utf-8"), re.M)
             assert anchor in [re.sub(r"[^\w-]", "", heading.lower().replace(" ", "-")) for heading in headings]
+
+
+def test_the_users_pages_stay_short():
+    assert sum(len(page.read_text("utf-8").split()) for page in USER_PAGES) <= 15_000
