@@ -1,4 +1,4 @@
-"""Sends the camera's pictures to a host that asked for them, as @I lines. docs/internals/judging.md describes the line."""
+"""Sends the camera's pictures to a host that asked for them, as @I lines. See docs/internals/judging.md."""
 
 import binascii
 import gc

@@ -48,6 +48,9 @@ class Bundle(NamedTuple):
     def lessons_path(self) -> Path | None:
         return self.folder / LESSONS_NAME if LESSONS_NAME in self.manifest.sha256 else None
 
+    def member(self, name: str) -> bytes | None:
+        return (self.folder / name).read_bytes() if name in self.manifest.sha256 else None
+
     def flash_bytes(self) -> bytes:
         """What goes at the bundle's address. A finder starts a flash block, so most lessons leave it where it is."""
         kmodel = self.kmodel_path.read_bytes()

@@ -49,7 +49,8 @@ def held_out_names(lessons: Lessons, keys: Collection[str], threshold: float) ->
     for own in by_owner.values():
         for at, key in enumerate(own):
             folds[at * _FOLDS // len(own) if len(own) >= FEWEST_TO_HOLD_OUT else None].append(key)
-    names, answers = [label.en for label in lessons.now.labels], {}
+    names = [label.en for label in lessons.now.labels]
+    answers: dict[str, list[str | None]] = {}
     for number, fold in folds.items():
         head = fit_head(lessons, () if number is None else set(fold))
         views = [lessons.by_key[key].vectors for key in fold]

@@ -68,7 +68,8 @@ def _k_means(photos: Floats, count: int) -> Ids:
 
 def _exceptions(head: Head, views: Floats, owner: int, room: int) -> Head:
     """A prototype of its own for a photo that the averages are not sure of, which is how a single correction lasts."""
-    seen, chosen = views[:, 0], []
+    seen = views[:, 0]
+    chosen: list[int] = []
     wrong = np.flatnonzero(head.answers(seen, 1 - _SURE if owner == NO_OWNER else _SURE) != owner)
     own = prototypes((views[wrong].mean(1) + seen[wrong]) / 2, owner, head.classes)
     to_beat = np.logaddexp.reduce(head.logits(seen[wrong]), 1, initial=0) + _EXCEPTION_LEAD
@@ -82,7 +83,7 @@ def _exceptions(head: Head, views: Floats, owner: int, room: int) -> Head:
     # Row: a photo. Column: the prototype that would put it right.
     cures = own.logits(seen[wrong]) > to_beat[:, None] - _EXCEPTION_LEAD / 2
     while cures.any() and len(chosen) < room:
-        chosen.append(cures.sum(0).argmax())
+        chosen.append(int(cures.sum(0).argmax()))
         cures[cures[:, chosen[-1]]] = False
     return own.keeping(np.isin(np.arange(len(wrong)), chosen))
 

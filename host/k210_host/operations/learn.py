@@ -21,7 +21,7 @@ from k210_host.bundle.derived import refuse_other_app, write_derived
 from k210_host.bundle.labels import check_labels
 from k210_host.bundle.manifest import Label
 from k210_host.bundle.seen import photo_entries
-from k210_host.bundle.store import KMODEL_NAME, MANIFEST_NAME, Bundle, load_bundle, refuse_existing_bundle
+from k210_host.bundle.store import FINDER_NAME, KMODEL_NAME, MANIFEST_NAME, Bundle, load_bundle, refuse_existing_bundle
 from k210_host.demo import BUNDLE_FOLDER
 from k210_host.inference.items import BoxPx
 from k210_host.learning import teaching
@@ -102,7 +102,7 @@ class Proposal:
             origin={FIRST_MODEL_KEY: first_model_of(parent)} | parent.manifest.origin,
         )
         kmodel = kmodel_with(parent.kmodel_path.read_bytes(), self.head)
-        members = {"finder": parent.finder_path and parent.finder_path.read_bytes(), "lessons": self.after.encoded()}
+        members = {"finder": parent.member(FINDER_NAME), "lessons": self.after.encoded()}
         return write_derived(parent, folder, manifest, kmodel, onnx, photo_entries(self.files), force, **members)
 
 
@@ -224,7 +224,8 @@ def _name(label: Label | None) -> str:
 
 def _check_taken(taken: dict[Label | None, Taken], fewest: int) -> list[str]:
     """Refuse a food whose photos teach too little, and say what was left out of the others."""
-    notes, taught_as = [], {}
+    notes = []
+    taught_as: dict[str, str] = {}
     for label, one in taken.items():
         causes = "; ".join(f"{cause} ({count})" for cause, count in one.left_out.most_common())
         if teaching.is_food(label) and len(one.lessons) < fewest:
@@ -247,18 +248,19 @@ def _accounts(proposal: Proposal, taken: dict[Label | None, Taken], forget: bool
     foods = []
     for label, one in taken.items():
         name, owner = _name(label), after.now.owners[next(iter(one.lessons))]
+        wanted = name if label else None
         seen = np.stack([lesson.vectors[0] for lesson in one.lessons.values()])
         said = Counter(named_answers(proposal.old_head, old_names, seen, threshold))
         (usual, count), *_ = said.most_common()
         is_confused = usual not in (name, None) and not means_background(usual or "") and 2 * count > len(seen)
         is_known = owner == NO_OWNER or name in old_names
-        right = sum(held_out[key][0] == (label and name) for key in one.lessons)
+        right = sum(held_out[key][0] == wanted for key in one.lessons)
         food = LearntFood(
             label=name,
             class_id=owner,
             change="added" if not is_known else "replaced" if forget else "refreshed",
             photos=len(seen),
-            right_before=said[label and name],
+            right_before=said[wanted],
             right_held_out=right if len(seen) >= FEWEST_TO_HOLD_OUT else None,
             taken_for=usual if is_confused else None,
         )

@@ -3,6 +3,7 @@
 import json
 from collections import defaultdict
 from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,8 @@ from k210_host.vision.preprocess import IMAGENET, normalise, preprocess
 from k210_tools.pretrain import sources
 
 Mask = NDArray[np.bool_]
+Found = tuple[str, Image.Image, Mask, Path]
+"""A thing's kind, its photo, its mask, and the photo's file."""
 
 SEGMENTER = "facebook/sam-vit-base"
 # A fifth of the work of SAM's own 1,024 pixels, and still larger than the photos.
@@ -95,11 +98,13 @@ def _heap_pieces(segmenter: Segmenter, photo: Image.Image, least_solidity: float
             yield mask
 
 
-def _found(data: Path) -> Iterator[tuple[str, Image.Image, Mask, Path]]:
+def _on_white(data: Path) -> Iterator[Found]:
     for path in find_images(data / "fruits360/train"):
         photo = open_rgb(path)
         yield f"fruits360/{path.parent.name}", photo, _one_piece(np.asarray(photo).min(2) < 232), path
-    segmenter = Segmenter()
+
+
+def _in_boxes(data: Path, segmenter: Segmenter) -> Iterator[Found]:
     for path in sources.tabletop_photos(data):
         photo, boxes = open_rgb(path), sources.tabletop_boxes(path)
         found = segmenter.masks(photo, input_boxes=[box for _, box in boxes]) if boxes else []
@@ -107,24 +112,19 @@ def _found(data: Path) -> Iterator[tuple[str, Image.Image, Mask, Path]]:
             whole = [one for one in three if one[1].mean() > 0.2 * (right - left) * (bottom - top)]
             if whole and whole[0][0] > 0.8:
                 yield f"tabletop/{kind}", photo, _one_piece(whole[0][1]), path
-    for name in ("rubbish", "hands", "grocery/unknown/train"):
-        is_carton = name.startswith("grocery")
-        for path in find_images(data / name) if is_carton else sources.training_part(data / name):
-            photo = open_rgb(path)
-            found = segmenter.masks(
-                photo,
-                input_points=[
-                    [[0.5, 0.5]],
-                    [
-                        [0.5, 0.4],
-                    ],
-                    [[0.5, 0.62]],
-                ],
-            )
-            whole = [mask for three in found for quality, mask in three if quality > 0.8 and 0.04 < mask.mean() < 0.6]
-            if whole:
-                kind = f"carton/{path.stem.split('_')[1]}" if is_carton else f"{name}/{path.stem}"
-                yield kind, photo, _one_piece(max(whole, key=np.sum)), path
+
+
+def _in_the_middle(data: Path, segmenter: Segmenter) -> Iterator[Found]:
+    things = {p: f"{name}/{p.stem}" for name in ("rubbish", "hands") for p in sources.training_part(data / name)}
+    things |= {p: f"carton/{p.stem.split('_')[1]}" for p in find_images(data / "grocery/unknown/train")}
+    for path, kind in things.items():
+        photo = open_rgb(path)
+        found = segmenter.masks(photo, input_points=[[[0.5, y]] for y in (0.5, 0.4, 0.62)])
+        if whole := [mask for three in found for quality, mask in three if quality > 0.8 and 0.04 < mask.mean() < 0.6]:
+            yield kind, photo, _one_piece(max(whole, key=np.count_nonzero)), path
+
+
+def _in_heaps(data: Path, segmenter: Segmenter) -> Iterator[Found]:
     heaps = defaultdict(list)
     for path in find_images(data / "grocery/train"):
         heaps[sources.grocery_kind(path)].append(path)
@@ -139,8 +139,10 @@ def _found(data: Path) -> Iterator[tuple[str, Image.Image, Mask, Path]]:
 def cut_out_all(data: Path, folder: Path) -> None:
     """Write a PNG with transparency for each thing, and last of all `index.json`: its file, kind, photo and box."""
     folder.mkdir(parents=True, exist_ok=True)
-    index = []
-    for kind, photo, mask, path in _found(data):
+    index: list[dict[str, object]] = []
+    segmenter = Segmenter()
+    segmented = (source(data, segmenter) for source in (_in_boxes, _in_the_middle, _in_heaps))
+    for kind, photo, mask, path in chain(_on_white(data), *segmented):
         alpha = Image.fromarray(ndimage.binary_erosion(mask))
         if mask.sum() > 150 and (box := alpha.getbbox()):
             cutout = photo.copy()

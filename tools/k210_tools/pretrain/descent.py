@@ -30,7 +30,8 @@ def descend(network: nn.Module, losses: Losses, steps: int, checkpoint: Path) ->
         torch.optim.Muon(matrices, _FILTER_RATE, _DECAY, adjust_lr_fn="match_rms_adamw"),
         torch.optim.AdamW(others, _OTHER_RATE, (0.9, 0.98), weight_decay=0, fused=False),
     )
-    parts, first = (network, *optimisers), 0
+    parts: tuple[nn.Module | torch.optim.Optimizer, ...] = (network, *optimisers)
+    first = 0
     if checkpoint.exists():
         first, *states = torch.load(checkpoint)
         for part, state in zip(parts, states, strict=True):

@@ -153,7 +153,7 @@ class Props:
             scene.put(turned(pick(self._plates, rng), seen_px * rng.uniform(1, 2), rng, 0), *rng.uniform(0.3, 0.7, 2))
         size, is_held = rng.uniform(0.72, 0.98), rng.random() < 0.1
         if is_held:
-            self._hand(scene, *rng.uniform(0.3, 0.7, 2), rng.uniform(0.8, 1.3), rng)
+            self._hand(scene, rng.uniform(0.3, 0.7), rng.uniform(0.3, 0.7), rng.uniform(0.8, 1.3), rng)
         for _ in range(rng.choice(4, p=(0.6, 0.22, 0.12, 0.06))):
             other, angle = item if rng.random() < 0.6 else self._any_thing(rng), rng.uniform(0, 2 * math.pi)
             reach = size * rng.uniform(0.8, 1.1)
@@ -170,9 +170,9 @@ class Props:
         """What the finder is given, and the boxes that it should find."""
         size, draw = (side_px, side_px), rng.random()
         if draw < 0.09:
-            return disguised(random_view(pick(self.heaps, rng), size, 0.45, rng), rng.integers(500) * (draw < 0.02)), [
-                WHOLE
-            ]
+            return disguised(
+                random_view(pick(self.heaps, rng), size, 0.45, rng), int(rng.integers(500)) * (draw < 0.02)
+            ), [WHOLE]
         if draw < 0.097:
             return random_view(pick(self.cartons, rng), size, 0.7, rng), [WHOLE]
         if draw < 0.14:
@@ -213,7 +213,7 @@ class Props:
             self._hand(scene, x + rng.choice([-0.45, 0.45]) * size, y, min(0.6, max(0.25, size)), rng)
         if rng.random() < 0.12:
             bag = turned(pick(self._bags, rng), side_px * min(1.3, size * rng.uniform(2, 4)), rng)
-            scene.put(bag, *rng.normal((x, y), 0.05), False)
+            scene.put(bag, rng.normal(x, 0.05), rng.normal(y, 0.05), False)
         return scene.picture, _in_view(boxes)
 
     def _item(self, thing: Image.Image, rng: Rng) -> Image.Image:

@@ -69,7 +69,7 @@ def _found(photos: Path, threshold: float | None, on_photo: Progress | None) -> 
         if sample.class_id is None:
             return sample
         boxes = np.reshape(finder.boxes(preprocess(sample.image, *size, fit="stretch")), (-1, 4)) / np.tile(size, 2)
-        named = (box_between([x, y, x + w, y + h], sample.class_id, "the finder") for x, y, w, h in boxes.tolist())
+        named = (box_between((x, y, x + w, y + h), sample.class_id, "the finder") for x, y, w, h in boxes.tolist())
         return replace(sample, class_id=None, boxes=tuple(named), model_labelled=True)
 
     samples, notes = [], []

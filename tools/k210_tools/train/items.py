@@ -10,7 +10,7 @@ from PIL import Image
 from k210_firmware.k210_items import crop_region
 from k210_host.base.cores import map_on_cores
 from k210_host.bundle.manifest import Thresholds
-from k210_host.bundle.store import Bundle, load_bundle, write_bundle
+from k210_host.bundle.store import FINDER_NAME, Bundle, load_bundle, write_bundle
 from k210_host.demo import BUNDLE_FOLDER
 from k210_host.inference.items import BoxPx, cropped, finder_of
 from k210_host.learning.examples import Embedder
@@ -97,9 +97,9 @@ class TrainingItems:
             finder=self._finder.settings if self._finder else None,
             thresholds=Thresholds(THRESHOLD, tuned=True),
         )
-        assert draft.onnx_path and self._demo.finder_path
+        assert draft.onnx_path
         models = kmodel_with(draft.kmodel_path.read_bytes(), head), onnx_with(draft.onnx_path.read_bytes(), head)
-        finder = self._demo.finder_path.read_bytes() if self._finder else None
+        finder = self._demo.member(FINDER_NAME) if self._finder else None
         return write_bundle(draft.folder, manifest, *models, force=True, finder=finder, lessons=lessons.encoded())
 
     def _lesson_photos(self) -> list[int]:

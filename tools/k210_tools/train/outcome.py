@@ -13,7 +13,15 @@ from k210_host.base.files import remove_file, write_atomically
 from k210_host.bundle.derived import write_derived
 from k210_host.bundle.describe import board_summary
 from k210_host.bundle.seen import inherited_entries, photo_entries, seen_among
-from k210_host.bundle.store import KMODEL_NAME, MANIFEST_NAME, ONNX_NAME, load_bundle, write_bundle
+from k210_host.bundle.store import (
+    FINDER_NAME,
+    KMODEL_NAME,
+    LESSONS_NAME,
+    MANIFEST_NAME,
+    ONNX_NAME,
+    load_bundle,
+    write_bundle,
+)
 from k210_tools.compile.compiler import check_fits, compile_bundle
 from k210_tools.data.dataset import Dataset
 from k210_tools.data.frozen import HELD_OUT_NAME, is_frozen
@@ -84,13 +92,13 @@ def _deliver_bundle(task: Task, model: bytes, record: Record, folder: Path, sour
         samples = task.calibration(Path(scratch))
         draft, report = compile_bundle(model, samples, Path(scratch, "draft"), task.labels, **unchecked, **settings)
         draft = task.completed(draft)
-        paths = draft.kmodel_path, draft.onnx_path, draft.finder_path, draft.lessons_path
-        kmodel, onnx, finder, lessons = (path and path.read_bytes() for path in paths)
+        kmodel = draft.kmodel_path.read_bytes()
+        onnx, finder, lessons = map(draft.member, (ONNX_NAME, FINDER_NAME, LESSONS_NAME))
     learnt = [*photo_entries(s.image for s in data.train), *inherited_entries(weights_path(record.facts["weights"]))]
     # People choose among runs by their dev figures, so those photos cannot pass a gate either.
     seen = [*learnt, *photo_entries(sample.image for sample in data.dev)]
     write = partial(write_derived, data.parent) if data.parent else write_bundle
-    bundle = write(folder, draft.manifest, kmodel or b"", onnx, seen, force, finder=finder, lessons=lessons)
+    bundle = write(folder, draft.manifest, kmodel, onnx, seen, force, finder=finder, lessons=lessons)
     _list_held_out(Dataset(data.labels, tuple(data.held_out)), folder)
 
     result, findings = (
