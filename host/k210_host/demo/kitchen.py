@@ -19,7 +19,7 @@ STRANGER = "aubergine"
 SHOPPING = ("banana", "apple", STRANGER, "tomato", "carrot", STRANGER, "orange", "lemon", "cucumber", "banana", "pear")
 
 _TABLE_SEED, _LENGTH_PX = 2, 140
-_RESTING_FRAMES, _EMPTY_FRAMES = 20, 8
+_RESTING_FRAMES, _EMPTY_FRAMES = 22, 10
 _FULL_PANTRY = 12
 
 

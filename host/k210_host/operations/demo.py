@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     from k210_host.operations.watch import Watcher
 
 SCENES = ("banana", EMPTY)
+# A watcher plays each frame for as long as the model took. Slowed by this, that is about ten a second.
+_KITCHEN_SPEED = 0.45
 
 
 class DemoBoard(NamedTuple):
@@ -56,7 +58,9 @@ class DemoBoard(NamedTuple):
         )
         with Store(self.scratch / "stock.csv") as store, pointed_at(lambda: next(frames)) as camera:
             port, log = f"{self.port}?fps={FRAMES_PER_S}", self.scratch / "kitchen.log"
-            watcher: Watcher = Watcher([port], store=store, bundle=self.bundle, camera=camera, log=log, speed=1)
+            watcher: Watcher = Watcher(
+                [port], store=store, bundle=self.bundle, camera=camera, log=log, speed=_KITCHEN_SPEED
+            )
             yield watcher
 
 
