@@ -40,6 +40,8 @@ class Subject(NamedTuple):
     lookalikes: tuple[str, list[Path]]
     """A label, and photos of it that look like another of the model's foods."""
     high_threshold: float
+    strange: dict[str, list[Path]]
+    """Real photos of its foods, of a kind that it did not learn from."""
 
 
 class Run(NamedTuple):
@@ -134,6 +136,7 @@ def eval_runs(subject: Subject, faulty: Sequence[tuple[str, str, Path]]) -> Iter
         ("two labels swapped", "label_order", (changed(bundle, order=_swapping("apple", "banana")), sound)),
         ("labels moved by one", "label_order", (changed(bundle, order=lambda old: old[1:] + old[:1]), sound)),
         ("a high threshold", "threshold", (bundle, sound, "--threshold", subject.high_threshold)),
+        ("photos of another kind", "unfamiliar", (bundle, staged(subject.strange))),
         ("a lookalike", "confusion", (bundle, staged(photos | {label: lookalikes[: 2 * PHOTOS_A_CLASS]}))),
     ]
     if load_bundle(bundle).onnx_path:
@@ -193,6 +196,7 @@ def accept_runs(subject: Subject, faulty: Sequence[tuple[str, str, Path]], empty
         yield from first_lost(what, cause, flashed(bundle), sound)
     label, lookalikes = subject.lookalikes
     yield from accept("a lookalike", "confusion", board, label, staged({label: lookalikes[:10]}) / label)
+    yield from accept("photos of another kind", "unfamiliar", board, "banana", staged(subject.strange) / "banana")
     yield from accept("a low threshold", "threshold", flashed(changed(subject.bundle, 0.1)), "empty", empty)
     for name, fault in zip(known, ("bgr", "layout", "range", "non-finite"), strict=False):
         broken = board[0], f"{board[1]}&fault={fault}"
@@ -210,6 +214,10 @@ def subjects(reference: Path, split: str) -> Iterator[tuple[Subject, list[tuple[
     def heaps(*names: str) -> dict[str, list[Path]]:
         return {name: sorted((data / "grocery" / split / name).glob("*.jpg"))[::-1] for name in names}
 
+    counter = {
+        name: sorted((data / "counter" / split / name).glob("*_bag_*"))[::3][:PHOTOS_A_CLASS]
+        for name in ("apple", "banana", "orange")
+    }
     labels, usual = ("--labels", grocery / "labels.txt"), ("--mean", 0.5, "--std", 0.5)
     host("bundle", grocery / "nncase.v3.kmodel", *labels, "--onnx", grocery / "model.onnx", *usual, "-o", "grocery")
     photos = heaps("apple", "banana", "pepper", "tomato")
@@ -238,7 +246,7 @@ def subjects(reference: Path, split: str) -> Iterator[tuple[Subject, list[tuple[
             output,
         )
         faulty.append((what, cause, output))
-    yield Subject("grocery", Path("grocery"), photos, ("orange", heaps("satsumas")["satsumas"]), 0.9995), faulty
+    yield Subject("grocery", Path("grocery"), photos, ("orange", heaps("satsumas")["satsumas"]), 0.9995, counter), faulty
 
     host(
         "bundle",
@@ -252,10 +260,10 @@ def subjects(reference: Path, split: str) -> Iterator[tuple[Subject, list[tuple[
     )
     lone = {name: sorted((data / "fruit_voc" / split).glob(f"{name}_*.jpg")) for name in ("apple", "banana", "orange")}
     peaches = sorted((data / "fruits360" / {"dev": "test"}.get(split, split)).glob("[pP]each*/*"))
-    yield Subject("fruit3", Path("fruit3"), lone, ("apple", peaches), 0.85), []
+    yield Subject("fruit3", Path("fruit3"), lone, ("apple", peaches), 0.85, counter), []
 
     shutil.copytree(BUNDLE_FOLDER, "demo")
-    yield Subject("demo", Path("demo"), lone, ("lemon", heaps("satsumas")["satsumas"]), 0.999), []
+    yield Subject("demo", Path("demo"), lone, ("lemon", heaps("satsumas")["satsumas"]), 0.999, counter), []
 
 
 def runs(reference: Path, split: str, only: Sequence[str] = ()) -> Iterator[Run]:

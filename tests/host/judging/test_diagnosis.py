@@ -11,7 +11,8 @@ import k210_host
 from k210_host.bundle.manifest import InputContract, Label, Manifest, OutputContract, Thresholds
 from k210_host.inference.model import Model, Network
 from k210_host.judging.diagnosis.causes import Finding, Names, conclude
-from k210_host.judging.diagnosis.diagnose import diagnose
+from k210_host.judging.diagnosis.diagnose import diagnose, diagnose_frames
+from k210_host.judging.diagnosis.answers import Answer
 from k210_host.judging.diagnosis.experiments import Bench, Example
 from k210_host.judging.diagnosis.label_order import likeliest_order
 from support.bundles import make_bundle
@@ -42,7 +43,7 @@ def logits(pixels):
     return (colours * sharp - 12).clip(0) / 16 + [0, 0.01, 0.02]
 
 
-def finding(spoil=lambda picture: picture, *, fp32=None, int8=logits, names=NAMES, threshold=0.5, side=80, **flags):
+def model_of(fp32=None, int8=logits, names=NAMES, threshold=0.5):
     manifest = Manifest(
         task="classifier",
         labels=tuple(map(Label, names)),
@@ -50,13 +51,16 @@ def finding(spoil=lambda picture: picture, *, fp32=None, int8=logits, names=NAME
         output=OutputContract((3, 1, 1)),
         thresholds=Thresholds(threshold),
     )
-    networks = {name: Network(run) for name, run in (("fp32", fp32), ("int8", int8)) if run}
-    model, examples = Model(manifest, networks), []
+    return Model(manifest, {name: Network(run) for name, run in (("fp32", fp32), ("int8", int8)) if run})
+
+
+def finding(spoil=lambda picture: picture, side=80, misses=True, **described):
+    model, examples = model_of(**described), []
     for seed, colour in enumerate(NAMES * 4):
         spoil(item(colour, seed, side)).save(path := Path(f"{seed}.png"), compress_level=0)
         examples.append(Example(path, frozenset({colour})))
-    answers = {name: Bench(model).answers(name, [one.path for one in examples]) for name in networks}
-    return diagnose(model, examples, answers, **{"misses": True} | flags)
+    answers = {name: Bench(model).answers(name, [one.path for one in examples]) for name in model.networks}
+    return diagnose(model, examples, answers, misses=misses)
 
 
 def interleaved(pixels):
@@ -138,6 +142,14 @@ def test_a_pass_has_no_diagnosis_and_no_advice_leads_to_a_false_pass():
 
 def test_a_label_stays_text_in_the_next_command():
     assert conclude(Finding("unfamiliar", "x"), Names(scene="a; rm b")).next[13:] in ("'a; rm b'", '"a; rm b"')
+
+
+@pytest.mark.parametrize(("board_says", "is_the_board"), [([("red", 0.49)], False), ([("blue", 0.9)], True)])
+def test_a_score_that_only_crosses_the_threshold_is_no_fault_of_the_board(board_says, is_the_board):
+    item("red").save("kept.png")
+    model, example = model_of(int8=lambda pixels: logits(pixels) / 2), Example(Path("kept.png"), frozenset({"red"}))
+    assert 0.75 < Bench(model).answers("int8", [example.path])[0].score < 0.98
+    assert (diagnose_frames(model, [example], [Answer(False, board_says)]).cause == "board") == is_the_board
 
 
 class TestWithTheKeptPictures:

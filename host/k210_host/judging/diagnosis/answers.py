@@ -11,6 +11,7 @@ from k210_host.judging.diagnosis.label_order import likeliest_order
 USUAL_THRESHOLD = 0.5
 _MOST = 0.6
 _FEW_CLASSES = 5
+_FIRM = 0.85
 _SOME_DOUBT = 0.02
 """A food that is confused with another still gets at least this score, where an unrelated one gets none."""
 _LEAST_OF_A_CLASS = 5
@@ -106,6 +107,9 @@ def confused_pair(known: Scored, classes: int) -> Finding | None:
     if len({truth for truth, _ in known}) > 1:
         return Finding("confusion", f"{evidence}, while the other classes keep their labels")
     evidence += f", with hardly any score for {shown}, which is rare between foods that look alike"
+    # A food under another's name is recognised as firmly as ever, where a strange picture leaves the model in doubt.
+    if median(answer.score / sum(score for _, score in answer.ranking) for _, answer in taken) < _FIRM:
+        return Finding("unfamiliar", evidence, alternatives=("label_order", "confusion"))
     return Finding("label_order", evidence, alternatives=("confusion", "unfamiliar"))
 
 
@@ -148,6 +152,8 @@ def why_missed(known: Scored, threshold: float, classes: int, untried: tuple[str
         commonest = ", ".join(label for label, _ in labels.most_common(3)) + (" and others" if len(labels) > 3 else "")
         score = median(answer.score for _, answer in wrong)
         evidence = f"the {len(wrong)} wrong pictures are taken for {commonest}, with a median score of {score:.2f}"
+        if score < _SOME_DOUBT:
+            evidence = f"in most of the {len(wrong)} wrong pictures the model sees an item that is like none of its foods"
     elif threshold > USUAL_THRESHOLD and untried:
         return Finding("threshold", f"{evidence}, at a threshold as high as {threshold:g}", ("unfamiliar", *untried))
     tried = "" if untried else "; no change of colours, range, layout, size or direction mends them"

@@ -1,5 +1,6 @@
 """The changes that are tried on a picture or on a network's input. The one that mends a failure names its cause."""
 
+import io
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, NamedTuple
@@ -11,6 +12,7 @@ from PIL import Image
 from k210_host.bundle.manifest import InputContract
 from k210_host.judging.diagnosis.causes import range_options
 from k210_host.judging.diagnosis.quality import around_item, highlights
+from k210_host.judging.item_in_view import surest_item
 from k210_host.vision.preprocess import USUAL_RANGES, InputRange, Pixels, centre_crop_box, normalise, preprocess
 
 Values = NDArray[Any]
@@ -38,6 +40,18 @@ class Change(NamedTuple):
 
 
 NO_CHANGE = Change("", "")
+
+
+def _recompressed(picture: Image.Image) -> Image.Image:
+    file = io.BytesIO()
+    picture.save(file, "JPEG", quality=40)
+    return Image.open(file).convert("RGB")
+
+
+SLIGHT_LOSSES = (
+    Change("", "a coarser JPEG", picture=_recompressed),
+    Change("", "a little noise", lambda pixels: pixels + np.random.default_rng(0).normal(0, 3, pixels.shape)),
+)
 
 
 def as_bytes(values: Values) -> Pixels:
@@ -74,6 +88,7 @@ def picture_changes(contract: InputContract, example: Image.Image) -> Iterator[C
     for turn, text, options in _TURNS:
         yield Change("upside_down", f"the picture {text}", picture=partial(_turned, turn), options=options)
     yield Change("small", "the item enlarged", picture=around_item)
+    yield Change("small", "the item cut out and enlarged", picture=surest_item)
     for ratio in (0.6, 0.35):
         yield Change("small", f"the middle enlarged {1 / ratio:.1f} times", picture=partial(_middle, ratio))
     size = contract.width, contract.height

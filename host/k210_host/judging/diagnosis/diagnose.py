@@ -17,7 +17,7 @@ from k210_host.judging.diagnosis.answers import (
     wrong_label_order,
 )
 from k210_host.judging.diagnosis.causes import Finding
-from k210_host.judging.diagnosis.changes import board_changes, input_changes, picture_changes
+from k210_host.judging.diagnosis.changes import SLIGHT_LOSSES, board_changes, input_changes, picture_changes
 from k210_host.judging.diagnosis.experiments import Bench, Example, Mend, is_sure, spread
 from k210_host.judging.diagnosis.lessons import edited_order, with_lessons
 from k210_host.judging.diagnosis.quality import item_side, poor_pictures
@@ -26,9 +26,11 @@ MOST_PICTURES = 96
 """That experiments are run on."""
 _MEASURED_PICTURES = 16
 _MOST_LOSS = 0.1
+_FIRM_MEND = 0.8
+_NEAR_ENOUGH = 0.75
 _LEAST_WRONG, _MANY_WRONG = 5, 0.2
 _CLEAR_GAP = 0.25
-"""In a score. A kept picture is a JPEG, which alone moves a score by less."""
+"""In a score."""
 _NETWORK_WORDS = {"fp32": "the float model", "int8": "the kmodel"}
 
 
@@ -76,12 +78,18 @@ def _board_fault(
     # A detector reports no box under its threshold, so its score there may be just under it.
     hidden = manifest.thresholds.score - _CLEAR_GAP / 2 if manifest.detection else 0.0
 
-    def differs(theirs: Answer, ours: Answer) -> bool:
-        if truth:
-            return ours.label in truth and ours.score - max(theirs.score_of(truth), hidden) >= _CLEAR_GAP
-        return not ours.accepted and theirs.score - ours.score_of({theirs.label or ""}) >= _CLEAR_GAP
+    # A kept picture is a lossy copy, so the gap must also dwarf what a little more loss does to the score.
+    again = [bench.answers("int8", (one.path for one in examples), change) for change in SLIGHT_LOSSES]
 
-    if 2 * (count := sum(map(differs, board, simulated))) < len(board):
+    def differs(theirs: Answer, *ours: Answer) -> bool:
+        labels = truth or {theirs.label or ""}
+        scores, board_score = [one.score_of(labels) for one in ours], theirs.score_of(labels)
+        gap = min(scores) - max(board_score, hidden) if truth else board_score - max(scores)
+        is_right = ours[0].label in truth if truth else not ours[0].accepted
+        needed = _CLEAR_GAP * (2 if truth and theirs.label in truth else 1)
+        return is_right and gap >= max(needed, 2 * (max(scores) - min(scores)))
+
+    if 2 * (count := sum(map(differs, board, simulated, *again))) < len(board):
         return None
     evidence = (
         f"the simulator runs the same kmodel on {len(board)} pictures that the board got wrong, and gets {count} right"
@@ -178,6 +186,8 @@ class _Misses:
             unusual = Finding("range", f"{facts}; no usual range mends it, so the ONNX file may be another network")
             return (mistake or unusual._replace(alternatives=("label_order",)))._replace(network="fp32")
         mistake = self._input_mistake("int8", sure=False)
+        # Less contrast also eases a kmodel that was calibrated too narrowly, but does not bring it all the way back.
+        mistake = mistake if mistake and (mistake.share or 0) >= _NEAR_ENOUGH * floats / total else None
         if not (mistake and mistake.cause != "range"):
             mistake = self._imitated_mistake() or mistake
         if mistake:
@@ -193,7 +203,7 @@ class _Misses:
             (one._replace(truth=frozenset({theirs.label})), ours) for (one, ours), (_, theirs) in pairs if theirs.label
         ]
         mends = self._bench.mends("fp32", scored, board_changes(self._manifest.input), 0, must_be_sure=False)
-        if not mends or mends[0].after < 0.7 * mends[0].total:
+        if not mends or mends[0].after < _NEAR_ENOUGH * mends[0].total:
             return None
         change, _, after, total, _ = mends[0]
         evidence = f"the kmodel answers as the float model does with {change.text}, on {after} of {total} pictures"
@@ -218,7 +228,7 @@ class _Misses:
     def _any_mend(self) -> Finding | None:
         # The float model is quicker, and takes any range, but it must fail where the kmodel does.
         wrong = {name: self._rights(name).count(False) for name in self._all}
-        precision: Precision = "fp32" if wrong.get("fp32", -1) >= 0.7 * wrong[self._main] else self._main
+        precision: Precision = "fp32" if wrong.get("fp32", -1) >= _NEAR_ENOUGH * wrong[self._main] else self._main
         scored, contract = self._some[precision], self._manifest.input
         changes = [
             *input_changes(contract, range_is_known="fp32" in self._all),
@@ -227,7 +237,13 @@ class _Misses:
         mends = self._bench.mends(precision, scored, changes, self._threshold, must_be_sure=False)
         if mends and mends[0].after - mends[0].before <= mended_by_threshold(_by_truth(scored)):
             return None
-        return _found(mends, precision)
+        found = _found(mends, precision)
+        if found and found.cause in ("layout", "range") and len({example.truth for example, _ in scored}) == 1:
+            # A wrecked input may hit on one label by luck, so a food that is firmly named as another says more.
+            named = confused_pair(_by_truth(scored), len(self._manifest.labels))
+            if named and named.cause == "label_order" and mends[0].score < _FIRM_MEND:
+                return named._replace(alternatives=(found.cause, *named.alternatives))
+        return found
 
 
 def _found(mends: Sequence[Mend], precision: Precision) -> Finding | None:

@@ -19,10 +19,10 @@ _LEAST_CONTRAST = 12
 _MOST = 0.6
 
 
-def _grey(picture: Image.Image) -> np.ndarray:
-    scale = min(1.0, _SIDE_PX / min(picture.size))
+def _grey(picture: Image.Image, side_px: int = _SIDE_PX) -> np.ndarray:
+    scale = min(1.0, side_px / min(picture.size))
     size = round(picture.width * scale), round(picture.height * scale)
-    return np.asarray(picture.convert("L").resize(size, Image.Resampling.BOX), np.float32)
+    return np.asarray(picture.convert("F").resize(size, Image.Resampling.BOX), np.float32)
 
 
 def highlights(picture: Image.Image) -> float:
@@ -32,16 +32,17 @@ def highlights(picture: Image.Image) -> float:
 
 def sharpness(picture: Image.Image) -> float:
     """The strongest edges over one pixel against those over four, in the worst direction. Blur takes it under 0.2."""
-    grey, ratios = _grey(picture), []
-    if min(grey.shape) < _SIDE_PX / 2:
-        return 1.0
-    for lines in (grey, grey.T):
-        fine, coarse = (
-            np.percentile(np.abs(lines[2 * step :] - 2 * lines[step:-step] + lines[: -2 * step]), 99.5)
-            for step in (1, _COARSE_STEP_PX)
-        )
-        # A blank picture has no edge to be blurred.
-        ratios.append(fine / coarse if coarse > _LEAST_CONTRAST else 1.0)
+    ratios = [1.0]
+    # After heavy blur the finest detail is all noise, which a smaller copy has less of.
+    for side_px in (side for side in (_SIDE_PX, _SIDE_PX // 2, _SIDE_PX // 3) if side <= min(picture.size)):
+        grey = _grey(picture, side_px)
+        for lines in (grey, grey.T):
+            fine, coarse = (
+                np.percentile(np.abs(lines[2 * step :] - 2 * lines[step:-step] + lines[: -2 * step]), 99.5)
+                for step in (1, _COARSE_STEP_PX)
+            )
+            # A blank picture has no edge to be blurred.
+            ratios += [fine / coarse] if coarse > _LEAST_CONTRAST else []
     return float(min(ratios))
 
 
