@@ -246,7 +246,10 @@ def subjects(reference: Path, split: str) -> Iterator[tuple[Subject, list[tuple[
             output,
         )
         faulty.append((what, cause, output))
-    yield Subject("grocery", Path("grocery"), photos, ("orange", heaps("satsumas")["satsumas"]), 0.9995, counter), faulty
+    yield (
+        Subject("grocery", Path("grocery"), photos, ("orange", heaps("satsumas")["satsumas"]), 0.9995, counter),
+        faulty,
+    )
 
     host(
         "bundle",
@@ -263,7 +266,7 @@ def subjects(reference: Path, split: str) -> Iterator[tuple[Subject, list[tuple[
     yield Subject("fruit3", Path("fruit3"), lone, ("apple", peaches), 0.85, counter), []
 
     shutil.copytree(BUNDLE_FOLDER, "demo")
-    yield Subject("demo", Path("demo"), lone, ("lemon", heaps("satsumas")["satsumas"]), 0.999, counter), []
+    yield Subject("demo", Path("demo"), photos, ("lemon", heaps("satsumas")["satsumas"]), 0.999, counter), []
 
 
 def runs(reference: Path, split: str, only: Sequence[str] = ()) -> Iterator[Run]:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from k210_host.judging.diagnosis.causes import Diagnosis
+from k210_host.judging.explanation import Diagnosis
 from k210_host.judging.scene import UNKNOWN, Outcome, Scene, hits_needed
 from k210_host.judging.tally import Tally
 from k210_host.telemetry.health import Health, percentile

@@ -10,9 +10,9 @@ from PIL import Image, ImageDraw, ImageFilter
 import k210_host
 from k210_host.bundle.manifest import InputContract, Label, Manifest, OutputContract, Thresholds
 from k210_host.inference.model import Model, Network
+from k210_host.judging.diagnosis.answers import Answer
 from k210_host.judging.diagnosis.causes import Finding, Names, conclude
 from k210_host.judging.diagnosis.diagnose import diagnose, diagnose_frames
-from k210_host.judging.diagnosis.answers import Answer
 from k210_host.judging.diagnosis.experiments import Bench, Example
 from k210_host.judging.diagnosis.label_order import likeliest_order
 from support.bundles import make_bundle
@@ -100,6 +100,28 @@ def test_a_model_that_does_well_is_blamed_only_for_what_is_proved():
     assert finding(fp32=logits) is None
     weak = finding(fp32=lambda pixels: logits(pixels / 255), misses=False)
     assert (weak.cause, weak.network, weak.options[2:]) == ("range", "fp32", ("--std", "0.0039215686"))
+
+
+def shown(model, pictures, misses):
+    """Each picture is its label, and the colour that it really has."""
+    examples = [Example(Path(f"{seed}.png"), frozenset({label})) for seed, (label, _) in enumerate(pictures)]
+    for seed, (_, colour) in enumerate(pictures):
+        item(colour, seed).save(f"{seed}.png", compress_level=0)
+    return diagnose(
+        model, examples, {"int8": Bench(model).answers("int8", [one.path for one in examples])}, misses=misses
+    )
+
+
+def test_a_change_that_mends_a_few_photos_by_luck_is_not_claimed():
+    causes = [shown(model_of(), [("green", "green")] * 20 + [("red", "blue")] * wrong, False) for wrong in (4, 6)]
+    assert [found and found.cause for found in causes] == [None, "bgr"]
+
+
+def test_a_wrecked_input_that_gives_the_wanted_label_for_anything_is_no_mend():
+    def stripes_are_red(pixels):
+        return logits(pixels) + np.array([99 * (np.abs(np.diff(pixels.astype(int))).mean() > 12), 0, 0])
+
+    assert shown(model_of(int8=stripes_are_red), [("red", "green")] * 4, True).cause == "label_order"
 
 
 def test_a_label_order_needs_more_than_one_class_that_is_taken_for_its_neighbour():

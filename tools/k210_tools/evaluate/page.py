@@ -6,7 +6,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from k210_host.judging.diagnosis.causes import Diagnosis
+from k210_host.judging.explanation import Diagnosis
 from k210_host.views.pages import page_template, thumbnail_url
 from k210_tools.evaluate.shares import MISSED
 from k210_tools.evaluate.text import comparison_rows, operating_rows, shown, title_of, warnings_of

@@ -9,7 +9,7 @@ import msgspec
 from k210_host.base.intervals import share_text
 from k210_host.base.label_names import name_key
 from k210_host.base.tables import columns
-from k210_host.judging.diagnosis.causes import Diagnosis
+from k210_host.judging.explanation import Diagnosis
 from k210_tools.data.dataset import some_of
 
 NOTES_SHOWN = 3

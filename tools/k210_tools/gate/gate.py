@@ -14,7 +14,8 @@ from k210_host.bundle.release import gate_pass, why_research_only
 from k210_host.bundle.store import Bundle, load_bundle, update_manifest
 from k210_host.inference.items import with_finder
 from k210_host.inference.loading import bundle_model, integer_network
-from k210_host.judging.diagnosis.causes import Diagnosis, Names, conclude
+from k210_host.judging.diagnosis.causes import Names, conclude
+from k210_host.judging.explanation import Diagnosis
 from k210_host.judging.verdict import FAILED, PASSED
 from k210_host.kmodel.kpu import Rounding
 from k210_host.kmodel.simulator import Simulator

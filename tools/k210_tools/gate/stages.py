@@ -11,8 +11,9 @@ from k210_host.base.intervals import share_text, wilson
 from k210_host.bundle.gate_pass import LEAST_OTHER_FOOD, Limits
 from k210_host.inference.model import Precision
 from k210_host.judging.diagnosis.answers import why_accepted
-from k210_host.judging.diagnosis.causes import MISTAKES, Diagnosis, Finding
+from k210_host.judging.diagnosis.causes import MISTAKES, Finding
 from k210_host.judging.diagnosis.diagnose import diagnose
+from k210_host.judging.explanation import Diagnosis
 from k210_host.judging.verdict import FAILED, NOT_JUDGED, PASSED
 from k210_tools.data.dataset import some_of
 from k210_tools.evaluate.diagnosis import accepted_by_class, wrong_anchors

@@ -153,7 +153,9 @@ def why_missed(known: Scored, threshold: float, classes: int, untried: tuple[str
         score = median(answer.score for _, answer in wrong)
         evidence = f"the {len(wrong)} wrong pictures are taken for {commonest}, with a median score of {score:.2f}"
         if score < _SOME_DOUBT:
-            evidence = f"in most of the {len(wrong)} wrong pictures the model sees an item that is like none of its foods"
+            evidence = (
+                f"in most of the {len(wrong)} wrong pictures the model sees an item that is like none of its foods"
+            )
     elif threshold > USUAL_THRESHOLD and untried:
         return Finding("threshold", f"{evidence}, at a threshold as high as {threshold:g}", ("unfamiliar", *untried))
     tried = "" if untried else "; no change of colours, range, layout, size or direction mends them"

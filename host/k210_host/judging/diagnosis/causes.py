@@ -6,9 +6,8 @@ from collections.abc import Sequence
 from subprocess import list2cmdline
 from typing import NamedTuple
 
-from msgspec import Struct
-
 from k210_host.bundle.store import MANIFEST_NAME, Bundle
+from k210_host.judging.explanation import Diagnosis
 from k210_host.judging.scene import EMPTY, UNKNOWN
 
 MISTAKES = ("bgr", "range", "layout", "crop", "label_order")
@@ -32,22 +31,6 @@ EXPLANATIONS = {
     "upside_down": "The pictures are upside down or turned. Turn the camera, or its picture.",
     "board": "It is a fault of the board, and not of the model.",
 }
-_IN_SHORT = {
-    "bgr": "swapped colours",
-    "range": "the input range",
-    "layout": "the pixel layout",
-    "crop": "the crop",
-    "label_order": "the label order",
-    "quantisation": "loss from quantising",
-    "threshold": "the threshold",
-    "confusion": "two foods that look alike",
-    "unfamiliar": "pictures unlike the training photos",
-    "small": "a small item",
-    "dark": "too little light",
-    "blurred": "blur",
-    "upside_down": "a turned camera",
-    "board": "a fault of the board",
-}
 
 
 class Finding(NamedTuple):
@@ -65,30 +48,6 @@ class Finding(NamedTuple):
     """What a faulty board does to its input."""
     share: float | None = None
     """Of the pictures, those that come right once the cause is allowed for."""
-
-
-class Diagnosis(Struct):
-    """The `diagnosis` key of --json."""
-
-    cause: str
-    explanation: str
-    evidence: str
-    next: str
-    alternatives: tuple[str, ...] = ()
-    """The causes that the evidence does not rule out."""
-
-    def rows(self) -> list[tuple[str, str]]:
-        others = ", ".join(_IN_SHORT.get(cause, cause) for cause in self.alternatives)
-        rows = [
-            ("cause", self.explanation),
-            ("evidence", self.evidence),
-            ("undecided", others and f"The evidence does not decide. It may also be: {others}."),
-            ("next", self.next),
-        ]
-        return [(heading, text) for heading, text in rows if text]
-
-    def text(self, indent: str = "") -> str:
-        return "\n".join(f"{indent}{heading:<11}{text}" for heading, text in self.rows())
 
 
 class Names(NamedTuple):

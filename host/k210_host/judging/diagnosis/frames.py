@@ -5,7 +5,8 @@ from collections.abc import Sequence
 
 from k210_firmware import k210_rule
 from k210_host.judging.diagnosis.answers import USUAL_THRESHOLD, Answer, why_accepted, why_missed
-from k210_host.judging.diagnosis.causes import Diagnosis, Finding, Names, command_line
+from k210_host.judging.diagnosis.causes import Finding, Names, command_line
+from k210_host.judging.explanation import Diagnosis
 from k210_host.judging.remedies import remedy
 from k210_host.judging.rerun import backgrounds_of
 from k210_host.judging.scene import Outcome
