@@ -42,8 +42,10 @@ def kitchen_frames(
         in_stock = {label: left for label, left in stock().items() if left > 0 and label in KINDS | OTHER_KINDS}
         is_in_charge = is_in_charge and mode() in (None, own_mode)
         is_time_to_cook = sum(in_stock.values()) >= _FULL_PANTRY or (seed % 6 == 5 and bool(in_stock))
-        if is_in_charge and own_mode != (wanted := "out" if is_time_to_cook else "in"):
-            set_mode(own_mode := wanted)
+        wanted: Direction = "out" if is_time_to_cook else "in"
+        if is_in_charge and own_mode != wanted:
+            own_mode = wanted
+            set_mode(wanted)
         yield from [counter()] * _EMPTY_FRAMES
         if mode() != "out":
             yield from [on_counter(next(shopping), seed)] * _RESTING_FRAMES

@@ -68,6 +68,8 @@ class Teacher:
         self._lessons: dict[int, Lesson] = {}
         self._photos: dict[int, list[Picture]] = {}
         self._ids, self._lock, self._stop = count(1), Lock(), Event()
+        self._own_models: frozenset[str] = frozenset()
+        self._offered_to_replace: set[str] = set()
         own, ledger = watcher.bundle, watcher.store.ledger
         if own and own.folder.resolve() != BUNDLE_FOLDER.resolve():
             self._folder = own.folder
@@ -92,16 +94,20 @@ class Teacher:
         """Why nothing can be taught now, if so."""
         if not self.bundle.manifest.finder:
             return f"{self.bundle.folder} has no item finder; the page teaches the demo, or a host train classifier"
-        if self.bundle.folder != BUNDLE_FOLDER or self._boards_have_bundle():
-            return ""
-        return "no board with the demo is connected; to teach your own model, start host watch with --bundle"
+        models = self._models_on_boards()
+        if not models and self.bundle.folder == BUNDLE_FOLDER:
+            return "the board is not connected yet"
+        # A lesson replaces the board's model, which must never be one that the owner flashed from elsewhere.
+        if not models <= self._own_models:
+            return "the board has another model than this page's; to teach it, start host watch with --bundle FOLDER"
+        return ""
 
     def lessons(self) -> list[Lesson]:
         with self._lock:
-            is_idle = all(lesson.state in (*_SETTLED, "asking") for lesson in self._lessons.values())
-            is_online = all(board.is_online for board in self._watcher.boards)
+            strange = self._models_on_boards() - self._own_models - self._offered_to_replace
             # The watcher was stopped between saving a lesson and flashing it, or something else was flashed since.
-            if is_idle and is_online and self.bundle.folder != BUNDLE_FOLDER and not self._boards_have_bundle():
+            if strange and self.bundle.folder != BUNDLE_FOLDER:
+                self._offered_to_replace |= strange
                 self._add(None, "unsent").error = str(self._folder)
             return list(self._lessons.values())
 
@@ -123,7 +129,7 @@ class Teacher:
     def answer(self, number: int, answer: Literal["teach", "undo", "update", "close"]) -> None:
         with self._lock:
             lesson = self._lessons.get(number)
-            if lesson and answer == "close" and lesson.state in (*_SETTLED, "asking"):
+            if lesson and answer == "close" and lesson.state in (*_SETTLED, "asking", "unsent"):
                 self._forget(lesson)
             elif lesson and answer == "teach" and lesson.state == "asking":
                 lesson.state = "learning"
@@ -137,13 +143,12 @@ class Teacher:
             else:
                 raise InputError("that lesson has moved on")
 
-    def _boards_have_bundle(self) -> bool:
-        settings = [board.settings for board in self._watcher.boards if board.settings]
-        return bool(settings) and all((one.model_sha256, one.labels) == self._flashed_as for one in settings)
+    def _models_on_boards(self) -> set[str]:
+        return {settings.model_sha256 for board in self._watcher.boards if (settings := board.settings)}
 
     def _use(self, bundle: Bundle) -> None:
-        settings = board_settings(bundle)
-        self.bundle, self._flashed_as = bundle, (settings.model_sha256, settings.labels)
+        self.bundle = bundle
+        self._own_models |= {board_settings(bundle).model_sha256}
 
     def _add(self, label: Label | None, state: State) -> Lesson:
         for old in [lesson for lesson in self._lessons.values() if lesson.state in _SETTLED and not lesson.can_undo]:

@@ -25,6 +25,7 @@ def test_a_name_in_any_spelling_or_language_is_the_known_food(page):
     for key, name in zip(book(page.store, "", "", "pear"), (" Green_Pepper ", "青椒", "GREEN-pepper"), strict=True):
         page.call("name", {"keys": [key], "label": name})
     assert page.counts() == {"green pepper": 4}
+    assert [row["was"] for row in page.call("pantry")["events"] if row.get("was")] == ["pear"]
     assert "green pepper" in page.call("count", {"label": "chili", "zh": "青椒", "count": 1}, 400)["error"]
 
 

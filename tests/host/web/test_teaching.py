@@ -103,6 +103,7 @@ def test_a_food_is_taught_from_the_live_camera_uncounted_then_undone_and_a_misse
         assert (settled(page)["state"], board.settings.labels) == ("undone", demo)
     shutil.copytree("taught", "stock.bundle", dirs_exist_ok=True)
     with kitchen.watched() as page:
+        assert "another model" in page.call("teach", {"label": "kiwi"}, 400)["error"]
         answer(page, settled(page), "update")
         until(lambda: not page.call("pantry")["lessons"])
         assert page.watcher.boards[0].settings.labels == ("eggplant",)

@@ -69,7 +69,7 @@ function lessonRow(lesson) {
   const progress = isBusy && make("progress", lesson.state === "photographing" ? { value: lesson.progress } : {});
   const choices = {
     asking: [answer("doNotTeach", "close"), answer("teachAnyway", "teach")],
-    unsent: [answer("update", "update")],
+    unsent: [answer("update", "update"), answer("close", "close", "quiet")],
     taught: [answer("undoLesson", "undo"), answer("close", "close", "quiet")],
   }[lesson.state] ?? [!isBusy && answer("close", "close", "quiet")];
   const text = make("div", {}, ...lines.filter(Boolean).map((line) => make("p", {}, line)), progress);

@@ -42,7 +42,7 @@ const WORDS = {
 
   justNow: ["just now", "刚刚"],
   ago: [(age) => `${age} ago`, (age) => `${age}前`],
-  underMinute: ["< 1 min", "不到 1 分钟"],
+  underMinute: ["< 1 min", "< 1 分钟"],
   minutes: [(n) => `${n} min`, (n) => `${n} 分钟`],
   hours: [(n) => `${n} h`, (n) => `${n} 小时`],
   days: [(n) => `${n} day${s(n)}`, (n) => `${n} 天`],
@@ -73,7 +73,7 @@ const WORDS = {
   taught: [(name) => `The board has learnt: ${name}`, (name) => `开发板已学会：${name}`],
   undone: [(name) => `The lesson was taken back: ${name}`, (name) => `已撤销学习：${name}`],
   failed: [(name) => `The board could not be taught: ${name}`, (name) => `学习失败：${name}`],
-  unsent: ["The board does not have the latest lessons.", "开发板还没有最新的学习内容。"],
+  unsent: ["The model on the board is not the latest that you taught.", "开发板上的模型不是你最近教的那个。"],
   update: ["Update the board", "更新开发板"],
   asking: [(name) => `Learning ${name} has a cost`, (name) => `学习${name}会影响其他食材`],
   harm: [
