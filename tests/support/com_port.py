@@ -15,7 +15,7 @@ from pathlib import Path
 from support.virtual import open_port
 
 _TICK_S = 0.002
-_LONGEST_COMMAND_S = 900
+_LONGEST_COMMAND_S = 1500
 
 
 class Windows:
@@ -77,7 +77,6 @@ class _Cable:
             self._clock = mmap.mmap(file.fileno(), 8)
         self._unsent = bytearray()
         self.environment = {
-            "LD_PRELOAD": str(folder / "lines.so"),
             "K210_LINES": str(scratch / "lines"),
             "K210_BOARD_CLOCK": str(scratch / "clock"),
         }

@@ -24,6 +24,9 @@ static int tell_board(char state) {
     return told ? 0 : -1;
 }
 
+/* Wine yields after every wait that times out. On a busy PC, each yield loses a whole round of the scheduler. */
+int sched_yield(void) { return 0; }
+
 int ioctl(int fd, unsigned long request, ...) {
     static int lines;
     va_list arguments;
@@ -32,7 +35,8 @@ int ioctl(int fd, unsigned long request, ...) {
     va_end(arguments);
 
     int (*real_ioctl)(int, unsigned long, ...) = dlsym(RTLD_NEXT, "ioctl");
-    if (request < TIOCMGET || request > TIOCMSET || !isatty(fd)) return real_ioctl(fd, request, bits);
+    int is_for_lines = request >= TIOCMGET && request <= TIOCMSET && isatty(fd) && getenv("K210_LINES");
+    if (!is_for_lines) return real_ioctl(fd, request, bits);
     if (request == TIOCMGET) {
         *bits = lines;
         return 0;
