@@ -11,8 +11,12 @@ from support.com_port import Windows
 def windows():
     """Wine's services are started first, or they would inherit a command's pipes and make COM ports of their own."""
     folder = Path(os.environ["K210_WINE"]).resolve()
-    quiet = {"env": os.environ | {"WINEPREFIX": str(folder / "prefix")}, "stdout": subprocess.DEVNULL}
+    quiet = {
+        "env": os.environ | {"WINEPREFIX": str(folder / "prefix")},
+        "stdout": subprocess.DEVNULL,
+        "stderr": subprocess.DEVNULL,
+    }
     subprocess.run(["wineserver", "--persistent"], check=False, **quiet)
-    subprocess.run([folder / "win", "wineboot"], check=True, stderr=subprocess.DEVNULL, **quiet)
+    subprocess.run([folder / "win", "wineboot"], check=True, **quiet)
     yield Windows(folder)
     subprocess.run(["wineserver", "--kill"], check=False, **quiet)

@@ -35,6 +35,7 @@ def test_from_an_onnx_file_to_a_banana_in_the_ledger(windows, shared, build):
     hundred_foods(shared / "models/grocery_mobilenet")
     photos, rooms = shared / "data/grocery", shared / "data/empty_scenes/dev"
     given = "--labels", "标签.txt", "--mean", 0.5, "--std", 0.5, "--address", "0x400000", "--count", 34
+    given += "--threshold", 0.8  # It has never seen an empty room, and scores some over the default.
     report = windows.host("compile", "食物.onnx", *given, "--calibration", photos / "train", "-o", "模型", "--json")
     assert 1_000_000 < report["kmodel_bytes"] < 1_100_000
 
