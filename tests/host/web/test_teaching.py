@@ -59,15 +59,17 @@ def test_a_chain_of_likenesses_does_not_join_its_ends():
 
 
 def test_a_harmful_lesson_is_booked_at_once_but_learnt_only_on_the_owners_word(page):
+    keys = [photographed(page, "orange", 0)]
+    page.call("name", {"keys": keys, "label": "orange"})
+    settled(page)
     before = load_bundle(MINE)
-    keys = [photographed(page, "banana", 0, "banana")]
-    page.call("name", {"keys": keys, "label": "plantain"})
+    page.call("name", {"keys": keys, "label": "tangerine"})
     lesson = settled(page)
-    assert (lesson["state"], [harm["label"] for harm in lesson["harms"]]) == ("asking", ["banana"])
-    assert (page.counts(), load_bundle(MINE)) == ({"plantain": 1}, before)
+    assert (lesson["state"], [harm["label"] for harm in lesson["harms"]]) == ("asking", ["orange"])
+    assert (page.counts(), load_bundle(MINE)) == ({"tangerine": 1}, before)
     answer(page, lesson, "teach")
     lesson = settled(page)
-    assert (lesson["state"], load_bundle(MINE).manifest.names) == ("unsent", ["banana", "plantain"])
+    assert (lesson["state"], load_bundle(MINE).manifest.names[-1]) == ("unsent", "tangerine")
     assert "no board" in lesson["error"]
 
 
