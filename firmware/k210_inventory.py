@@ -110,6 +110,11 @@ class Inventory:
         self._picture_at_ms = self.now_ms + _LIVE_VIEW_SHARE * (took_ms + _FRAME_MS)
 
     def greet(self) -> None:
+        """A run begins."""
+        self._host.forget()
+        self._send_status()
+
+    def _send_status(self) -> None:
         for peer in self._peers:
             peer.send_status()
 
@@ -201,7 +206,7 @@ class Inventory:
             for number in range(self._told_to + 1, queue.last + 1):
                 self._host.send_new(number)
             self._told_to = queue.last
-            self.greet()
+            self._send_status()
         for peer in self._peers:
             peer.serve()
 

@@ -81,6 +81,10 @@ class Host(Peer):
         self.event_pictures_until_ms = self.live_view_until_ms = _LONG_AGO
         self._sent_to = 0
 
+    def forget(self) -> None:
+        """The last run's host may have gone, and left the link at a rate at which a picture takes seconds."""
+        self._heard_ms = self.event_pictures_until_ms = self.live_view_until_ms = _LONG_AGO
+
     def serve(self) -> None:
         now_ms, first = self._inventory.now_ms, self._reader.first
         if self.is_owed() and (self._sent_to < first or now_ms - self._sent_ms >= RESEND_MS):

@@ -262,6 +262,8 @@ def test_pictures_go_only_to_a_host_that_keeps_asking_and_take_a_sixth_of_the_ti
 
     assert [pictures(0, 9), bench.command("PICTURES") and pictures(1, 9)] == [0, 1]
     assert [bench.command("VIEW") and pictures(None, 60), pictures(2, 60)] == [4, 0]
+    bench.command("PICTURES", "VIEW").see(None, 1).inventory.greet()
+    assert pictures(3, 9) == 0
 
 
 def test_what_the_last_release_saved_before_a_restart_is_taken_in(bench):
