@@ -1,12 +1,10 @@
 """`host replay` on logs of a million frames and of thirty. No K210 tool replays logs, so the peer is a script."""
 
-import ast
 import json
 import random
 import tracemalloc
 from collections.abc import Callable, Iterator
 from functools import partial
-from itertools import islice
 from pathlib import Path
 
 from benchmarks.harness import Row, best_time_s, run_host
@@ -16,7 +14,6 @@ from k210_host.judging.judge import judge
 from k210_host.telemetry.parser import read_log
 
 FRAMES = 1_000_000
-PEER_FRAMES = 50_000
 LABELS = ("banana", *(f"fruit {number}" for number in range(1, 100)))
 
 
@@ -67,9 +64,9 @@ def write_log(path: Path, make_frames: Callable[[int], Iterator[str]], count: in
 
 
 def plain_script(log: Path) -> int:
+    """The quickest that we could write. It reads the top label alone, and notices no damage, loss or reset."""
     with log.open(encoding="ascii") as file:
-        rankings = (ast.literal_eval(line.partition("top5=")[2]) for line in islice(file, PEER_FRAMES))
-        return sum(ranking[0][0] == "banana" for ranking in rankings)
+        return sum("top5=[('banana'" in line for line in file)
 
 
 def replay_whole(log: Path, scene: str, frames: int) -> None:
@@ -97,7 +94,8 @@ def measure(reference: Path, scratch: Path) -> Iterator[Row]:
         row = Row(f"replay, a million {name} frames", 0, "frames/s")
         if make_frames is bare_frames:
             row = row._replace(
-                peer=PEER_FRAMES / best_time_s(partial(plain_script, log), 1), peer_name="ast.literal_eval"
+                peer=FRAMES / best_time_s(partial(plain_script, log), 1),
+                peer_name="a search for the label, with no checks",
             )
         yield row._replace(ours=FRAMES / best_time_s(partial(replay_whole, log, "banana", FRAMES), 1))
     empty_s = best_time_s(partial(replay_whole, log, "empty", FRAMES), 1)

@@ -1,7 +1,7 @@
 """The record of the photos that trained, calibrated or tuned a model, which therefore cannot test it.
 
-An entry is the SHA-256 of a photo's file, a space, and its look in base64. In known_images.txt the look has an indented
-line of its own. Bundles of the first release have the hash alone.
+An entry is the SHA-256 of a photo's file, a space, and its 8x8 thumbnail in base64. In known_images.txt that has an
+indented line of its own. Bundles of the first release have the hash alone.
 """
 
 import base64
@@ -42,7 +42,7 @@ def inherited_entries(*sources: Path | None) -> set[str]:
 
 
 def seen_among(entries: Iterable[str], photos: Iterable[Path]) -> list[Path]:
-    """The photos that the record knows, by their bytes or by their look."""
+    """The photos that the record knows, by their bytes or by their thumbnail."""
     parts, photos = [entry.partition(" ") for entry in entries], list(photos)
     hashes, looks = {digest for digest, _, _ in parts}, [base64.b64decode(look) for _, _, look in parts if look]
     matches = alike(looks_of(photos), looks) if looks else [[]] * len(photos)

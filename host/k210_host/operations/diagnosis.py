@@ -19,8 +19,10 @@ from k210_host.operations.pictures import pictures_of, shows_an_item
 _MOST_PICTURES = 12
 
 
-def explained_verdict(judge: Judge, log: Path, bundle: Bundle | None, port: str = "") -> Verdict:
-    """Call it once, after the last record."""
+def explained_verdict(
+    judge: Judge, log: Path, bundle: Bundle | None, port: str = "", threshold: float | None = None
+) -> Verdict:
+    """Call it once, after the last record. `threshold` is one at which the frames were decided again."""
     verdict, evidence = judge.verdict(), judge.worst_run
     pictures = pictures_of(log, evidence.request)
     verdict.log, verdict.pictures = str(log), list(map(str, pictures.values()))
@@ -30,6 +32,8 @@ def explained_verdict(judge: Judge, log: Path, bundle: Bundle | None, port: str 
         verdict = replace(verdict, passed=False, status=NOT_JUDGED, reason="no_item", explanation=explanation)
     if verdict.passed:
         return verdict
+    if evidence.start and threshold is not None:
+        evidence.start = replace(evidence.start, settings=replace(evidence.start.settings, threshold=threshold))
     bundle = bundle or _bundle_of(evidence, log)
     names = Names(log=str(log), scene=verdict.scene, port=port).of(bundle)
     diagnosis = fault_of(verdict, evidence, names) or conclude(_finding(evidence, pictures, bundle), names)

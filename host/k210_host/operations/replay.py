@@ -54,7 +54,7 @@ def replay(
         judge.feed(observer(records, question))
     except CannotAnswer as error:
         raise CannotAnswer(f"{log} cannot answer: {error}") from error
-    verdict = explained_verdict(judge, log, bundle)
+    verdict = explained_verdict(judge, log, bundle, threshold=threshold)
     if threshold is not None and verdict.model_sha256:
         verdict.caveats.append(f"The frames were decided again at a threshold of {threshold:g}, not by the board.")
     return verdict

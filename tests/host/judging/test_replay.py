@@ -116,7 +116,8 @@ def test_a_bundles_threshold_margin_and_background_apply_to_bare_lines():
 
 def test_a_threshold_that_is_given_decides_our_own_frames_again(host):
     log = Log().see("banana", 30, score=0.7).save("banana.log")
-    assert "decided again" in host("replay", log, "--threshold", 0.75, status=1).stdout
+    text = host("replay", log, "--threshold", 0.75, status=1).stdout
+    assert ("decided again" in text, "the threshold of 0.75 or the margin rejects it" in text) == (True, True)
     host("replay", log, "--threshold", 0.65)
     boxes = Log(task="detector").see(None, 30).save("empty.log")
     assert "no boxes under 0.5" in host("replay", boxes, "--threshold", 0.3, status=3).stderr
