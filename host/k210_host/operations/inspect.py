@@ -26,7 +26,8 @@ def inspect_file(path: Path) -> dict[str, Any]:
 def inspect_bundle(bundle: Bundle) -> dict[str, Any]:
     """With a finder, the heap and the builds are those of both models, and the frame rate is for one item in view."""
     manifest = bundle.manifest
-    result = _list_file(bundle.kmodel_path) | {"task": manifest.task, "labels": manifest.names}
+    result = _list_file(bundle.kmodel_path)
+    result.update(task=manifest.task, labels=manifest.names)
     try:
         both = board_summary(bundle)
         camera_window(manifest.input.width, manifest.input.height)
