@@ -2,6 +2,8 @@ from datetime import datetime, timedelta
 
 import pytest
 
+from k210_host.operations.follow import CameraView
+from k210_host.telemetry.records import Box
 from support.pantry import book, page_without_board
 
 
@@ -74,6 +76,15 @@ def test_a_bad_request_names_its_fault_and_changes_nothing(page, path, body):
     book(page.store, "egg")
     assert page.call(path, body, 400)["error"]
     assert page.counts() == {"egg": 1}
+
+
+def test_boxes_are_shares_of_a_picture_that_need_not_be_square(page, monkeypatch):
+    items = [Box(-1, 0.1, 80, 60, 160, 24)]
+    view = CameraView(number=1, jpeg=b"jpeg", width=320, height=240, items=items, top=[("egg", 0.1)], decision="S")
+    monkeypatch.setattr(page.watcher.boards[0], "camera", lambda: view)
+    (board,) = page.call("live")["boards"]
+    assert [(item["label"], item["box"]) for item in board["items"]] == [(None, [0.25, 0.25, 0.5, 0.1])]
+    assert (board["top"][0]["accepted"], page.ask("/api/camera/0").data) == (False, b"jpeg")
 
 
 def test_what_is_not_there_is_not_found(page):

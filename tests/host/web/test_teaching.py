@@ -5,11 +5,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from k210_host.bundle.manifest import Label
 from k210_host.bundle.store import load_bundle
 from k210_host.demo import BUNDLE_FOLDER
 from k210_host.demo.kitchen import STRANGER, on_counter
 from k210_host.inference.items import finder_of
-from k210_host.operations.learn import propose
+from k210_host.operations.learn import propose, propose_renaming
 from k210_host.stock.records import Picture
 from k210_host.web.alike import leaders_of
 from support.kitchen import Kitchen
@@ -67,6 +68,9 @@ def test_a_harmful_lesson_is_booked_at_once_but_learnt_only_on_the_owners_word(p
     lesson = settled(page)
     assert (lesson["state"], [harm["label"] for harm in lesson["harms"]]) == ("asking", ["orange"])
     assert (page.counts(), load_bundle(MINE)) == ({"tangerine": 1}, before)
+    propose_renaming(before, "orange", Label("mandarin")).save(MINE)
+    answer(page, lesson, "teach")
+    assert (settled(page)["state"], settled(page)["harms"][0]["label"]) == ("asking", "mandarin")
     answer(page, lesson, "teach")
     lesson = settled(page)
     assert (lesson["state"], load_bundle(MINE).manifest.names[-1]) == ("unsent", "tangerine")
@@ -82,6 +86,15 @@ def test_a_lesson_that_fails_says_why_and_the_next_one_is_learnt_on_top_of_the_t
     page.call("name", {"keys": [photographed(page, "orange", 1)], "label": "orange", "zh": "橙子"})
     assert settled(page)["state"] == "unsent"
     assert [label.zh or label.en for label in load_bundle(MINE).manifest.labels] == ["香蕉", "黄瓜", "橙子"]
+
+
+def test_undo_does_not_take_back_what_the_terminal_taught_since(page, monkeypatch):
+    monkeypatch.setattr(page.watcher, "update", lambda bundle: None)
+    page.call("name", {"keys": [photographed(page, "orange", 0)], "label": "orange"})
+    lesson = settled(page)
+    propose(load_bundle(MINE), [("cucumber", on_counter("cucumber", 0), None)]).save(MINE)
+    answer(page, lesson, "undo")
+    assert (settled(page)["state"], load_bundle(MINE).manifest.names) == ("failed", ["banana", "orange", "cucumber"])
 
 
 def test_a_food_is_taught_from_the_live_camera_uncounted_then_undone_and_a_missed_update_is_made_up():
