@@ -45,7 +45,7 @@ class Finder(Table, frozen=True):
     """finder.kmodel takes the [input] and boxes its items. model.kmodel, the namer, then takes a crop of each."""
 
     crop_px: Side
-    threshold: Annotated[float, Meta(gt=0, lt=1)] = 0.35
+    threshold: Annotated[float, Meta(gt=0, lt=1)] = 0.4
 
 
 class Thresholds(Table, frozen=True):
