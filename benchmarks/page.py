@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterator
 from datetime import datetime, timedelta
 from pathlib import Path
+from statistics import median
 from urllib.request import urlopen
 
 from playwright.sync_api import sync_playwright
@@ -39,15 +40,23 @@ def measure(reference: Path, scratch: Path) -> Iterator[Row]:
             sync_playwright() as playwright,
             playwright.chromium.launch(executable_path=shutil.which("chromium")) as browser,
         ):
-            times_s, server_s = [], time.process_time()
+            session, times_s, processor_s = browser.new_browser_cdp_session(), [], []
+
+            def used_s() -> float:
+                processes = session.send("SystemInfo.getProcessInfo")["processInfo"]
+                return time.process_time() + sum(process["cpuTime"] for process in processes)
+
             for _ in range(LOADS):
                 with browser.new_context(viewport={"width": 1366, "height": 800}) as profile:
-                    page, started_s = profile.new_page(), time.perf_counter()
+                    page, before_s, started_s = profile.new_page(), used_s(), time.perf_counter()
                     page.goto(site.links[0])
                     page.wait_for_function(f"() => document.querySelectorAll('#stock li').length === {FOODS}")
                     page.wait_for_function("() => [...document.images].slice(2, 14).every((one) => one.naturalWidth)")
                     times_s.append(time.perf_counter() - started_s)
-            yield Row(f"{EVENTS:,} events: the page and its first pictures, median", sorted(times_s)[LOADS // 2], "s")
-            yield Row("the server's processor time for a load", (time.process_time() - server_s) / LOADS, "s")
+                    processor_s.append(used_s() - before_s)
+            yield Row(f"{EVENTS:,} events: the page and its first pictures, median", median(times_s), "s")
+            yield Row(
+                "the same in processor time, of the server and all Chromium's processes", median(processor_s), "s"
+            )
             poll_s = best_time_s(lambda: urlopen(f"{site.links[0]}api/pantry").read())
             yield Row("each second's refresh", poll_s, "s")
