@@ -194,7 +194,8 @@ class _Scenarios:
         errors, manifest = {}, bundle.manifest
         for rounding in ("R", "R01"):
             namer, settings = integer_network(Simulator(bundle.kmodel_path, rounding), manifest), manifest.finder
-            finder = settings and bundle.finder_path and ItemFinder(Simulator(bundle.finder_path, rounding), settings)
+            path = bundle.finder_path
+            finder = ItemFinder(Simulator(path, rounding), settings) if settings and path else None
             expected = np.concatenate([with_finder(namer, bundle, finder).run(one).ravel() for one in pictures])
             got = np.frombuffer(outputs, "<f4")
             errors[rounding] = float(np.abs(got - expected).max()) if got.shape == expected.shape else np.inf
