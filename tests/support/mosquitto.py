@@ -30,7 +30,7 @@ def until(condition, timeout_s=60):
     deadline_s = time.monotonic() + timeout_s
     while not (result := condition()):
         assert time.monotonic() < deadline_s, "it did not happen in time"
-        time.sleep(0.02)
+        time.sleep(0.05)
     return result
 
 

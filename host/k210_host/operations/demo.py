@@ -57,7 +57,8 @@ class DemoBoard(NamedTuple):
             set_mode=lambda mode: watcher.set_mode(mode),  # noqa: PLW0108
         )
         with Store(self.scratch / "stock.csv") as store, pointed_at(lambda: next(frames)) as camera:
-            port, log = f"{self.port}?fps={FRAMES_PER_S}", self.scratch / "kitchen.log"
+            # On the stand-in, this build leaves the JPEG encoder enough memory, so the pictures are not halved.
+            port, log = f"{self.port}?fps={FRAMES_PER_S}&build=minimum", self.scratch / "kitchen.log"
             watcher: Watcher = Watcher(
                 [port], store=store, bundle=self.bundle, camera=camera, log=log, speed=_KITCHEN_SPEED
             )

@@ -25,10 +25,12 @@ def running(*words):
             process.kill()
 
 
-def test_the_demos_kitchen_stocks_known_foods_and_shows_an_unknown_one():
+def test_the_demos_kitchen_stocks_known_foods_and_learns_an_unknown_one():
     with running("demo", "--web") as (process, page):
         until(lambda: page.counts() and page.call("pantry")["unknown"], 180)
-        assert page.call("pantry")["cannot_teach"] == ""
+        page.call("name", {"keys": [page.call("pantry")["unknown"][0][0]["key"]], "label": "aubergine"})
+        until(lambda: page.call("pantry")["lessons"][0]["state"] == "taught", 180)
+        assert len(page.call("pantry")["foods"]) == 11
         process.send_signal(signal.SIGINT)
         assert (process.wait(60), "Traceback" in process.stderr.read()) == (0, False)
 
