@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import yaml
@@ -33,7 +34,9 @@ def counter(data: Path, scratch: Path) -> Iterator[Row]:
 
 def taught(foods: Foods, scratch: Path) -> Path:
     for name, photos in foods.items():
-        host("learn", name, "--photos", copied(photos, scratch / name, PHOTOS), "-o", scratch / "bundle")
+        # A food that is refused stays untaught, and is scored like the rest.
+        with suppress(RuntimeError):
+            host("learn", name, "--photos", copied(photos, scratch / name, PHOTOS), "-o", scratch / "bundle")
     return scratch / "bundle"
 
 

@@ -7,6 +7,8 @@ if TYPE_CHECKING:
     from typing import Any
 
 MOST_ITEMS = 10
+# Of the finder's threshold: what its best guess must score, where no box reaches the threshold itself.
+_GUESS_SHARE = 0.4
 
 # The finder answers for places this far apart. Each cell of its map holds 2x2 of them.
 _PLACE_PX = 16
@@ -15,6 +17,7 @@ _LONGEST_LOG_SIDE = 4.0
 _E = 2.718282
 # In hundredths: of the union of two boxes, and of the smaller one.
 _SAME_ITEM, _PART_OF_ITEM = 45, 75
+_FILLS_PICTURE = 85
 _CROP_HUNDREDTHS, _LEAST_CROP_PX = 115, 16
 
 
@@ -32,6 +35,12 @@ def find_boxes(output: "Any", width: int, height: int, least_score: float) -> li
         if w > 0 and h > 0 and not _is_taken(x, y, w, h, boxes):
             boxes.append((x, y, w, h))
     return boxes[:MOST_ITEMS]
+
+
+def boxes_or_guess(output: "Any", width: int, height: int, least_score: float) -> tuple:
+    """The boxes, and whether the finder is sure of them. Where it is sure of nothing, it gives its best guess."""
+    boxes = find_boxes(output, width, height, least_score)
+    return boxes or find_boxes(output, width, height, least_score * _GUESS_SHARE)[:1], bool(boxes)
 
 
 def _span(place: float, log_side: float, limit_px: int) -> tuple:
@@ -68,3 +77,17 @@ def crop(picture: "Any", box: tuple, side_px: int) -> "Any":
     if across < side_px and down <= side_px:
         picture = picture.resize(side_px, down - 1)
     return picture.resize(side_px, side_px)
+
+
+def parts_to_name(box: tuple, width: int, height: int) -> list:
+    """The box. The pieces of a heap that fills the picture are too small in that, so its middle is named as well."""
+    if 100 * box[2] < _FILLS_PICTURE * width or 100 * box[3] < _FILLS_PICTURE * height:
+        return [box]
+    return [box, (width // 4, height // 4, width // 2, height // 2)]
+
+
+def blended(scores: list) -> tuple:
+    """From the scores of those parts to the item's."""
+    if len(scores) == 1:
+        return scores[0]
+    return tuple([(whole + middle) / 2 for whole, middle in zip(*scores)])

@@ -5,7 +5,7 @@ from array import array
 from image import Image
 from utime import ticks_diff, ticks_ms
 
-from k210_items import crop, find_boxes
+from k210_items import blended, boxes_or_guess, crop, parts_to_name
 from k210_maix import IS_CANMV, Network
 from k210_rule import Rule, plausible
 
@@ -103,13 +103,16 @@ class ItemModel:
         started, items = ticks_ms(), None
         output = self._finder.forward(picture)
         if plausible(tuple(output[0:_SANITY_VALUES])):
-            boxes = find_boxes(output, picture.width(), picture.height(), self._settings["threshold"])
-            items = self._rule.items(boxes, [self._scores(picture, box) for box in boxes])
+            boxes, is_sure = boxes_or_guess(output, picture.width(), picture.height(), self._settings["threshold"])
+            items = self._rule.items(boxes, [self._scores(picture, box) for box in boxes], is_sure)
         self._main = items[0].values if items else self._nothing
         self.elapsed_ms = ticks_diff(ticks_ms(), started)
         return items
 
     def _scores(self, picture: Image, box: tuple) -> tuple:
+        return blended([self._name(picture, part) for part in parts_to_name(box, picture.width(), picture.height())])
+
+    def _name(self, picture: Image, box: tuple) -> tuple:
         shown = crop(picture, box, self._settings["crop_px"])
         shown.pix_to_ai()
         return tuple(self._namer.forward(shown)[0 : len(self._nothing)])

@@ -100,9 +100,12 @@ class Item:
         self.box, self.values = box, values
         self.decision, self.ids, self.score, _ = rule.classify(values, False)
 
+    def is_known(self) -> bool:
+        return self.decision == ACCEPTED
+
     def sighting(self) -> tuple:
         """As the counter, the LCD and the records take it: (class id or UNKNOWN, score, x, y, w, h)."""
-        return (self.ids[0] if self.decision == ACCEPTED else UNKNOWN, self.score) + self.box
+        return (self.ids[0] if self.is_known() else UNKNOWN, self.score) + self.box
 
 
 def _prominence(item: Item) -> float:
@@ -143,9 +146,14 @@ class Rule:
         decision = self.decide(ids[0], score, max(runner_up, 0.0)) if lse < IMPLAUSIBLE else NOT_FINITE
         return decision, ids, score, None
 
-    def items(self, boxes: list, scores: list) -> list:
-        """The main item, whose score times its size is greatest, comes first. A thing taught as background is none."""
+    def items(self, boxes: list, scores: list, is_sure: bool = True) -> list:
+        """The main item, whose score times its size is greatest, comes first.
+
+        A thing taught as background is none. A box that the finder is not sure of counts only if it is a known food.
+        """
         items = [Item(box, values, self) for box, values in zip(boxes, scores)]
+        if not is_sure:
+            return [item for item in items if item.is_known()]
         items = [item for item in items if item.decision != BACKGROUND or item.score < _SURELY_BACKGROUND]
         return sorted(items, key=_prominence)
 

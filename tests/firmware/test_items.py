@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from k210_firmware.k210_items import MOST_ITEMS, crop_region, find_boxes
+from k210_firmware.k210_items import MOST_ITEMS, boxes_or_guess, crop_region, find_boxes
 from k210_firmware.k210_rule import UNKNOWN, Rule
 from k210_host.demo import BUNDLE_FOLDER
 from k210_host.demo.scenes import draw_items
@@ -45,6 +45,14 @@ def test_a_small_known_food_is_the_main_item_beside_a_large_unknown_thing_and_ba
     boxes, scores = [(0, 0, 150, 150), (160, 0, 40, 40), (0, 160, 60, 60)], [(0.01, 0), (0.9, 0), (0, 0.9)]
     items = Rule(0.5, background=1).items(boxes, scores)
     assert [item.sighting() for item in items] == [(0, 0.9, *boxes[1]), (UNKNOWN, 0.01, *boxes[0])]
+
+
+def test_a_guess_is_an_item_only_if_it_is_a_known_food():
+    output = output_with([(3, 4, -1, 48, 40), (9, 9, -1.2, 48, 40)])
+    boxes, is_sure = boxes_or_guess(output, 224, 224, 0.4)
+    assert (boxes, is_sure) == ([(32, 52, 48, 40)], False)
+    assert [len(Rule(0.5).items(boxes, [(score,)], is_sure)) for score in (0.6, 0.4)] == [1, 0]
+    assert boxes_or_guess(output_with([(3, 4, -2, 48, 40)]), 224, 224, 0.4) == ([], False)
 
 
 def assert_board_agrees(host, port):

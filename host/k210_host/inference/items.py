@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from k210_firmware.k210_items import crop, find_boxes
+from k210_firmware.k210_items import blended, boxes_or_guess, crop, parts_to_name
 from k210_firmware.k210_rule import Item, Rule
 from k210_host.base.arrays import Floats
 from k210_host.bundle.manifest import Finder
@@ -44,14 +44,23 @@ def cropped(pixels: Pixels, box: BoxPx, side_px: int) -> Pixels:
     return rgb565.reduce(crop(_BoardImage(pixels), box, side_px).pixels)
 
 
+def crops_of(pixels: Pixels, box: BoxPx, side_px: int) -> list[Pixels]:
+    """All that the namer is shown of one item: its crop, and for a heap its middle too."""
+    return [cropped(pixels, part, side_px) for part in parts_to_name(box, pixels.shape[2], pixels.shape[1])]
+
+
 class ItemFinder:
     def __init__(self, simulator: Simulator, settings: Finder) -> None:
         self._simulator, self.settings = simulator, settings
 
     def boxes(self, pixels: Pixels) -> list[BoxPx]:
-        """The surest first."""
+        """Those that it is sure of, the surest first."""
+        boxes, is_sure = self.boxes_or_guess(pixels)
+        return boxes if is_sure else []
+
+    def boxes_or_guess(self, pixels: Pixels) -> tuple[list[BoxPx], bool]:
         output = self._simulator.run(pixels)[0].ravel().tolist()
-        return find_boxes(output, pixels.shape[2], pixels.shape[1], self.settings.threshold)
+        return boxes_or_guess(output, pixels.shape[2], pixels.shape[1], self.settings.threshold)
 
 
 def finder_of(bundle: Bundle) -> ItemFinder | None:
@@ -67,9 +76,10 @@ def with_finder(namer: Network, bundle: Bundle, finder: ItemFinder | None = None
     rule = Rule(manifest.thresholds.score, manifest.thresholds.margin, manifest.background_id)
 
     def items(pixels: Pixels) -> list[Item]:
-        boxes = found_by.boxes(pixels)
-        outputs = (namer.run(cropped(pixels, box, found_by.settings.crop_px)) for box in boxes)
-        return rule.items(boxes, [tuple(output.ravel().tolist()) for output in outputs])
+        boxes, is_sure = found_by.boxes_or_guess(pixels)
+        shown = (crops_of(pixels, box, found_by.settings.crop_px) for box in boxes)
+        scores = [blended([tuple(namer.run(one).ravel().tolist()) for one in crops]) for crops in shown]
+        return rule.items(boxes, scores, is_sure)
 
     return Network(lambda pixels: main_scores(items(pixels), len(manifest.labels)), True, items)
 

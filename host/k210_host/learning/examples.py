@@ -15,7 +15,7 @@ from k210_host.base.cores import try_on_cores
 from k210_host.base.errors import InputError
 from k210_host.bundle.manifest import Label
 from k210_host.bundle.store import Bundle
-from k210_host.inference.items import BoxPx, cropped, finder_of
+from k210_host.inference.items import BoxPx, crops_of, finder_of
 from k210_host.inference.model import BoardModel
 from k210_host.kmodel.simulator import Simulator
 from k210_host.learning.head import unit
@@ -30,6 +30,7 @@ THUMBNAIL_PX = 64
 _COPY = "a copy of another"
 # Of 255: the level that the brightest hundredth of a picture must reach.
 _LEAST_BRIGHTNESS = 40
+_LEAST_SURE_SHARE = 0.25
 # A photo is odd if nothing else in a set of at least this many is so much as this like it.
 _ENOUGH_TO_COMPARE, _ODD_LIKENESS = 8, 0.35
 
@@ -49,6 +50,12 @@ class Taken(NamedTuple):
     """How many pictures teach nothing, by the cause."""
 
 
+class _Found(NamedTuple):
+    lessons: dict[str, Lesson]
+    is_sure: bool
+    look: bytes
+
+
 class Embedder:
     """The bundle's finder, and its namer as far as the embedding."""
 
@@ -60,22 +67,30 @@ class Embedder:
         photo = open_rgb(picture, at_least_px=4 * max(self._view.size)) if isinstance(picture, Path) else picture
         return self._view.pixels(as_rgb(photo))
 
-    def crops(self, window: Pixels, box: BoxPx | None = None) -> list[Pixels]:
-        """The largest item first. A model without a finder is shown the whole window."""
+    def items(self, window: Pixels, box: BoxPx | None = None) -> tuple[list[list[Pixels]], bool]:
+        """The crops of each item, the largest first, and whether the finder is sure of them.
+
+        A model without a finder is shown the whole window.
+        """
         if self._finder is None:
-            return [window]
-        boxes = [box] if box else sorted(self._finder.boxes(window), key=lambda one: -one[2] * one[3])
-        return [cropped(window, one, self._finder.settings.crop_px) for one in boxes]
+            return [[window]], True
+        boxes, is_sure = ([box], True) if box else self._finder.boxes_or_guess(window)
+        side_px = self._finder.settings.crop_px
+        return [crops_of(window, one, side_px) for one in sorted(boxes, key=lambda one: -one[2] * one[3])], is_sure
+
+    def crops(self, window: Pixels, box: BoxPx | None = None) -> list[Pixels]:
+        """One for each item."""
+        return [crops[0] for crops in self.items(window, box)[0]]
 
     def embedding(self, crop: Pixels) -> Floats:
         return self._namer.run(crop)[0].ravel()
 
-    def lesson(self, crop: Pixels) -> tuple[str, Lesson]:
-        """And its key. Both depend on the crop alone, so the same photo always gives the same lesson."""
-        digest = hashlib.sha256(crop.tobytes()).digest()[:10]
-        picture, thumbnail = Image.fromarray(crop.transpose(1, 2, 0)), io.BytesIO()
-        others = (view.transpose(2, 0, 1) for view in views_of(picture, np.random.default_rng(list(digest))))
-        embeddings = np.stack([self.embedding(view) for view in (crop, *others)])
+    def lesson(self, crops: Sequence[Pixels]) -> tuple[str, Lesson]:
+        """And its key. Both depend on the item's crops alone, so the same photo always gives the same lesson."""
+        digest = hashlib.sha256(crops[0].tobytes()).digest()[:10]
+        pictures, thumbnail = [Image.fromarray(crop.transpose(1, 2, 0)) for crop in crops], io.BytesIO()
+        others = (view.transpose(2, 0, 1) for view in views_of(pictures, np.random.default_rng(list(digest))))
+        embeddings, picture = np.stack([self.embedding(view) for view in (*crops, *others)]), pictures[0]
         picture.thumbnail((THUMBNAIL_PX, THUMBNAIL_PX))
         picture.save(thumbnail, "JPEG", quality=80)
         return digest.hex(), Lesson(len(embeddings), embeddings.astype("<f2").tobytes(), thumbnail.getvalue())
@@ -84,24 +99,26 @@ class Embedder:
 def take_lessons(embedder: Embedder, examples: Sequence[Example], is_food: bool) -> Taken:
     """Of one food, from the largest item in each picture. Where there is no food, every item is a lesson."""
 
-    def lessons_in(example: Example) -> list[tuple[str, Lesson, bytes]]:
+    def lessons_in(example: Example) -> _Found:
         window = embedder.window(example.picture)
         if is_food and np.percentile(window.max(0), 99) < _LEAST_BRIGHTNESS:
             raise InputError("too dark")
-        crops = embedder.crops(window, example.box)
-        if not crops:
-            raise InputError("no item in view")
+        items, is_sure = embedder.items(window, example.box)
         look = look_of(Image.fromarray(window.transpose(1, 2, 0))) if is_food and not example.box else b""
-        return [(*embedder.lesson(crop), look) for crop in (crops[:1] if is_food else crops)]
+        return _Found(dict(map(embedder.lesson, items[:1] if is_food else items)), is_sure, look)
 
-    taken, looks = Taken({}, [], Counter()), {}
-    for example, found in zip(examples, try_on_cores(lessons_in, examples), strict=True):
-        if isinstance(found, InputError):
-            taken.left_out[str(found)] += 1
+    results, taken = list(try_on_cores(lessons_in, examples)), Taken({}, [], Counter())
+    looks: dict[str, bytes] = {}
+    # The finder also guesses at an empty room, so it must be sure of some photos of a food before the others count.
+    sure_share = np.mean([isinstance(found, _Found) and found.is_sure for found in results])
+    takes_guesses = not is_food or sure_share >= _LEAST_SURE_SHARE
+    for example, found in zip(examples, results, strict=True):
+        if isinstance(found, InputError) or not (found.lessons and (found.is_sure or takes_guesses)):
+            taken.left_out[str(found) if isinstance(found, InputError) else "no item in view"] += 1
             continue
-        for key, lesson, look in found:
-            taken.left_out.update([_COPY] * (key in taken.lessons))
-            taken.lessons[key], looks[key] = lesson, look
+        taken.left_out.update(_COPY for key in found.lessons if key in taken.lessons)
+        taken.lessons.update(found.lessons)
+        looks |= dict.fromkeys(found.lessons, found.look)
         if isinstance(example.picture, Path):
             taken.files.append(example.picture)
     _leave_out(taken, _copies({key: looks[key] for key in sorted(looks) if looks[key]}), _COPY)

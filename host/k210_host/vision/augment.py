@@ -1,7 +1,9 @@
 """Other ways that the board might have seen a photo: cropped, turned, and through a poor camera in any light."""
 
 import math
+from collections.abc import Sequence
 from functools import cache
+from itertools import cycle
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageEnhance, ImageFilter
@@ -19,10 +21,10 @@ def spread(count: int, most: int) -> np.ndarray:
     return np.arange(min(count, most)) * count // min(count, most)
 
 
-def views_of(crop: Image.Image, rng: np.random.Generator) -> list[np.ndarray]:
-    """An item turned each way, a little nearer and in another light, as uint8 [H,W,C]."""
-    views = (random_view(crop.transpose(turn), crop.size, VIEW_LEAST_AREA, rng) for turn in TURNS)
-    return [with_camera_effects(view, rng) for view in views]
+def views_of(crops: Sequence[Image.Image], rng: np.random.Generator) -> list[np.ndarray]:
+    """What makes an item's crops up to four views: turned, a little nearer and in another light, as uint8 [H,W,C]."""
+    turned = (crop.transpose(turn) for crop, turn in zip(cycle(crops), TURNS[len(crops) - 1 :]))
+    return [with_camera_effects(random_view(crop, crops[0].size, VIEW_LEAST_AREA, rng), rng) for crop in turned]
 
 
 def random_view(

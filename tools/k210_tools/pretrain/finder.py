@@ -13,7 +13,7 @@ from k210_tools.networks.items import FINDER_STRIDE, Finder
 from k210_tools.pretrain.descent import as_input, descend
 from k210_tools.pretrain.scenes import Box, Props
 
-STEPS, BATCH, SIDE_PX = 9000, 48, 112
+STEPS, BATCH, SIDE_PX = 15000, 48, 112
 _PLACES = 2 * SIDE_PX // FINDER_STRIDE
 _CENTRES = np.stack(np.meshgrid(*[np.arange(_PLACES, dtype=np.float32) + 0.5] * 2))
 

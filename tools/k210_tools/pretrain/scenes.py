@@ -138,7 +138,7 @@ class Props:
         if rng.random() < 0.4 and (span := wrist.getbbox()):
             cuff = (span[0] - 3, hand.height * rng.uniform(1, 1.5), span[2] + 3, arm.height)
             ImageDraw.Draw(arm).rectangle(cuff, tuple((rng.random(3) * rng.uniform(20, 255)).astype(int).tolist()))
-        gain = rng.uniform(0.8, 1.7) * rng.uniform(0.92, 1.08, 3)
+        gain = rng.uniform(0.8, 1.6) * rng.uniform((1, 0.9, 0.92), (1.08, 1, 1.1))
         arm = arm.point(np.concatenate([*(np.arange(256) * gain[:, None]).clip(0, 255), np.arange(256)]).tolist())
         angle, scale = rng.uniform(0, 2 * math.pi), size * scene.side_px / hand.height
         arm = arm.resize((int(arm.width * scale) + 1, int(arm.height * scale) + 1), BILINEAR)
@@ -217,13 +217,39 @@ class Props:
         return scene.picture, _in_view(boxes)
 
     def _item(self, thing: Image.Image, rng: Rng) -> Image.Image:
+        """Long, bent things are rare among the cut-outs, and a bunch of them is much like a hand. So are pale ones."""
         draw = rng.random()
-        if draw < 0.14:
-            banana = disguised(pick(self.bananas, rng), int(rng.integers(1, 500)) * (rng.random() < 0.25))
-            return banana if draw < 0.065 else self.bunch(banana, rng)
-        if draw < 0.165:
+        if draw < 0.2:
+            kind = pick(["fruits360/Banana", "tabletop/2", "grocery/banana/banana", "drawn/banana"], rng)
+            banana = pick(self.bananas, rng) if "360" in kind else self.cutouts[pick(self.of_kind[kind], rng)]
+            if kind.startswith(("fruits360", "drawn")) and rng.random() < 0.65:
+                banana = (self.bunch if rng.random() < 0.3 else _side_by_side)(banana, rng)
+            banana = _paler(banana, rng.uniform(0, 0.25), rng.uniform(1, 1.5))
+            return disguised(banana, int(rng.integers(1, 500)) * (rng.random() < 0.15))
+        if draw < 0.225:
             return self._pile(rng)
-        return thing
+        return _paler(thing, rng.uniform(0.4, 0.75), 1) if draw < 0.29 else thing
+
+
+def _paler(cutout: Image.Image, share: float, gain: float) -> Image.Image:
+    levels = (np.arange(256) * gain * (1 - share) + 225 * share).clip(0, 255).astype(int).tolist()
+    return cutout.point(levels * 3 + list(range(256)))
+
+
+def _side_by_side(piece: Image.Image, rng: Rng) -> Image.Image:
+    """Two to four long pieces that lie in one another's curve, each casting a thin shadow on the last."""
+    points = np.argwhere(np.asarray(piece)[..., 3])
+    down, across = np.linalg.eigh(np.cov(points.T))[1][:, -1]
+    level = piece.rotate(math.degrees(math.atan2(down, across)), NEAREST, expand=True)
+    level = level.crop(level.getbbox())
+    pitch = len(points) / level.width * rng.uniform(0.6, 1.3)
+    whole, turn = Image.new("RGBA", (2 * level.width, 2 * level.width)), rng.uniform(-14, 14)
+    for number in range(rng.integers(2, 5)):
+        one = level.rotate(turn * number, NEAREST, expand=True)
+        left, top = (whole.width - one.width) // 2 + int(rng.integers(-6, 7)), int(10 + number * pitch)
+        whole.paste((60, 45, 20, 255), (left, top - 2 * bool(number)), one)
+        whole.alpha_composite(one, (left, top))
+    return whole.crop(whole.getbbox())
 
 
 def _is_whole(kind: str, cutout: Image.Image) -> bool:

@@ -16,6 +16,7 @@ from k210_host.base.arrays import Floats
 from k210_host.base.errors import InputError
 from k210_host.base.label_names import means_background
 from k210_host.bundle.store import Bundle
+from k210_host.demo import BUNDLE_FOLDER
 from k210_host.learning.fitting import prototypes
 from k210_host.learning.head import joined, unit
 from k210_host.vision.augment import LONE_ITEM_LEAST_AREA, on_plain_surface, random_view, with_camera_effects
@@ -24,6 +25,7 @@ from k210_tools.data.dataset import Sample
 from k210_tools.data.sampling import in_turn
 from k210_tools.networks.classifiers import Classifier, PrototypeClassifier
 from k210_tools.networks.mobilenet import Backbone, Folded
+from k210_tools.networks.mobilenet_weights import weights_path
 from k210_tools.teach.doubt import doubtful_labels
 from k210_tools.train.backbone import BackboneStart
 from k210_tools.train.embedding import fit_projection
@@ -38,6 +40,7 @@ LEAST_STEPS, LEAST_PRETRAINED_STEPS = 300, 150
 # An embedding that is tuned freely to a few classes forgets what sets other food apart, so a loss holds it near its
 # start. Many classes do that by themselves, and need the freedom.
 ANCHOR_WEIGHT_OF_ONE_CLASS = 24.0
+MOST_CLASSES_NEAR_START = 12
 LONE_ITEM_CHANCE = 0.12
 HEAP_LEAST_AREA, ITEM_LEAST_AREA = 0.3, 0.7
 # Weights that bring no projection get one from this many pictures, in this many guises.
@@ -70,7 +73,7 @@ class ClassifierTask(Task):
         return self.items.model_size
 
     def as_input(self, sample: Sample) -> np.ndarray:
-        return self.items.main_crop(sample)
+        return self.items.main_crops(sample)[0]
 
     def default_schedule(self) -> Schedule:
         batch_size = 32
@@ -189,7 +192,8 @@ class ClassifierTask(Task):
         return crops
 
     def completed(self, draft: Bundle) -> Bundle:
-        return self.items.taught(draft)
+        is_held = self.anchor is not None and weights_path(self.start.source) == BUNDLE_FOLDER
+        return self.items.taught(draft, is_held and len(self.labels) <= MOST_CLASSES_NEAR_START)
 
     def findings(self) -> dict[str, Any]:
         # Training has taught the backbone every label, the wrong ones too, so the layers that it began with judge them.

@@ -12,12 +12,12 @@ from k210_host.base.cores import map_on_cores
 from k210_host.bundle.manifest import Thresholds
 from k210_host.bundle.store import FINDER_NAME, Bundle, load_bundle, write_bundle
 from k210_host.demo import BUNDLE_FOLDER
-from k210_host.inference.items import BoxPx, cropped, finder_of
+from k210_host.inference.items import BoxPx, crops_of, finder_of
 from k210_host.learning.examples import Embedder
 from k210_host.learning.fitting import fit_head
 from k210_host.learning.head import NO_OWNER, THRESHOLD
 from k210_host.learning.head_files import kmodel_with, onnx_with
-from k210_host.learning.lessons import Lessons, State
+from k210_host.learning.lessons import Lessons, Start, State, lessons_of
 from k210_host.learning.names import means_unknown
 from k210_host.vision.augment import spread
 from k210_host.vision.preprocess import Pixels, centre_crop_box, preprocess
@@ -64,13 +64,14 @@ class TrainingItems:
     def _boxes_of(self, sample: Sample) -> list[BoxPx]:
         """The largest first."""
         if self._finder and sample.image not in self._boxes:
-            self._boxes[sample.image] = sorted(self._finder.boxes(self._window(sample)), key=lambda b: -b[2] * b[3])
+            boxes, _ = self._finder.boxes_or_guess(self._window(sample))
+            self._boxes[sample.image] = sorted(boxes, key=lambda box: -box[2] * box[3])
         return self._boxes[sample.image] if self._finder else []
 
-    def main_crop(self, sample: Sample) -> Pixels:
+    def main_crops(self, sample: Sample) -> list[Pixels]:
         if not self._finder:
-            return self._window(sample)
-        return cropped(self._window(sample), (*self._boxes_of(sample), (0, 0, *self._size))[0], self.model_size[0])
+            return [self._window(sample)]
+        return crops_of(self._window(sample), (*self._boxes_of(sample), (0, 0, *self._size))[0], self.model_size[0])
 
     def any_item(self, sample: Sample, rng: np.random.Generator) -> tuple[Image.Image, bool]:
         """The part of the photo around one of its items, and whether that is all of it."""
@@ -83,13 +84,18 @@ class TrainingItems:
         x, y, width, height = np.array(crop_region(box, *self._size)) * (right - left) / self._size[0]
         return photo.crop((left + x, top + y, left + x + width, top + y + height)), False
 
-    def taught(self, draft: Bundle) -> Bundle:
-        """The compiled namer, joined by the finder and by the head that its own embeddings of the photos give."""
+    def taught(self, draft: Bundle, is_near_demo: bool) -> Bundle:
+        """The compiled namer, joined by the finder and by the head that its own embeddings of the photos give.
+
+        An embedding that is still near the demo's keeps the demo's prototypes, nameless, to refuse other food with.
+        """
+        demo = lessons_of(self._demo) if is_near_demo and self._finder else None
+        start = demo.start if demo else Start()
         embedder, chosen = Embedder(draft), self._lesson_photos()
-        taken = list(map_on_cores(lambda at: embedder.lesson(self.main_crop(self._samples[at])), chosen))
+        taken = list(map_on_cores(lambda at: embedder.lesson(self.main_crops(self._samples[at])), chosen))
         owners = {key: self._owner(at) for at, (key, _) in zip(chosen, taken, strict=True)}
-        state = State(draft.manifest.labels, owners, change="trained")
-        lessons = Lessons(size=EMBEDDING_SIZE, by_key=dict(taken), history=(state,))
+        state = State(draft.manifest.labels, owners, (NO_OWNER,) * len(start.kinds), change="trained")
+        lessons = Lessons(size=EMBEDDING_SIZE, start=start, by_key=dict(taken), history=(state,))
         head, (width, height) = fit_head(lessons), self._size
         manifest = replace(
             draft.manifest,
@@ -103,12 +109,12 @@ class TrainingItems:
         return write_bundle(draft.folder, manifest, *models, force=True, finder=finder, lessons=lessons.encoded())
 
     def _lesson_photos(self) -> list[int]:
-        """A negative in which the finder sees nothing needs no lesson."""
+        """A photo in which the finder sees nothing would teach its table."""
         by_name = sorted(range(len(self._samples)), key=lambda at: self._samples[at].image)
         chosen = []
         for class_id in np.unique(self._class_ids):
             own = [at for at in by_name if self._class_ids[at] == class_id]
-            if self._finder and class_id == self._background_id:
+            if self._finder:
                 own = [at for at in own if self._boxes_of(self._samples[at])]
             chosen += [own[at] for at in spread(len(own), MOST_LESSONS_OF_A_CLASS)] if own else []
         return chosen
