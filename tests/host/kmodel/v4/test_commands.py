@@ -24,4 +24,5 @@ def test_a_v4_without_its_source_passes_the_gate(host, build):
     port = real_board("board", build) if build else "sim:board"
     host("flash", "bundle", "--port", port)
     data, wall = class_folders("photos", 6), photo("wall.png")
-    host("gate", "bundle", "--data", data, "--empty-camera", wall, "--board-photos", 5, "--port", port)
+    proof = ["--other-food", class_folders("other", 10, ["grey"]), "--no-seen-record"]
+    host("gate", "bundle", *proof, "--data", data, "--empty-camera", wall, "--board-photos", 5, "--port", port)
