@@ -77,7 +77,10 @@ def _views(items: list[tuple[Path, int, tuple[float, float, float, float]]], fol
     for path, number, (left, top, right, bottom) in items[:: -(-len(items) // MOST_VIEWS_OF_A_FOOD)]:
         photo, side = open_rgb(path), min(1, VIEW * max(right - left, bottom - top))
         x, y = (min(1 - side, max(0, (one + other - side) / 2)) for one, other in ((left, right), (top, bottom)))
-        paths.append(folder / f"{path.stem}-{number}.png")
+        across, down = (
+            round(224 * (middle - edge) / side) for middle, edge in (((left + right) / 2, x), ((top + bottom) / 2, y))
+        )
+        paths.append(folder / f"{path.stem}-{number}@{across},{down}.png")
         region = x * photo.width, y * photo.height, (x + side) * photo.width, (y + side) * photo.height
         photo.resize((224, 224), box=region).save(paths[-1])
     return paths

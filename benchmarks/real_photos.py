@@ -35,11 +35,25 @@ def copied(sources: Sequence[Path], folder: Path, most: int = 10_000) -> Path:
 
 
 def answers(bundle: Path, *groups: Sequence[Path]) -> list[list[str | None]]:
-    """What is accepted in each photo of each group."""
+    """What is accepted in each photo of each group. A name that ends in @X,Y asks about the item at that point."""
     photos = [photo for group in groups for photo in group]
     batches = (host("infer", bundle, *photos[at : at + 200])[0]["images"] for at in range(0, len(photos), 200))
-    said = {Path(one["image"]): one["accepted"] for batch in batches for one in batch}
+    said = {Path(one["image"]): _answer(one) for batch in batches for one in batch}
     return [[said[photo] for photo in group] for group in groups]
+
+
+def _answer(result: dict[str, Any]) -> str | None:
+    """A model that gives no items has only one answer."""
+    _, marked, point = Path(result["image"]).stem.rpartition("@")
+    if not (marked and "items" in result):
+        return result["accepted"]
+    x, y = map(int, point.split(","))
+    there = (
+        item
+        for item in result["items"]
+        if item["box"][0] <= x <= item["box"][2] and item["box"][1] <= y <= item["box"][3]
+    )
+    return next((item["label"] for item in there), None)
 
 
 def percent(case: str, outcomes: Iterable[object]) -> Row:

@@ -17,7 +17,7 @@ _LONGEST_LOG_SIDE = 4.0
 _E = 2.718282
 # In hundredths: of the union of two boxes, and of the smaller one.
 _SAME_ITEM, _PART_OF_ITEM = 45, 75
-_FILLS_PICTURE = 85
+_FILLS_PICTURE, _LONG_ITEM = 85, 70
 _CROP_HUNDREDTHS, _LEAST_CROP_PX = 115, 16
 
 
@@ -32,7 +32,7 @@ def find_boxes(output: "Any", width: int, height: int, least_score: float) -> li
         quarter, cell = at // cells, at % cells
         x, w = _span(2 * (cell % columns) + quarter % 2 + output[at + places], output[at + 3 * places], width)
         y, h = _span(2 * (cell // columns) + quarter // 2 + output[at + 2 * places], output[at + 4 * places], height)
-        if w > 0 and h > 0 and not _is_taken(x, y, w, h, boxes):
+        if w > 0 and h > 0 and not _is_taken((x, y, w, h), boxes):
             boxes.append((x, y, w, h))
     return boxes[:MOST_ITEMS]
 
@@ -49,13 +49,16 @@ def _span(place: float, log_side: float, limit_px: int) -> tuple:
     return start, min(limit_px, int(centre + half + 0.5)) - start
 
 
-def _is_taken(x: int, y: int, w: int, h: int, boxes: list) -> bool:
-    for left, top, width, height in boxes:
-        across, down = min(x + w, left + width) - max(x, left), min(y + h, top + height) - max(y, top)
-        if across > 0 and down > 0:
-            shared, one, other = across * down, w * h, width * height
-            if 100 * shared > min(_SAME_ITEM * (one + other - shared), _PART_OF_ITEM * min(one, other)):
-                return True
+def _shared_area(one: tuple, other: tuple) -> int:
+    across = min(one[0] + one[2], other[0] + other[2]) - max(one[0], other[0])
+    return across * max(0, min(one[1] + one[3], other[1] + other[3]) - max(one[1], other[1])) if across > 0 else 0
+
+
+def _is_taken(box: tuple, boxes: list) -> bool:
+    for other in boxes:
+        shared, area, other_area = _shared_area(box, other), box[2] * box[3], other[2] * other[3]
+        if 100 * shared > min(_SAME_ITEM * (area + other_area - shared), _PART_OF_ITEM * min(area, other_area)):
+            return True
     return False
 
 
@@ -68,15 +71,42 @@ def crop_region(box: tuple, width: int, height: int) -> tuple:
     return max(0, min(left, width - across)), max(0, min(top, height - down)), across, down
 
 
-def crop(picture: "Any", box: tuple, side_px: int) -> "Any":
-    """What the namer is shown. MaixPy enlarges ten times faster, by repeating pixels, if one side does not grow."""
+def crop(picture: "Any", box: tuple, side_px: int, boxes: "list | tuple" = ()) -> "Any":
+    """What the namer is shown of one of `boxes`."""
     width, height = picture.width(), picture.height()
-    left, top, across, down = crop_region(box, width, height)
+    left, top, across, down = region = crop_region(box, width, height)
     if across < width or down < height:
         picture = picture.cut(left, top, across, down)
     if across < side_px and down <= side_px:
+        # MaixPy enlarges ten times faster, by repeating pixels, as long as one side does not grow.
         picture = picture.resize(side_px, down - 1)
-    return picture.resize(side_px, side_px)
+    picture = picture.resize(side_px, side_px)
+    if _is_long(box) and [other for other in boxes if other != box and _shared_area(other, region)]:
+        _cover_sides(memoryview(picture.to_bytes()), box, region, side_px)
+    return picture
+
+
+def _is_long(box: tuple) -> bool:
+    return 100 * min(box[2:]) < _LONG_ITEM * max(box[2:])
+
+
+def _cover_sides(pixels: memoryview, box: tuple, region: tuple, side_px: int) -> None:
+    """A long item's square holds its neighbours too, which may be named in its place. The table's colour hides them."""
+    axis = 1 if box[2] > box[3] else 0
+    start, margin = box[axis] - region[axis], box[axis + 2] // 12
+    first = max(0, (start - margin) * side_px // region[axis + 2])
+    end = min(side_px, (start + box[axis + 2] + margin) * side_px // region[axis + 2])
+    row_bytes = 2 * side_px
+    corner = first * (row_bytes if axis else 2)
+    blank = memoryview(bytes(pixels[corner : corner + 2]) * side_px)
+    if axis:
+        spans = [(row * row_bytes, row_bytes) for row in range(side_px) if not first <= row < end]
+    else:
+        rows = range(0, side_px * row_bytes, row_bytes)
+        spans = [(at, 2 * first) for at in rows] + [(at + 2 * end, row_bytes - 2 * end) for at in rows]
+    for at, size in spans:
+        # Assigning to a slice of the whole would also move all that follows it.
+        pixels[at : at + size][:] = blank[:size]
 
 
 def parts_to_name(box: tuple, width: int, height: int) -> list:

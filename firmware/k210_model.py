@@ -104,16 +104,16 @@ class ItemModel:
         output = self._finder.forward(picture)
         if plausible(tuple(output[0:_SANITY_VALUES])):
             boxes, is_sure = boxes_or_guess(output, picture.width(), picture.height(), self._settings["threshold"])
-            items = self._rule.items(boxes, [self._scores(picture, box) for box in boxes], is_sure)
+            items = self._rule.items(boxes, [self._scores(picture, box, boxes) for box in boxes], is_sure)
         self._main = items[0].values if items else self._nothing
         self.elapsed_ms = ticks_diff(ticks_ms(), started)
         return items
 
-    def _scores(self, picture: Image, box: tuple) -> tuple:
-        return blended([self._name(picture, part) for part in parts_to_name(box, picture.width(), picture.height())])
+    def _scores(self, picture: Image, box: tuple, boxes: list) -> tuple:
+        parts, side_px = parts_to_name(box, picture.width(), picture.height()), self._settings["crop_px"]
+        return blended([self._name(crop(picture, part, side_px, boxes)) for part in parts])
 
-    def _name(self, picture: Image, box: tuple) -> tuple:
-        shown = crop(picture, box, self._settings["crop_px"])
+    def _name(self, shown: Image) -> tuple:
         shown.pix_to_ai()
         return tuple(self._namer.forward(shown)[0 : len(self._nothing)])
 

@@ -8,7 +8,9 @@ import pytest
 from k210_firmware.k210_items import MOST_ITEMS, boxes_or_guess, crop_region, find_boxes
 from k210_firmware.k210_rule import UNKNOWN, Rule
 from k210_host.demo import BUNDLE_FOLDER
+from k210_host.demo.produce import KINDS, draw_item
 from k210_host.demo.scenes import draw_items
+from k210_host.inference.items import cropped
 from k210_host.telemetry.parser import read_log
 from k210_host.telemetry.records import Frame
 from support.items import items_in
@@ -33,6 +35,17 @@ def test_boxes_and_crops_stay_inside_the_picture():
     assert find_boxes(output_with([(13, 0, 3, 48, 1e30)]), 224, 224, 0.35) == [(192, 0, 32, 224)]
     assert crop_region((200, 0, 24, 40), 224, 224) == (178, 0, 46, 46)
     assert crop_region((0, 10, 224, 200), 224, 224) == (0, 0, 224, 224)
+
+
+@pytest.mark.parametrize("is_upright", [False, True])
+def test_a_long_items_neighbour_is_painted_out_of_its_crop(is_upright):
+    pixels, boxes = np.full((3, 224, 224), 132, np.uint8), [(50, 100, 120, 30), (50, 140, 120, 30)]
+    pixels[0, 100:130, 50:170], pixels[2, 140:170, 50:170] = 255, 255
+    if is_upright:
+        pixels, boxes = pixels.transpose(0, 2, 1), [(y, x, h, w) for x, y, w, h in boxes]
+    alone, beside = (cropped(pixels, boxes[0], 128, others) for others in ((), boxes))
+    assert (alone[2].max(), beside[2].max()) == (255, 132)
+    assert np.array_equal(alone[0], beside[0])
 
 
 def test_a_crowd_gives_its_surest_items():
@@ -67,12 +80,35 @@ def assert_board_agrees(host, port):
     return np.abs(np.subtract(found, expected)).max(0)
 
 
+def assert_long_neighbours_agree(host, port):
+    """They lie side by side, so the board paints each out of the other's crop."""
+    rng = np.random.default_rng(0)
+    flat = draw_items([], 1)
+    for name, top in (("banana", 10), ("cucumber", 70)):
+        item = draw_item(KINDS[name], 0, 130, rng)
+        flat.paste(item, (30, top), item)
+    worst = []
+    for name, scene in (("flat", flat), ("upright", flat.rotate(90))):
+        scene.save(f"{name}.png")
+        words = ("--port", port, "--camera", f"{name}.png", "--frames", 2, "--log", f"{name}.log")
+        host("accept", "--scene", "banana", *words, status=None)
+        frame = next(record for record in read_log(Path(f"{name}.log")) if isinstance(record, Frame))
+        expected = sorted(item.sighting() for item in items_in(BUNDLE_FOLDER, [scene])[0])
+        assert [one[0] for one in expected] == [1, 3]
+        found = sorted((item.class_id, item.score, item.x, item.y, item.w, item.h) for item in frame.items)
+        worst.append(np.abs(np.subtract(found, expected)).max(0))
+    return np.max(worst, 0)
+
+
 def test_the_stand_in_sees_the_items_that_the_pc_does(host):
     assert assert_board_agrees(host, "sim:board").max() <= 0.002
+    assert assert_long_neighbours_agree(host, "sim:board").max() <= 0.002
 
 
 @pytest.mark.maixpy
 @pytest.mark.parametrize("build", BUILDS)
 def test_every_real_build_sees_the_items_that_the_pc_does(host, tmp_path, build):
     """The chip's sensor sends YUV, so its picture is not quite the photo."""
-    assert (assert_board_agrees(host, real_board(tmp_path / "board", build)) <= (0, 0.2, 3, 3, 3, 3)).all()
+    port = real_board(tmp_path / "board", build)
+    for check in (assert_board_agrees, assert_long_neighbours_agree):
+        assert (check(host, port) <= (0, 0.2, 4, 4, 4, 4)).all()

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
 from k210_firmware.k210_items import blended, boxes_or_guess, crop, parts_to_name
 from k210_firmware.k210_rule import Item, Rule
@@ -21,32 +22,36 @@ BoxPx = tuple[int, int, int, int]
 
 
 class _BoardImage:
-    """The calls of MaixPy's Image that cropping makes."""
+    """The calls of MaixPy's Image that cropping makes, on rows of RGB565 words."""
 
-    def __init__(self, pixels: Pixels) -> None:
-        self.pixels = pixels
+    def __init__(self, words: NDArray[np.uint16]) -> None:
+        self.words = np.ascontiguousarray(words)
 
     def width(self) -> int:
-        return self.pixels.shape[2]
+        return self.words.shape[1]
 
     def height(self) -> int:
-        return self.pixels.shape[1]
+        return self.words.shape[0]
 
     def cut(self, left: int, top: int, width: int, height: int) -> "_BoardImage":
-        return _BoardImage(self.pixels[:, top : top + height, left : left + width])
+        return _BoardImage(self.words[top : top + height, left : left + width])
 
     def resize(self, width: int, height: int) -> "_BoardImage":
-        return _BoardImage(nearest_resize(self.pixels, height, width))
+        return _BoardImage(nearest_resize(self.words, height, width))
+
+    def to_bytes(self) -> memoryview:
+        return self.words.data.cast("B")
 
 
-def cropped(pixels: Pixels, box: BoxPx, side_px: int) -> Pixels:
-    """What the namer is shown of one item."""
-    return rgb565.reduce(crop(_BoardImage(pixels), box, side_px).pixels)
+def cropped(pixels: Pixels, box: BoxPx, side_px: int, boxes: Sequence[BoxPx] = ()) -> Pixels:
+    """What the namer is shown of one of `boxes`."""
+    picture = _BoardImage(np.frombuffer(rgb565.pack(pixels), np.uint16).reshape(pixels.shape[1:]))
+    return rgb565.unpack(crop(picture, box, side_px, tuple(boxes)).to_bytes(), side_px, side_px)
 
 
-def crops_of(pixels: Pixels, box: BoxPx, side_px: int) -> list[Pixels]:
+def crops_of(pixels: Pixels, box: BoxPx, side_px: int, boxes: Sequence[BoxPx] = ()) -> list[Pixels]:
     """All that the namer is shown of one item: its crop, and for a heap its middle too."""
-    return [cropped(pixels, part, side_px) for part in parts_to_name(box, pixels.shape[2], pixels.shape[1])]
+    return [cropped(pixels, part, side_px, boxes) for part in parts_to_name(box, pixels.shape[2], pixels.shape[1])]
 
 
 class ItemFinder:
@@ -77,7 +82,7 @@ def with_finder(namer: Network, bundle: Bundle, finder: ItemFinder | None = None
 
     def items(pixels: Pixels) -> list[Item]:
         boxes, is_sure = found_by.boxes_or_guess(pixels)
-        shown = (crops_of(pixels, box, found_by.settings.crop_px) for box in boxes)
+        shown = (crops_of(pixels, box, found_by.settings.crop_px, boxes) for box in boxes)
         scores = [blended([tuple(namer.run(one).ravel().tolist()) for one in crops]) for crops in shown]
         return rule.items(boxes, scores, is_sure)
 

@@ -76,7 +76,8 @@ class Embedder:
             return [[window]], True
         boxes, is_sure = ([box], True) if box else self._finder.boxes_or_guess(window)
         side_px = self._finder.settings.crop_px
-        return [crops_of(window, one, side_px) for one in sorted(boxes, key=lambda one: -one[2] * one[3])], is_sure
+        largest_first = sorted(boxes, key=lambda one: -one[2] * one[3])
+        return [crops_of(window, one, side_px, boxes) for one in largest_first], is_sure
 
     def crops(self, window: Pixels, box: BoxPx | None = None) -> list[Pixels]:
         """One for each item."""

@@ -71,7 +71,8 @@ class TrainingItems:
     def main_crops(self, sample: Sample) -> list[Pixels]:
         if not self._finder:
             return [self._window(sample)]
-        return crops_of(self._window(sample), (*self._boxes_of(sample), (0, 0, *self._size))[0], self.model_size[0])
+        boxes = self._boxes_of(sample) or [(0, 0, *self._size)]
+        return crops_of(self._window(sample), boxes[0], self.model_size[0], boxes)
 
     def any_item(self, sample: Sample, rng: np.random.Generator) -> tuple[Image.Image, bool]:
         """The part of the photo around one of its items, and whether that is all of it."""
