@@ -87,15 +87,15 @@ def assert_long_neighbours_agree(host, port):
     for name, top in (("banana", 10), ("cucumber", 70)):
         item = draw_item(KINDS[name], 0, 130, rng)
         flat.paste(item, (30, top), item)
-    worst = []
+    worst, by_place = [], lambda one: (one[0], one[2] + one[3])
     for name, scene in (("flat", flat), ("upright", flat.rotate(90))):
         scene.save(f"{name}.png")
         words = ("--port", port, "--camera", f"{name}.png", "--frames", 2, "--log", f"{name}.log")
         host("accept", "--scene", "banana", *words, status=None)
         frame = next(record for record in read_log(Path(f"{name}.log")) if isinstance(record, Frame))
-        expected = sorted(item.sighting() for item in items_in(BUNDLE_FOLDER, [scene])[0])
-        assert [one[0] for one in expected] == [1, 3]
-        found = sorted((item.class_id, item.score, item.x, item.y, item.w, item.h) for item in frame.items)
+        expected = sorted((item.sighting() for item in items_in(BUNDLE_FOLDER, [scene])[0]), key=by_place)
+        assert {one[0] for one in expected} == {1, 3}
+        found = sorted(((i.class_id, i.score, i.x, i.y, i.w, i.h) for i in frame.items), key=by_place)
         worst.append(np.abs(np.subtract(found, expected)).max(0))
     return np.max(worst, 0)
 

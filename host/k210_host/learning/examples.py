@@ -30,7 +30,7 @@ THUMBNAIL_PX = 64
 _COPY = "a copy of another"
 # Of 255: the level that the brightest hundredth of a picture must reach.
 _LEAST_BRIGHTNESS = 40
-_LEAST_SURE_SHARE = 0.25
+_LEAST_GUESS_LIKENESS = 0.6
 # A photo is odd if nothing else in a set of at least this many is so much as this like it.
 _ENOUGH_TO_COMPARE, _ODD_LIKENESS = 8, 0.35
 
@@ -110,11 +110,9 @@ def take_lessons(embedder: Embedder, examples: Sequence[Example], is_food: bool)
 
     results, taken = list(try_on_cores(lessons_in, examples)), Taken({}, [], Counter())
     looks: dict[str, bytes] = {}
-    # The finder also guesses at an empty room, so it must be sure of some photos of a food before the others count.
-    sure_share = np.mean([isinstance(found, _Found) and found.is_sure for found in results])
-    takes_guesses = not is_food or sure_share >= _LEAST_SURE_SHARE
+    sure = [one for found in results if isinstance(found, _Found) and found.is_sure for one in found.lessons.values()]
     for example, found in zip(examples, results, strict=True):
-        if isinstance(found, InputError) or not (found.lessons and (found.is_sure or takes_guesses)):
+        if isinstance(found, InputError) or not (found.lessons and (not is_food or _shows_food(found, sure))):
             taken.left_out[str(found) if isinstance(found, InputError) else "no item in view"] += 1
             continue
         taken.left_out.update(_COPY for key in found.lessons if key in taken.lessons)
@@ -125,6 +123,12 @@ def take_lessons(embedder: Embedder, examples: Sequence[Example], is_food: bool)
     _leave_out(taken, _copies({key: looks[key] for key in sorted(looks) if looks[key]}), _COPY)
     _leave_out(taken, _odd_ones(taken.lessons) if is_food else [], "unlike all the others")
     return taken
+
+
+def _shows_food(found: _Found, sure: list[Lesson]) -> bool:
+    """The finder also guesses at a bare table, so a guess must be like an item that it was sure of."""
+    (lesson,) = found.lessons.values()
+    return found.is_sure or any(other.vectors[0] @ lesson.vectors[0] >= _LEAST_GUESS_LIKENESS for other in sure)
 
 
 def _leave_out(taken: Taken, keys: list[str], cause: str) -> None:

@@ -148,7 +148,8 @@ def test_the_checkpoints_of_earlier_releases_open_as_weights(extra_blocks):
 
 def test_by_default_items_are_found_then_named_and_the_result_can_learn(host):
     for label in ("banana", "aubergine"):
-        saved(f"items/train/{label}", lone(label, range(6)))
+        # In the last photo the food has left the view.
+        saved(f"items/train/{label}", [*lone(label, range(6)), draw_items([], len(label))])
         saved(f"items/dev/{label}", lone(label, range(50, 53)))
     result = host("train", "items", "-o", "run", "--epochs", 2, "--json").json
     assert (result["facts"]["weights"], result["int8_top1"], result["thresholds"]["score"]) == ("demo", 1, 0.5)

@@ -129,6 +129,8 @@ class ClassifierTask(Task):
         if negative.any():
             share = max(LEAST_NEGATIVE_SHARE, negative.mean())
             weights[negative] = weights[~negative].sum() * share / (1 - share) / negative.sum()
+        # A photo of a food in which no item is found would teach its table as that food.
+        weights[~negative & [self.items.shows_nothing(sample) for sample in self.data.train]] = 0
         marks = (np.arange(len(order)) + 0.5) / len(order)
         return rng.permutation(order[np.searchsorted(np.cumsum(weights[order]) / weights.sum(), marks)])
 

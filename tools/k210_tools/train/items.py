@@ -64,9 +64,12 @@ class TrainingItems:
     def _boxes_of(self, sample: Sample) -> list[BoxPx]:
         """The largest first."""
         if self._finder and sample.image not in self._boxes:
-            boxes, _ = self._finder.boxes_or_guess(self._window(sample))
+            boxes = self._finder.boxes(self._window(sample))
             self._boxes[sample.image] = sorted(boxes, key=lambda box: -box[2] * box[3])
         return self._boxes[sample.image] if self._finder else []
+
+    def shows_nothing(self, sample: Sample) -> bool:
+        return bool(self._finder) and not self._boxes_of(sample)
 
     def main_crops(self, sample: Sample) -> list[Pixels]:
         if not self._finder:
@@ -114,9 +117,9 @@ class TrainingItems:
         by_name = sorted(range(len(self._samples)), key=lambda at: self._samples[at].image)
         chosen = []
         for class_id in np.unique(self._class_ids):
-            own = [at for at in by_name if self._class_ids[at] == class_id]
-            if self._finder:
-                own = [at for at in own if self._boxes_of(self._samples[at])]
+            own = [
+                at for at in by_name if self._class_ids[at] == class_id and not self.shows_nothing(self._samples[at])
+            ]
             chosen += [own[at] for at in spread(len(own), MOST_LESSONS_OF_A_CLASS)] if own else []
         return chosen
 
