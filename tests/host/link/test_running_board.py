@@ -8,7 +8,7 @@ from PIL import Image
 from k210_host.bundle.store import load_bundle, update_manifest
 from k210_host.bundle.wiring import CameraView
 from k210_host.link import session
-from k210_host.link.port import Port
+from k210_host.link.port import BOOT_BAUD, Port
 from k210_host.operations.flash import update
 from k210_host.operations.run import start_run
 from k210_host.telemetry.parser import parse
@@ -63,9 +63,8 @@ def test_another_window_takes_a_restart(host, powered):
 
 
 def test_a_board_whose_camera_is_off_is_started_through_its_own_scripts(host, powered):
-    with session.attach("sim", resume=True) as board:
-        board.call("exec", "flashed_app().close(); open('/flash/main.py', 'w').close()")
-        board.let_go = lambda: None
+    board = session.Session(powered, BOOT_BAUD, resume=True)
+    board.call("exec", "flashed_app().close(); open('/flash/main.py', 'w').close()")
     assert "no script starts" in host("accept", "--scene", "lime", "--port", "sim", status=3).output
 
 
