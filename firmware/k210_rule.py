@@ -28,7 +28,7 @@ NO_ITEM_REASON, UNKNOWN_ITEM_REASON = "nothing there", "unknown item"
 UNKNOWN = -1
 # Among items that are like no food, size alone decides which is the main one.
 _SCORE_FLOOR = 0.05
-_SURELY_BACKGROUND = 0.5
+_SURELY_BACKGROUND, _SURELY_FOOD = 0.5, 0.9
 
 TOP = 5
 # No network gives such values; boards that read the wrong memory as floats do.
@@ -149,11 +149,11 @@ class Rule:
     def items(self, boxes: list, scores: list, is_sure: bool = True) -> list:
         """The main item, whose score times its size is greatest, comes first.
 
-        A thing taught as background is none. A box that the finder is not sure of counts only if it is a known food.
+        A thing taught as background is none. A box that the finder is not sure of counts only if it is surely a food.
         """
         items = [Item(box, values, self) for box, values in zip(boxes, scores)]
         if not is_sure:
-            return [item for item in items if item.is_known()]
+            return [item for item in items if item.is_known() and item.score >= _SURELY_FOOD]
         items = [item for item in items if item.decision != BACKGROUND or item.score < _SURELY_BACKGROUND]
         return sorted(items, key=_prominence)
 

@@ -64,7 +64,7 @@ def test_a_guess_is_an_item_only_if_it_is_a_known_food():
     output = output_with([(3, 4, -1, 48, 40), (9, 9, -1.2, 48, 40)])
     boxes, is_sure = boxes_or_guess(output, 224, 224, 0.4)
     assert (boxes, is_sure) == ([(32, 52, 48, 40)], False)
-    assert [len(Rule(0.5).items(boxes, [(score,)], is_sure)) for score in (0.6, 0.4)] == [1, 0]
+    assert [len(Rule(0.5).items(boxes, [(score,)], is_sure)) for score in (0.95, 0.8)] == [1, 0]
     assert boxes_or_guess(output_with([(3, 4, -2, 48, 40)]), 224, 224, 0.4) == ([], False)
 
 

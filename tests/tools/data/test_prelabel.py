@@ -2,6 +2,7 @@ import json
 import shutil
 from pathlib import Path
 
+import huggingface_hub
 import pytest
 
 from k210_host.base.errors import InputError
@@ -47,7 +48,9 @@ def test_model_labelled_photos_are_never_held_out_or_measured_on(host, teacher):
     assert "model-labelled" in host("eval", teacher, "out.jsonl", status=2).stderr
 
 
-def test_the_finder_boxes_what_folders_name_and_a_detector_trains_on_that_alone(host):
+def test_the_finder_boxes_what_folders_name_and_a_detector_trains_on_that_alone(host, monkeypatch, tmp_path):
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
     saved("photos/orange", [draw_items([("orange", 56, 56, n), ("orange", 168, 140, n + 9)], n) for n in range(7)])
     saved("photos/aubergine", [*lone("aubergine", range(7)), draw_items([], 1)])
     saved("photos/empty", [draw_items([], seed) for seed in range(2, 5)])
@@ -64,5 +67,5 @@ def test_the_finder_boxes_what_folders_name_and_a_detector_trains_on_that_alone(
     words = ("--network", "yolo2", "--epochs", 1, "--size", 128, "--json")
     trained = host("train", "boxes.jsonl", "-o", "run", *words)
     assert "boxes are model-labelled" in trained.stderr
-    assert trained.json["dev_photos"] >= 2
+    assert (trained.json["dev_photos"] >= 2, trained.json["facts"]["weights"]) == (True, "demo")
     assert load_bundle(Path("run")).manifest.origin["boxes"] == "model-labelled"

@@ -65,7 +65,7 @@ def _rate(_: click.Context, __: click.Parameter, rate: float | None) -> float | 
     "--weights",
     metavar="SOURCE",
     help="A Hugging Face name, a file (.npz, .pt, .safetensors, .onnx), an earlier bundle, `demo` or `random`. "
-    "Default: demo, which needs no download.",
+    "Default: demo; for a detector, google/mobilenet_v1_0.75_192 if it can be fetched.",
 )
 @click.option(
     "--width", type=float, callback=_width, help="Of a MobileNet: 0.25, 0.5 or 0.75. Default: that of the weights."

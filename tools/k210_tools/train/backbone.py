@@ -1,5 +1,6 @@
 """Where a task's backbone starts from."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -16,11 +17,20 @@ FROZEN_UNITS, FROZEN_NAMER_UNITS = 7, 4
 STATISTICS_PHOTOS = 64
 
 
+def detector_weights() -> str:
+    """Google's make a better detector than the demo's, but Hugging Face cannot be reached from everywhere."""
+    try:
+        load_pretrained(GOOGLE_WEIGHTS)
+    except InputError:
+        return DEMO
+    return GOOGLE_WEIGHTS
+
+
 class BackboneStart:
     """--weights and --width, resolved. Only a MobileNet has a width, so that option alone asks for Google's."""
 
-    def __init__(self, recipe: Recipe) -> None:
-        self.source = source = recipe.weights or (GOOGLE_WEIGHTS if recipe.width else DEMO)
+    def __init__(self, recipe: Recipe, default: Callable[[], str] = lambda: DEMO) -> None:
+        self.source = source = recipe.weights or (GOOGLE_WEIGHTS if recipe.width else default())
         self.pretrained = None if source == RANDOM else load_pretrained(source)
         self.width = self.pretrained.width if self.pretrained else recipe.width or WIDTH_FROM_SCRATCH
         if recipe.width not in (None, self.width):

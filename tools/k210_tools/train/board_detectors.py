@@ -29,7 +29,7 @@ from k210_tools.evaluate.evaluate import evaluate_model
 from k210_tools.evaluate.running import SCORE_FLOOR
 from k210_tools.networks.kpu_detector import KpuDetector
 from k210_tools.networks.mobilenet import STRIDE
-from k210_tools.train.backbone import BackboneStart
+from k210_tools.train.backbone import BackboneStart, detector_weights
 from k210_tools.train.detector import DetectorTask
 from k210_tools.train.recipe import Recipe
 from k210_tools.train.task import TrainingData
@@ -48,7 +48,7 @@ class BoardDetectorTask(DetectorTask):
     def __init__(self, recipe: Recipe, data: TrainingData) -> None:
         super().__init__(recipe, data)
         self.columns, self.rows = (side // STRIDE for side in self.size)
-        self.start = BackboneStart(recipe)
+        self.start = BackboneStart(recipe, detector_weights)
         self.network = self.detector = KpuDetector(self.start.backbone(), self.prior())
         self.detector.backbone.freeze(self.start.frozen_units)
 

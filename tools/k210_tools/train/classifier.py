@@ -41,7 +41,7 @@ LEAST_STEPS, LEAST_PRETRAINED_STEPS = 300, 150
 # start. Many classes do that by themselves, and need the freedom.
 ANCHOR_WEIGHT_OF_ONE_CLASS = 24.0
 MOST_CLASSES_NEAR_START = 12
-LONE_ITEM_CHANCE = 0.12
+LONE_ITEM_CHANCE = BARE_CHANCE = 0.12
 HEAP_LEAST_AREA, ITEM_LEAST_AREA = 0.3, 0.7
 # Weights that bring no projection get one from this many pictures, in this many guises.
 PROJECTION_PICTURES, PROJECTION_GUISES = 1024, 8
@@ -135,10 +135,15 @@ class ClassifierTask(Task):
         return rng.permutation(order[np.searchsorted(np.cumsum(weights[order]) / weights.sum(), marks)])
 
     def batch(self, indices: np.ndarray, rng: np.random.Generator, progress: float) -> Batch:
-        pictures = np.stack([self._picture(index, rng) for index in indices])
-        targets = {"class_ids": torch.from_numpy(self.class_ids[indices]).long()}
+        pictures, wanted = np.stack([self._picture(index, rng) for index in indices]), self.class_ids[indices]
+        for row in np.flatnonzero(rng.random(len(indices)) < BARE_CHANCE) if not self.recipe.overfit else ():
+            if table := self.items.bare_part(self.data.train[indices[row]], rng):
+                pictures[row] = with_camera_effects(random_view(table, self.model_size, ITEM_LEAST_AREA, rng), rng)
+                wanted[row] = len(self.labels)
+        targets = {"class_ids": torch.from_numpy(wanted).long()}
         if teacher := self.data.teacher:
-            targets |= {"logits": torch.tensor(teacher.logits[indices]), "masks": torch.tensor(teacher.masks[indices])}
+            masks = teacher.masks[indices] & (wanted < len(self.labels))[:, None]
+            targets |= {"logits": torch.tensor(teacher.logits[indices]), "masks": torch.tensor(masks)}
         return Batch(pictures, targets)
 
     def compared(self, output: tuple[Tensor, Tensor, Tensor]) -> list[Tensor]:
@@ -150,7 +155,7 @@ class ClassifierTask(Task):
         return [logits, embedding, functional.conv2d(at_start, weight, bias).mean((2, 3))]
 
     def loss(self, output: list[Tensor], targets: dict[str, Tensor]) -> dict[str, Tensor]:
-        """The unknown's logit of 0 comes last, and is the right answer for a negative."""
+        """The unknown's logit of 0 comes last, and is the right answer for a negative or a bare table."""
         logits, *embeddings = output
         wanted, unknown_id = targets["class_ids"], len(self.labels)
         if self.background_id is not None:

@@ -66,6 +66,7 @@ def identity_of(record: Record) -> dict[str, Any]:
         "the train manifest": record.train_manifest_sha256,
         "the dev manifest": record.dev_manifest_sha256,
         "the teacher's logits": record.teacher_sha256,
+        "the starting weights": record.facts.get("weights"),
         **options,
     }
 

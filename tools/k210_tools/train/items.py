@@ -31,6 +31,7 @@ LEAST_SHARE_WITH_ITEMS = 0.75
 _FILLS_WINDOW = 0.8
 # Beside the largest item, those with at least this share of its area are taken to be more of the same.
 _SIBLING_AREA = 0.6
+_BARE_TRIES, _BARE_SIDES, _BARE_LESSONS = 6, (0.15, 0.45), 32
 
 
 class TrainingItems:
@@ -83,10 +84,27 @@ class TrainingItems:
         areas = [width * height / np.prod(self._size) for _, _, width, height in boxes]
         if not boxes or areas[0] > _FILLS_WINDOW:
             return photo, True
-        box = boxes[rng.integers(sum(area >= _SIBLING_AREA * areas[0] for area in areas))]
+        return self._around(photo, boxes[rng.integers(sum(area >= _SIBLING_AREA * areas[0] for area in areas))]), False
+
+    def bare_part(self, sample: Sample, rng: np.random.Generator) -> Image.Image | None:
+        """A part of the photo's table with no item on it, if a few tries find one."""
+        box = self._bare_box(sample, rng)
+        return self._around(self._photos[sample.image], box) if box else None
+
+    def _bare_box(self, sample: Sample, rng: np.random.Generator) -> BoxPx | None:
+        boxes = np.array(self._boxes_of(sample))
+        for _ in range(_BARE_TRIES if len(boxes) else 0):
+            side = int(rng.uniform(*_BARE_SIDES) * min(self._size))
+            x, y = rng.integers(np.subtract(self._size, side)).tolist()
+            is_apart = (boxes[:, :2] > (x + side, y + side)) | (boxes[:, :2] + boxes[:, 2:] < (x, y))
+            if is_apart.any(1).all():
+                return x, y, side, side
+        return None
+
+    def _around(self, photo: Image.Image, box: BoxPx) -> Image.Image:
         left, top, right, _ = centre_crop_box(photo.size, *self._size)
         x, y, width, height = np.array(crop_region(box, *self._size)) * (right - left) / self._size[0]
-        return photo.crop((left + x, top + y, left + x + width, top + y + height)), False
+        return photo.crop((left + x, top + y, left + x + width, top + y + height))
 
     def taught(self, draft: Bundle, is_near_demo: bool) -> Bundle:
         """The compiled namer, joined by the finder and by the head that its own embeddings of the photos give.
@@ -98,6 +116,12 @@ class TrainingItems:
         embedder, chosen = Embedder(draft), self._lesson_photos()
         taken = list(map_on_cores(lambda at: embedder.lesson(self.main_crops(self._samples[at])), chosen))
         owners = {key: self._owner(at) for at, (key, _) in zip(chosen, taken, strict=True)}
+        # The photos' own table is no food, however much of it the crops hold.
+        rng = np.random.default_rng(0)
+        for sample in (self._samples[chosen[at]] for at in spread(len(chosen), _BARE_LESSONS)):
+            if box := self._bare_box(sample, rng):
+                taken.append(embedder.lesson(crops_of(self._window(sample), box, self.model_size[0])))
+                owners[taken[-1][0]] = NO_OWNER
         state = State(draft.manifest.labels, owners, (NO_OWNER,) * len(start.kinds), change="trained")
         lessons = Lessons(size=EMBEDDING_SIZE, start=start, by_key=dict(taken), history=(state,))
         head, (width, height) = fit_head(lessons), self._size
