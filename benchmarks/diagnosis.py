@@ -197,7 +197,11 @@ def accept_runs(subject: Subject, faulty: Sequence[tuple[str, str, Path]], empty
     label, lookalikes = subject.lookalikes
     yield from accept("a lookalike", "confusion", board, label, staged({label: lookalikes[:10]}) / label)
     yield from accept("photos of another kind", "unfamiliar", board, "banana", staged(subject.strange) / "banana")
-    yield from accept("a low threshold", "threshold", flashed(changed(subject.bundle, 0.1)), "empty", empty)
+    rooms = staged({"rooms": sorted(empty.iterdir())[:20]})
+    for name, taken_for in accepted(subject.bundle, rooms).items():
+        if taken_for:
+            (rooms / name).unlink()
+    yield from accept("a low threshold", "threshold", flashed(changed(subject.bundle, 0.1)), "empty", rooms)
     for name, fault in zip(known, ("bgr", "layout", "range", "non-finite"), strict=False):
         broken = board[0], f"{board[1]}&fault={fault}"
         yield from accept(f"a board with the fault {fault}", "board", broken, name.partition("/")[0], sound / name)

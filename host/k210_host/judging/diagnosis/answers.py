@@ -10,7 +10,7 @@ from k210_host.judging.diagnosis.label_order import likeliest_order
 
 USUAL_THRESHOLD = 0.5
 _MOST = 0.6
-_FEW_CLASSES = 5
+_FEW_CLASSES, _SHARE_AMONG_FEW = 5, 0.06
 _FIRM = 0.85
 _SOME_DOUBT = 0.02
 """A food that is confused with another still gets at least this score, where an unrelated one gets none."""
@@ -114,8 +114,9 @@ def confused_pair(known: Scored, classes: int) -> Finding | None:
 
 
 def _is_close(truth: Set[str], answer: Answer, classes: int) -> bool:
-    among_best = any(label in truth for label, _ in answer.ranking[:2])
-    return answer.score_of(truth) >= _SOME_DOUBT or (among_best and classes > _FEW_CLASSES)
+    if classes <= _FEW_CLASSES:
+        return answer.score_of(truth) >= _SHARE_AMONG_FEW * answer.score
+    return answer.score_of(truth) >= _SOME_DOUBT or any(label in truth for label, _ in answer.ranking[:2])
 
 
 def small_items(sides: Sequence[float | None]) -> Finding | None:

@@ -81,11 +81,14 @@ def input_changes(contract: InputContract, range_is_known: bool = True) -> Itera
         yield Change("crop", text, options=("--crop-ratio", "1"), uncropped=True)
 
 
-def picture_changes(contract: InputContract, example: Image.Image) -> Iterator[Change]:
-    """Other ways to show the item. A sound model gains from these on some pictures too."""
+def picture_changes(contract: InputContract, example: Image.Image, is_one_scene: bool) -> Iterator[Change]:
+    """Other ways to show the item. A sound model gains from these on some pictures too.
+
+    A mirror image says nothing new of most foods, so on one scene it would mend only by luck.
+    """
     if highlights(example) < _DIM_LEVEL:
         yield Change("dark", "the picture brightened", picture=_brightened)
-    for turn, text, options in _TURNS:
+    for turn, text, options in _TURNS[: -1 if is_one_scene else None]:
         yield Change("upside_down", f"the picture {text}", picture=partial(_turned, turn), options=options)
     yield Change("small", "the item enlarged", picture=around_item)
     yield Change("small", "the item cut out and enlarged", picture=surest_item)
@@ -95,7 +98,7 @@ def picture_changes(contract: InputContract, example: Image.Image) -> Iterator[C
     if abs(example.width / example.height * size[1] / size[0] - 1) > 0.1:
         yield Change("crop", "the whole photo stretched", picture=lambda picture: picture.resize(size))
         yield Change("crop", "the top left of the photo", picture=partial(_top_left, size))
-    yield from _transposed(contract)
+    yield from () if is_one_scene else _transposed(contract)
 
 
 def board_changes(contract: InputContract) -> Iterator[Change]:

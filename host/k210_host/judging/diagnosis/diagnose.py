@@ -26,7 +26,6 @@ MOST_PICTURES = 96
 """That experiments are run on."""
 _MEASURED_PICTURES = 16
 _MOST_LOSS = 0.1
-_FIRM_MEND = 0.8
 _NEAR_ENOUGH = 0.75
 _LEAST_WRONG, _MANY_WRONG = 5, 0.2
 _CLEAR_GAP = 0.25
@@ -66,9 +65,11 @@ def diagnose_frames(model: Model, examples: Sequence[Example], board: Sequence[A
     if not truth:
         return None
     # Where the simulator and the board part on a close call, the board's is the answer to explain.
+    is_better_here = all(answer.is_right(truth) for answer in answers["int8"])
     answers["int8"] = [one if not one.is_right(truth) else was for one, was in zip(answers["int8"], board, strict=True)]
     known = {name: list(zip(examples, found, strict=True)) for name, found in answers.items()}
-    return _Misses(bench, known, "int8", failing=True).finding()
+    found = _Misses(bench, known, "int8", failing=True).finding()
+    return found._replace(alternatives=(*found.alternatives, "board")) if found and is_better_here else found
 
 
 def _board_fault(
@@ -232,18 +233,14 @@ class _Misses:
         scored, contract = self._some[precision], self._manifest.input
         changes = [
             *input_changes(contract, range_is_known="fp32" in self._all),
-            *picture_changes(contract, self._bench.picture(scored[0][0].path)),
+            *picture_changes(
+                contract, self._bench.picture(scored[0][0].path), len({one.truth for one, _ in scored}) == 1
+            ),
         ]
         mends = self._bench.mends(precision, scored, changes, self._threshold, must_be_sure=False)
         if mends and mends[0].after - mends[0].before <= mended_by_threshold(_by_truth(scored)):
             return None
-        found = _found(mends, precision)
-        if found and found.cause in ("layout", "range") and len({example.truth for example, _ in scored}) == 1:
-            # A wrecked input may hit on one label by luck, so a food that is firmly named as another says more.
-            named = confused_pair(_by_truth(scored), len(self._manifest.labels))
-            if named and named.cause == "label_order" and mends[0].score < _FIRM_MEND:
-                return named._replace(alternatives=(found.cause, *named.alternatives))
-        return found
+        return _found(mends, precision)
 
 
 def _found(mends: Sequence[Mend], precision: Precision) -> Finding | None:

@@ -185,7 +185,7 @@ class Bench:
             kept, more = tried(change, right)
             lost = len(right) - kept
             helps = is_sure(gained, lost) if must_be_sure else gained - lost >= max(min(2, len(scored)), gained / 2)
-            if helps and not self._says_it_of_anything(precision, change, wrong, threshold):
+            if helps and not self._says_it_of_anything(precision, change, wrong):
                 found.append(Mend(change, len(right), gained + kept, len(scored), (score + more) / len(scored)))
         best = max((mend.score for mend in found), default=0)
         by_cause: dict[str, Mend] = {}
@@ -195,14 +195,12 @@ class Bench:
                 by_cause[mend.change.cause] = mend
         return list(by_cause.values())
 
-    def _says_it_of_anything(
-        self, precision: Precision, change: Change, wrong: Sequence[Example], threshold: float
-    ) -> bool:
+    def _says_it_of_anything(self, precision: Precision, change: Change, wrong: Sequence[Example]) -> bool:
         """A wrecked input gives one class for any picture, which looks like a mend if that class is the one wanted."""
         if change.cause not in ("layout", "range") or len({example.truth for example in wrong}) > 1:
             return False
         controls = _without_the_item(self.picture(wrong[0].path))
-        said = [self._answer(precision, one, change).names(wrong[0].truth, threshold) for one in controls]
+        said = [self._answer(precision, one, change).label in wrong[0].truth for one in controls]
         return 2 * sum(said) >= len(said)
 
 
