@@ -49,7 +49,7 @@ def sharpness(picture: Image.Image) -> float:
 def _is_overexposed(picture: Image.Image) -> bool:
     """Half of it is white, and nothing in it is dark, as an item on a white table would be."""
     grey = _grey(picture)
-    return bool(np.median(grey) >= _WHITE_LEVEL and np.percentile(grey, 1) > _OVEREXPOSED_FLOOR)
+    return bool(np.median(grey) >= _WHITE_LEVEL and grey.min() > _OVEREXPOSED_FLOOR)
 
 
 def poor_pictures(wrong: Sequence[Image.Image]) -> Finding | None:
