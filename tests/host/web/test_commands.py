@@ -27,8 +27,9 @@ def running(*words):
 
 def test_the_demos_kitchen_stocks_known_foods_and_learns_an_unknown_one():
     with running("demo", "--web") as (process, page):
-        until(lambda: page.counts() and page.call("pantry")["unknown"], 180)
-        page.call("name", {"keys": [page.call("pantry")["unknown"][0][0]["key"]], "label": "aubergine"})
+        keys = until(lambda: [group[0]["key"] for group in page.call("pantry")["unknown"] if group[0]["picture"]], 180)
+        assert page.counts()
+        page.call("name", {"keys": keys[:1], "label": "aubergine"})
         until(lambda: page.call("pantry")["lessons"][0]["state"] == "taught", 180)
         assert len(page.call("pantry")["foods"]) == 11
         process.send_signal(signal.SIGINT)
