@@ -32,6 +32,8 @@ def highlights(picture: Image.Image) -> float:
 
 def sharpness(picture: Image.Image) -> float:
     """The strongest edges over one pixel against those over four, in the worst direction. Blur takes it under 0.2."""
+    if min(picture.size) < _SIDE_PX // 2:
+        return 1.0
     ratios = [1.0]
     # After heavy blur the finest detail is all noise, which a smaller copy has less of.
     for side_px in (side for side in (_SIDE_PX, _SIDE_PX // 2, _SIDE_PX // 3) if side <= min(picture.size)):
