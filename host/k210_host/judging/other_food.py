@@ -7,6 +7,9 @@ from statistics import median
 from k210_host.judging.rerun import Reading
 from k210_host.judging.scene import EMPTY, UNKNOWN, Scene, finds_nothing
 from k210_host.judging.sweep import SceneLog
+from k210_host.telemetry.records import Box
+
+_SAME_PLACE_PX = 6
 
 
 def only_other_food_as_unknown(logs: list[SceneLog], backgrounds: Set[str]) -> tuple[list[SceneLog], int]:
@@ -16,6 +19,8 @@ def only_other_food_as_unknown(logs: list[SceneLog], backgrounds: Set[str]) -> t
         return reading.runner_up if reading.label in backgrounds else reading.score
 
     empty = [food_score(reading) for log in logs if log.scene.name == EMPTY for reading in log.readings]
+    # What the finder also boxes in an empty scene belongs to the room.
+    clutter = {_place(item) for log in logs if log.scene.name == EMPTY for frame in log.frames for item in frame.items}
     parted, moved = [], 0
     for log in logs:
         if log.scene.name != UNKNOWN:
@@ -24,7 +29,7 @@ def only_other_food_as_unknown(logs: list[SceneLog], backgrounds: Set[str]) -> t
         if log.request and Scene(log.request.scene).name == EMPTY:
             has_item = [False] * len(log.frames)
         elif any(frame.items or finds_nothing(frame) for frame in log.frames):
-            has_item = [bool(frame.items) for frame in log.frames]
+            has_item = [any(not _is_among(item, clutter) for item in frame.items) for frame in log.frames]
         elif log.shows_an_item is not None:
             has_item = [log.shows_an_item] * len(log.frames)
         else:
@@ -33,6 +38,15 @@ def only_other_food_as_unknown(logs: list[SceneLog], backgrounds: Set[str]) -> t
         parted += [_part(log, UNKNOWN, has_item), _part(log, EMPTY, [not flag for flag in has_item])]
         moved += has_item.count(False)
     return [log for log in parted if log.frames], moved
+
+
+def _place(item: Box) -> tuple[int, ...]:
+    return item.x, item.y, item.x + item.w, item.y + item.h
+
+
+def _is_among(item: Box, places: Set[tuple[int, ...]]) -> bool:
+    own = _place(item)
+    return any(max(abs(a - b) for a, b in zip(own, place, strict=True)) <= _SAME_PLACE_PX for place in places)
 
 
 def _part(log: SceneLog, scene: str, chosen: Sequence[bool]) -> SceneLog:

@@ -177,6 +177,12 @@ def test_an_empty_view_is_no_evidence_about_other_food(tune, other):
     assert tune(weak, quiet, "unknown=other.log")["choice"]["threshold"] == 0.35
 
 
+def test_an_item_that_the_empty_scene_has_too_is_no_other_food(tune):
+    weak, room = Log().see("banana", 30, score=0.405), Log().items([(-1, 0.1, *PLACE)], 30)
+    for left, status in ((43, 3), (70, 0)):
+        tune(weak, room, Log().items([(-1, 0.1, left, *PLACE[1:])], 30).save("unknown.log"), status=status)
+
+
 def test_a_scene_that_regress_guessed_from_the_frames_is_not_tuned_on(host):
     Log().see("pear", 30).save("logs/1.log")
     Log().see(None, 30).save("logs/empty.log")
