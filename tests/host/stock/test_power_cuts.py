@@ -68,12 +68,12 @@ class Mishaps:
         self.cuts = self.kills = self.restarts = 0
         self.is_watched = self.is_killed = False
         self._board, self._kitchen, self._broker, self._chance = board, kitchen, broker, random.Random(1)
-        self._run_until, self._hear, self._send, self._due_s = board.run_until, board.hear, board.wire.send, 9.0
-        board.run_until, board.hear, board.wire.send = self.run_until, self.hear, self.send
+        self._run_until, self._hear, self._arrive, self._due_s = board.run_until, board.hear, board.wire.arrive, 9.0
+        board.run_until, board.hear, board.wire.arrive = self.run_until, self.hear, self.arrive
 
-    def send(self, data, *more, **named):
+    def arrive(self, data, *more, **named):
         self._kitchen.hear(data)
-        return self._send(data, *more, **named)
+        return self._arrive(data, *more, **named)
 
     def hear(self, data):
         if self.is_killed:
