@@ -23,12 +23,12 @@ def _import(name: str) -> "Any":
     gc.collect()
     try:
         return __import__(name)
-    except (ImportError, OSError):
-        # A module that fails part-way stays imported.
+    except BaseException as error:
+        # A module that fails or is interrupted part-way stays imported.
         for other in list(sys.modules):
             if other not in known:
                 del sys.modules[other]
-        if os.getcwd() == "/flash":
+        if os.getcwd() == "/flash" or not isinstance(error, (ImportError, OSError)):
             raise
         return _import(name)
     finally:

@@ -135,6 +135,8 @@ class App:
     def _open_model_and_camera(self) -> None:
         """The sensor comes first, so that its exposure settles while the other modules and the model load."""
         settings = self.settings
+        # A Ctrl-C may have ended an earlier start between the model and the camera.
+        self.close_model()
         camera, camera_fault = self.camera, None
         try:
             camera = camera or _or_fault("camera", k210_camera.Camera, settings, self._has_room_for_two())

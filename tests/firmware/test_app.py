@@ -145,3 +145,17 @@ def test_counts_outlive_ctrl_c(host, port, lime):
         printed = drain(board, 4)
     assert (len(only(Frame, printed)), only(StockIn, printed)) == (20, [])
     assert b"{'lime': 1}" in printed
+
+
+def test_a_ctrl_c_in_the_middle_of_an_import_leaves_no_half_made_module(host):
+    host("flash", bundle_with(), "--port", "sim:board")
+    module = Path("board/flash/k210_inventory.py")
+    pause = "import os, utime\nif 'paused' not in os.listdir():\n open('paused', 'w').close()\n utime.sleep(99)\n"
+    module.write_text(pause + module.read_text("utf-8"), "utf-8")
+    with open_port("sim:board") as board:
+        drain(board, 3)
+        board.write(b"\x03")
+        assert drain(board).endswith(b">>> ")
+        board.write(b"k210_app.run(frames=3)\r")
+        printed = drain(board, 6)
+    assert (len(only(Frame, printed)), only(Fault, printed)) == (3, [])
