@@ -28,6 +28,6 @@ def test_flash_accept_and_watch(windows, wiring):
         words = "accept", *COM9, "--scene", "banana", "--junit", "NUL", "--json"
         assert windows.host(*words, board=board, camera=banana)["passed"]
         windows.host("watch", *COM9, "--frames", 60, "--ledger", "库存.csv", board=board, camera=banana)
-        # A board that counted one before `accept` took it over hands that in too.
+        # Not the count: a banana in view at power-up can be booked twice, as docs/internals/windows.md says.
         rows = list(csv.DictReader(Path("库存.csv").read_text("utf-8-sig").splitlines()))
         assert {row["label"] for row in rows} == {"banana"}
