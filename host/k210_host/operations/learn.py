@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from importlib.util import find_spec
 from pathlib import Path
+from string import digits
 from typing import Literal
 
 import numpy as np
@@ -138,7 +139,7 @@ def check_names(bundle: Bundle, labels: Sequence[Label], are_new: bool) -> None:
         meant = (
             None if are_new or class_of(state.labels, label.en) is not None else likely_meant(state.labels, label.en)
         )
-        is_own_plural = state.borrows_names and name_key(label.en) in (f"{meant}s", f"{meant}es")
+        is_own_plural = state.borrows_names and name_key(label.en).strip(digits) in (f"{meant}s", f"{meant}es")
         if meant and not is_own_plural:
             raise InputError(f"there is no food called {label.en}; did you mean {meant}? For a new food, pass --new")
 

@@ -159,6 +159,12 @@ def test_a_mistyped_name_is_asked_about(host, mine):
     assert names() == ["aubergine", "banana"]
 
 
+@pytest.mark.parametrize("name", ["carrots", "06 Carrots", "tomatoes"])
+def test_the_plural_of_a_demo_food_is_no_typing_mistake(host, name):
+    host("learn", name, "--photos", saved("p", lone("tomato", range(4))))
+    assert names() == [name]
+
+
 def test_a_lesson_that_harms_another_food_says_so_and_is_not_flashed(host, mine):
     pictures = saved("more", lone("banana", range(10, 18)))
     host("flash", mine, "--port", "sim:board")
