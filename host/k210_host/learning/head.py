@@ -31,7 +31,7 @@ class Head(NamedTuple):
 
     def dense_layers(self) -> tuple[tuple[Floats, Floats], tuple[Floats, Floats]]:
         """The weights and biases before the softmax and after it. The unknown's logit comes first."""
-        logits = np.pad(self.weights, ((1, 0), (0, 0))).astype(np.float32), np.float32([0, *self.biases])
+        logits = np.pad(self.weights, ((1, 0), (0, 0))).astype(np.float32), np.array([0, *self.biases], np.float32)
         sums = (np.arange(self.classes)[:, None] == [NO_OWNER, *self.owners]).astype(np.float32)
         return logits, (sums, np.zeros(self.classes, np.float32))
 

@@ -76,7 +76,9 @@ class Lessons(Struct, frozen=True, kw_only=True):
 
     def start_head(self) -> Head:
         weights, biases = np.frombuffer(self.start.weights, "<f4"), np.frombuffer(self.start.biases, "<f4")
-        return Head(weights.reshape(-1, self.size), biases, np.intp(self.now.start_owners), len(self.now.labels))
+        return Head(
+            weights.reshape(-1, self.size), biases, np.array(self.now.start_owners, np.intp), len(self.now.labels)
+        )
 
     def then(self, state: State, new: Mapping[str, Lesson] = {}) -> "Lessons":
         """A change that changes nothing is not recorded, so `undo` always does something."""

@@ -120,7 +120,7 @@ def test_one_bad_board_does_not_stop_the_others(host):
 
 @pytest.mark.parametrize("fault", ["unplug", "reset"])
 def test_watch_reconnects_and_counts_once_an_item_in_view_across_the_reboot(host, monkeypatch, fault):
-    monkeypatch.setattr("k210_host.operations.watch.RECONNECT_S", 0)
+    monkeypatch.setattr("k210_host.operations.follow.RECONNECT_S", 0)
     words = ["--port", f"sim:board?fault={fault}:10", "--camera", "lime.png", "--log", "run.log", "--ledger", "s.csv"]
     lines = host("watch", *words, "--frames", 18).stdout.splitlines()
     assert sum(line.startswith("frame ") for line in lines) == 18

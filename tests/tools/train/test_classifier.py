@@ -85,7 +85,7 @@ def test_photos_in_which_the_finder_sees_no_items_are_named_whole():
     recipe = Recipe(network="classifier")
     task = ClassifierTask(recipe, training_data(prepare([colour_photos("photos", 3, 1)]), recipe, None, True))
     assert task.model_size == (224, 224)
-    assert "finds an item in 0 of 9" in task.facts()["finder"]
+    assert task.facts()["finder"].endswith("of 9 photos; the whole picture is named")
 
 
 def test_the_projection_whitens_what_varies_within_a_kind():
