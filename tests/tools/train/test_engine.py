@@ -68,7 +68,7 @@ def test_a_run_stopped_at_any_step_ends_as_if_it_had_not_been(steps):
     assert_same_run(finish(resumed), finish(Engine(Brightness(), Team(CPU))))
 
 
-@pytest.mark.parametrize("run", ["run-v1", "run-v2"])
+@pytest.mark.parametrize("run", ["run-v1", "run-v2", "run-v3"])
 def test_a_checkpoint_of_each_format_resumes(run):
     engine = Engine(Brightness(), Team(CPU))
     engine.restore(read_checkpoint(Path(__file__).parents[2] / "formats" / run / "checkpoint.pt"))
