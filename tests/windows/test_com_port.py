@@ -27,7 +27,8 @@ def test_flash_accept_and_watch(windows, wiring):
     if wiring == "dan":
         words = "accept", *COM9, "--scene", "banana", "--junit", "NUL", "--json"
         assert windows.host(*words, board=board, camera=banana)["passed"]
-        windows.host("watch", *COM9, "--frames", 60, "--ledger", "库存.csv", board=board, camera=banana)
-        # Not the count: a banana in view at power-up can be booked twice, as docs/internals/windows.md says.
+        still = write_scenes(Path("still"), "banana", 1)
+        for _power_up in range(2):
+            windows.host("watch", *COM9, "--frames", 60, "--ledger", "库存.csv", board=board, camera=still)
         rows = list(csv.DictReader(Path("库存.csv").read_text("utf-8-sig").splitlines()))
-        assert {row["label"] for row in rows} == {"banana"}
+        assert [row["label"] for row in rows] == ["banana"]

@@ -48,6 +48,5 @@ def test_from_an_onnx_file_to_a_banana_in_the_ledger(windows, shared, build):
         assert windows.host("accept", *COM9, "--scene", scene, "--json", board=BOARD, camera=camera)["passed"]
     banana = min((photos / "train/banana").iterdir())
     windows.host("watch", *COM9, "--frames", 40, "--ledger", "库存.csv", board=BOARD, camera=banana)
-    # Not the count: a banana in view at power-up can be booked twice, as docs/internals/windows.md says.
     rows = csv.DictReader(Path("库存.csv").read_text("utf-8-sig").splitlines())
-    assert {row["label"] for row in rows} == {"banana"}
+    assert [row["label"] for row in rows] == ["banana"]
