@@ -11,6 +11,7 @@ from k210_host.base.arrays import Floats
 from k210_host.learning.fitting import fit_head
 from k210_host.learning.head import NO_OWNER, Head, unit
 from k210_host.learning.lessons import Lessons
+from k210_host.learning.names import class_of
 
 FEWEST_TO_HOLD_OUT = 3
 _FOLDS = 4
@@ -57,6 +58,14 @@ def held_out_names(lessons: Lessons, keys: Collection[str], threshold: float) ->
         said = iter(named_answers(head, names, np.concatenate(views), threshold))
         answers |= {key: list(islice(said, len(one))) for key, one in zip(fold, views, strict=True)}
     return answers
+
+
+def look_alikes(lessons: Lessons, head: Head, class_id: int, threshold: float) -> list[str]:
+    """The demo's foods that have not been taught, and of which this head takes some variety for that class."""
+    first, start, kinds = lessons.history[0], lessons.start_head(), np.array(lessons.start.kinds, str)
+    is_taken = head.answers(unit(start.weights), threshold) == class_id
+    names = [label.en for label in first.labels if first.borrows_names and label.en in kinds]
+    return [name for name in names if class_of(lessons.now.labels, name) is None and is_taken[kinds == name].any()]
 
 
 def effects_of(before: Lessons, old: Head, after: Lessons, new: Head, threshold: float) -> list[Effect]:

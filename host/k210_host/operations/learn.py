@@ -26,7 +26,14 @@ from k210_host.bundle.store import FINDER_NAME, KMODEL_NAME, MANIFEST_NAME, Bund
 from k210_host.demo import BUNDLE_FOLDER
 from k210_host.inference.items import BoxPx
 from k210_host.learning import teaching
-from k210_host.learning.effects import FEWEST_TO_HOLD_OUT, Effect, effects_of, held_out_names, named_answers
+from k210_host.learning.effects import (
+    FEWEST_TO_HOLD_OUT,
+    Effect,
+    effects_of,
+    held_out_names,
+    look_alikes,
+    named_answers,
+)
 from k210_host.learning.examples import Embedder, Example, Taken, take_lessons
 from k210_host.learning.fitting import fit_head
 from k210_host.learning.head import NO_OWNER, Head
@@ -153,7 +160,7 @@ def propose(
     fewest: int = 1,
 ) -> Proposal:
     """With `forget`, the foods are known by these photos alone. Each needs `fewest` different ones."""
-    before, embedder = _lessons(bundle), Embedder(bundle)
+    before, embedder, threshold = _lessons(bundle), Embedder(bundle), bundle.manifest.thresholds.score
     by_label: dict[Label | None, list[Example]] = {}
     for example in (Example(*one) for one in examples):
         given = None if example.label is None else label_from(example.label)
@@ -172,6 +179,9 @@ def propose(
     after = before.then(state, {key: lesson for one in taken.values() for key, lesson in one.lessons.items()})
     proposal = Proposal(bundle, before, after, [], [file for one in taken.values() for file in one.files], notes)
     proposal.foods = _accounts(proposal, taken, forget)
+    for food in proposal.foods:
+        if food.class_id >= 0 and (alike := look_alikes(after, proposal.head, food.class_id, threshold)):
+            notes.append(f"These may be taken for {food.label}, unless you teach them too: {', '.join(alike)}.")
     return proposal
 
 

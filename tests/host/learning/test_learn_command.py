@@ -79,6 +79,14 @@ def test_the_demos_foods_can_be_kept(host, photos):
     assert answers("learned", lone("banana", [100]) + lone("aubergine", [100])) == ["banana", "aubergine"]
 
 
+def test_a_lesson_names_the_demos_foods_that_it_may_take(host):
+    saved("alike/plantain", lone("banana", range(8)))
+    saved("alike/aubergine", lone("aubergine", range(8)))
+    notes = host("learn", "--photos", "alike", "--json").json["notes"]
+    assert notes == ["These may be taken for plantain, unless you teach them too: banana."]
+    assert answers("learned", lone("banana", [100])) == ["plantain"]
+
+
 def test_the_onnx_file_learns_too(learnt):
     model = bundle_model(learnt[1])
     fp32, int8 = (net.run(model.pixels(lone("aubergine", [9])[0])) for net in model.networks.values())
