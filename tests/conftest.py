@@ -47,6 +47,8 @@ def shared():
 def micropython():
     program = os.environ.get("K210_MICROPYTHON") or shutil.which("micropython")
     if not program:
+        if os.name == "nt":
+            pytest.skip("no MicroPython for Windows is installed; these tests run on Linux")
         skip_outside_ci("no MicroPython; put it on PATH or set K210_MICROPYTHON")
     return program
 

@@ -177,7 +177,7 @@ def test_each_kind_of_board_recognises_and_shows_it(host, board, config, options
     printed = alone(port, 7 if board == "amigo" else 4, picture(Path("lime.png"), "lime"))
     assert ([event.label for event in only(StockIn, printed)], only(Fault, printed)) == (["lime"], [])
     screen = lcd()
-    assert screen[len(screen) // 2, screen.shape[1] // 2 + 80].tolist() == [0, 255, 0]
+    assert screen[len(screen) // 2, screen.shape[1] // 2 + 40].tolist() == [0, 255, 0]
 
 
 def test_a_card_that_mounts_in_the_middle_of_the_imports_does_not_stop_the_start(host):

@@ -75,7 +75,7 @@ def test_a_missing_backup_is_named_and_nothing_is_changed(flash, restore, theirs
 
 def test_work_done_between_flashes_comes_back_first(flash, restore, theirs):
     flash()
-    (BOARD / "flash/main.py").write_text("import k210_app\nk210_app.run(print)\n", "utf-8")
+    (BOARD / "flash/main.py").write_bytes(b"import k210_app\nk210_app.run(print)\n")
     flash(LARGE)
     assert restore()["earlier"]
     flashed, files = state()

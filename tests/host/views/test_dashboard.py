@@ -115,7 +115,10 @@ def test_a_keys_command_is_repeated_until_the_board_has_obeyed():
 
 def test_keys_are_read_from_a_windows_console_where_an_arrow_is_two_characters(monkeypatch):
     typed, keys = list("\xe0P\0OiQ"), Queue()
-    monkeypatch.setitem(sys.modules, "msvcrt", SimpleNamespace(kbhit=lambda: bool(typed), getwch=lambda: typed.pop(0)))
+    msvcrt = sys.modules.get("msvcrt", SimpleNamespace())
+    monkeypatch.setitem(sys.modules, "msvcrt", msvcrt)
+    monkeypatch.setattr(msvcrt, "kbhit", lambda: bool(typed), raising=False)
+    monkeypatch.setattr(msvcrt, "getwch", lambda: typed.pop(0), raising=False)
     console = SimpleNamespace(isatty=lambda: True)
     monkeypatch.setattr("k210_host.commands.keys.sys", SimpleNamespace(platform="win32", stdin=console))
     with listening(keys.put):

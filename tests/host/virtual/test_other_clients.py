@@ -56,5 +56,6 @@ def test_mpremote_runs_code_and_copies_a_file_through_host_sim(host):
     assert "42 Sipeed_M1 (virtual)" in printed
 
 
+@pytest.mark.posix
 def test_host_sim_serves_no_real_port(host):
     assert "COM9 is not one" in host("sim", "--port", "COM9", status=2).stderr
