@@ -119,8 +119,8 @@ def test_keys_are_read_from_a_windows_console_where_an_arrow_is_two_characters(m
     monkeypatch.setitem(sys.modules, "msvcrt", msvcrt)
     monkeypatch.setattr(msvcrt, "kbhit", lambda: bool(typed), raising=False)
     monkeypatch.setattr(msvcrt, "getwch", lambda: typed.pop(0), raising=False)
-    console = SimpleNamespace(isatty=lambda: True)
-    monkeypatch.setattr("k210_host.commands.keys.sys", SimpleNamespace(platform="win32", stdin=console))
+    monkeypatch.setattr("k210_host.commands.keys.is_terminal", lambda _: True)
+    monkeypatch.setattr("k210_host.commands.keys.sys", SimpleNamespace(platform="win32", stdin=None))
     with listening(keys.put):
         assert [keys.get(timeout=10), keys.get(timeout=10)] == ["i", "q"]
 
