@@ -1,8 +1,8 @@
 """How often the diagnosis names a planted cause first, and whether it names one on a healthy run.
 
 Each run is a real `host eval`, or a real `host accept` on a virtual board. A plant counts only if it does harm: if it
-fails a scene that passed, or takes a fifth of the photos from right to wrong. The diagnosis was tuned on the train
-splits, and the figures are from dev.
+fails a scene that passed, or takes a fifth of the photos from right to wrong. A confusion is between two of a model's
+own foods, shown under their right names. The diagnosis was tuned on the train splits, and the figures are from dev.
 """
 
 import json
@@ -10,7 +10,8 @@ import shutil
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from itertools import count
+from functools import partial
+from itertools import count, product
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -29,6 +30,7 @@ from k210_host.vision.preprocess import centre_crop_box
 SIDE_PX = 224
 PHOTOS_A_CLASS = 8
 HARM = 0.2
+LOOKALIKES = (("orange", "satsumas"), ("peach", "nectarine"), ("orange", "red-grapefruit"), ("lemon", "lime"))
 Spoil = Callable[[Image.Image], Image.Image]
 _numbers = count()
 
@@ -37,8 +39,8 @@ class Subject(NamedTuple):
     name: str
     bundle: Path
     photos: dict[str, list[Path]]
-    lookalikes: tuple[str, list[Path]]
-    """A label, and photos of it that look like another of the model's foods."""
+    lookalikes: Sequence[tuple[Path, dict[str, list[Path]]]]
+    """Each is a bundle, and photos of two of its foods."""
     high_threshold: float
     strange: dict[str, list[Path]]
     """Real photos of its foods, of a kind that it did not learn from."""
@@ -129,7 +131,7 @@ def eval_runs(subject: Subject, faulty: Sequence[tuple[str, str, Path]]) -> Iter
     def shares(result: dict[str, Any]) -> tuple[float, float]:
         return result["operating_point"]["right_accepted"], result["fp32_top1"] or 0
 
-    before, (label, lookalikes) = shares(host("eval", bundle, sound)), subject.lookalikes
+    before = shares(host("eval", bundle, sound))
     plants: list[tuple[str, str, tuple[object, ...]]] = [
         *((what, cause, (bundle, staged(photos, spoil))) for what, (cause, spoil) in SPOILS.items()),
         *((what, cause, (other, sound)) for what, cause, other in faulty),
@@ -137,7 +139,6 @@ def eval_runs(subject: Subject, faulty: Sequence[tuple[str, str, Path]]) -> Iter
         ("labels moved by one", "label_order", (changed(bundle, order=lambda old: old[1:] + old[:1]), sound)),
         ("a high threshold", "threshold", (bundle, sound, "--threshold", subject.high_threshold)),
         ("photos of another kind", "unfamiliar", (bundle, staged(subject.strange))),
-        ("a lookalike", "confusion", (bundle, staged(photos | {label: lookalikes[: 2 * PHOTOS_A_CLASS]}))),
     ]
     if load_bundle(bundle).onnx_path:
         for mean, std in ((0, 1), (0, 1 / 255), ("0.485,0.456,0.406", "0.229,0.224,0.225")):
@@ -156,22 +157,40 @@ def healthy_runs(subject: Subject) -> Iterator[Run]:
             yield _run(subject, f"eval, {each} photos a class", None, result)
 
 
+def flashed(bundle: Path) -> tuple[Path, str]:
+    host("flash", bundle, "--port", port := f"sim:board{next(_numbers)}")
+    return bundle, f"{port}?noise=2"
+
+
+def accepted(bundle: Path, folder: Path) -> dict[str, str | None]:
+    results = host("infer", bundle, *sorted(folder.glob("*/*")))["images"]
+    return {"/".join(Path(one["image"]).parts[-2:]): one["accepted"] for one in results}
+
+
+def _accept(
+    subject: Subject, what: str, cause: str, board: tuple[Path, str], scene: str, camera: Path
+) -> Iterator[Run]:
+    result = host("accept", "--scene", scene, "--port", board[1], "--camera", camera, "--frames", 10)
+    if not result["passed"]:
+        yield _run(subject, f"accept {scene}, {what}", cause, result)
+
+
+def confusion_runs(subject: Subject) -> Iterator[Run]:
+    """`eval` counts if a fifth of the two foods' photos get the other's name. `accept` is shown the first that does."""
+    for bundle, photos in subject.lookalikes:
+        (first, second), folder = photos, staged(photos)
+        what, other = f"{first} and {second} in {bundle}", {first: second, second: first}
+        named = accepted(bundle, folder)
+        mixed_up = [name for name, label in named.items() if label == other[name.partition("/")[0]]]
+        if len(mixed_up) >= HARM * len(named):
+            yield _run(subject, f"eval, {what}", "confusion", host("eval", bundle, staged(_first(subject) | photos)))
+        for name in mixed_up[:1]:
+            yield from _accept(subject, what, "confusion", flashed(bundle), name.partition("/")[0], folder / name)
+
+
 def accept_runs(subject: Subject, faulty: Sequence[tuple[str, str, Path]], empty: Path) -> Iterator[Run]:
     """One still item, as in front of a real camera: the first photo that the model knows until the fault is planted."""
-
-    def flashed(bundle: Path) -> tuple[Path, str]:
-        host("flash", bundle, "--port", port := f"sim:board{next(_numbers)}")
-        return bundle, f"{port}?noise=2"
-
-    def accepted(bundle: Path, folder: Path) -> dict[str, str | None]:
-        results = host("infer", bundle, *sorted(folder.glob("*/*")))["images"]
-        return {"/".join(Path(one["image"]).parts[-2:]): one["accepted"] for one in results}
-
-    def accept(what: str, cause: str, board: tuple[Path, str], scene: str, camera: Path) -> Iterator[Run]:
-        result = host("accept", "--scene", scene, "--port", board[1], "--camera", camera, "--frames", 10)
-        if not result["passed"]:
-            yield _run(subject, f"accept {scene}, {what}", cause, result)
-
+    accept = partial(_accept, subject)
     photos = _first(subject, each=4)
     sound, board = staged(photos), flashed(subject.bundle)
     known = [name for name, label in accepted(subject.bundle, sound).items() if label == name.partition("/")[0]]
@@ -194,8 +213,6 @@ def accept_runs(subject: Subject, faulty: Sequence[tuple[str, str, Path]], empty
         ("a high threshold", "threshold", strict),
     ]:
         yield from first_lost(what, cause, flashed(bundle), sound)
-    label, lookalikes = subject.lookalikes
-    yield from accept("a lookalike", "confusion", board, label, staged({label: lookalikes[:10]}) / label)
     yield from accept("photos of another kind", "unfamiliar", board, "banana", staged(subject.strange) / "banana")
     rooms = staged({"rooms": sorted(empty.iterdir())[:20]})
     for name, taken_for in accepted(subject.bundle, rooms).items():
@@ -250,8 +267,9 @@ def subjects(reference: Path, split: str) -> Iterator[tuple[Subject, list[tuple[
             output,
         )
         faulty.append((what, cause, output))
+    pairs = [{name: paths[: 2 * PHOTOS_A_CLASS] for name, paths in heaps(*pair).items()} for pair in LOOKALIKES]
     yield (
-        Subject("grocery", Path("grocery"), photos, ("orange", heaps("satsumas")["satsumas"]), 0.9995, counter),
+        Subject("grocery", Path("grocery"), photos, [(Path("grocery"), two) for two in pairs], 0.9995, counter),
         faulty,
     )
 
@@ -266,11 +284,21 @@ def subjects(reference: Path, split: str) -> Iterator[tuple[Subject, list[tuple[
         "fruit3",
     )
     lone = {name: sorted((data / "fruit_voc" / split).glob(f"{name}_*.jpg")) for name in ("apple", "banana", "orange")}
-    peaches = sorted((data / "fruits360" / {"dev": "test"}.get(split, split)).glob("[pP]each*/*"))
-    yield Subject("fruit3", Path("fruit3"), lone, ("apple", peaches), 0.85, counter), []
+    round_ones = {name: lone[name] for name in ("apple", "orange")}
+    yield Subject("fruit3", Path("fruit3"), lone, [(Path("fruit3"), round_ones)], 0.85, counter), []
 
     shutil.copytree(BUNDLE_FOLDER, "demo")
-    yield Subject("demo", Path("demo"), photos, ("lemon", heaps("satsumas")["satsumas"]), 0.999, counter), []
+    taught = []
+    for two, misfiled in product(pairs, (0, 3)):
+        # `heaps` begins at the other end, so no taught photo is shown again.
+        lessons = {
+            name: sorted((data / "grocery/train" / name).glob("*.jpg"))[:PHOTOS_A_CLASS] for name in photos | two
+        }
+        first, second = (lessons[name] for name in two)
+        first[:misfiled], second[:misfiled] = second[:misfiled], first[:misfiled]
+        taught.append((Path(f"taught{next(_numbers)}-{misfiled}-misfiled"), two))
+        host("learn", "--photos", staged(lessons), "-o", taught[-1][0])
+    yield Subject("demo", Path("demo"), photos, taught, 0.999, counter), []
 
 
 def runs(reference: Path, split: str, only: Sequence[str] = ()) -> Iterator[Run]:
@@ -278,6 +306,7 @@ def runs(reference: Path, split: str, only: Sequence[str] = ()) -> Iterator[Run]
         if subject.name in (only or [subject.name]):
             yield from healthy_runs(subject)
             yield from eval_runs(subject, faulty)
+            yield from confusion_runs(subject)
             yield from accept_runs(subject, faulty, reference / "data/empty_scenes" / split)
 
 

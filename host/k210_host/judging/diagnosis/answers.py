@@ -1,6 +1,6 @@
 """What a model's answers show by themselves, with no picture and no model at hand."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence, Set
 from statistics import median
 from typing import NamedTuple
@@ -14,7 +14,10 @@ _FEW_CLASSES, _SHARE_AMONG_FEW = 5, 0.06
 _FIRM = 0.85
 _SOME_DOUBT = 0.02
 """A food that is confused with another still gets at least this score, where an unrelated one gets none."""
-_LEAST_OF_A_CLASS = 5
+_NEARLY_ALL, _REAL_DOUBT = 0.85, 0.05
+"""The score that two foods hold together, and that the right one keeps, where a model is torn between them."""
+LEAST_WRONG, MANY_WRONG = 5, 0.2
+"""A count and a share of pictures, which ordinary mistakes do not both reach."""
 _SMALL_SIDE = 0.25
 
 
@@ -85,32 +88,65 @@ def threshold_too_high(known: Scored, threshold: float) -> Finding:
     return Finding("threshold", evidence, options=("--threshold", f"{lower:g}", "--negatives", "OTHER_FOOD"))
 
 
-def confused_pair(known: Scored, classes: int) -> Finding | None:
-    """One food that is firmly taken for one other, in most of the wrong pictures."""
-    wrong = [(truth, answer) for truth, answer in known if not answer.is_right(truth)]
-    mistaken = [(truth, answer) for truth, answer in wrong if answer.label and answer.label not in truth]
-    pairs = Counter(frozenset({min(truth), str(answer.label)}) for truth, answer in mistaken)
-    if not pairs:
+def _mixed_up(known: Scored) -> Scored:
+    """The wrong pictures of the two foods that are most often taken for each other, or rejected as a close call."""
+    by_pair = defaultdict(list)
+    for truth, answer in known:
+        other = _other_food(truth, answer)
+        if other and not answer.is_right(truth) and 2 * answer.score_of({other}) >= answer.score_of(truth):
+            by_pair[frozenset({min(truth), other})].append((truth, answer))
+    return max(by_pair.values(), key=len, default=[])
+
+
+def _other_food(truth: Set[str], answer: Answer) -> str:
+    return next((label for label, _ in answer.ranking if label not in truth), "") if answer.label else ""
+
+
+def _score_of_both(mixed: Scored) -> float:
+    return median(answer.score_of(truth) + answer.score_of({_other_food(truth, answer)}) for truth, answer in mixed)
+
+
+def confused_pair(known: Scored, classes: int, least_share: float = _MOST) -> Finding | None:
+    """Two foods that are firmly taken for each other, in that share of the wrong pictures."""
+    wrong, mixed = sum(not answer.is_right(truth) for truth, answer in known), _mixed_up(known)
+    if not mixed or len(mixed) < least_share * wrong or _score_of_both(mixed) < _MOST:
         return None
-    pair = pairs.most_common(1)[0][0]
-    # A close call between the two is rejected even when the right one wins it.
-    torn = [(truth, answer) for truth, answer in wrong if truth & pair and dict(answer.ranking[:2]).keys() == pair]
-    taken = [(truth, answer) for truth, answer in mistaken if {min(truth), answer.label} == pair]
-    either = taken + [one for one in torn if one not in taken]
-    if len(either) < _MOST * len(wrong) or median(answer.score_of(pair) for _, answer in either) < USUAL_THRESHOLD:
-        return None
-    (shown, said), count = Counter((min(truth), answer.label) for truth, answer in taken).most_common(1)[0]
-    close = sum(_is_close(truth, answer, classes) for truth, answer in taken)
-    evidence = f"{shown} is taken for {said} in {count} of the {len(wrong)} wrong pictures"
-    if 2 * close >= len(taken):
-        return Finding("confusion", f"{evidence}, and comes close behind it in most")
+    directions = Counter((min(truth), _other_food(truth, answer)) for truth, answer in mixed)
+    (shown, said), count = directions.most_common(1)[0]
+    evidence = f"{shown} is mixed up with {said} in {count} of the {wrong} wrong pictures"
+    if count < len(mixed):
+        evidence += f", and {said} with {shown} in {len(mixed) - count}"
+    if 2 * sum(_is_close(truth, answer, classes) for truth, answer in mixed) >= len(mixed):
+        return Finding("confusion", f"{evidence}; in most, the two come first and second")
     if len({truth for truth, _ in known}) > 1:
         return Finding("confusion", f"{evidence}, while the other classes keep their labels")
     evidence += f", with hardly any score for {shown}, which is rare between foods that look alike"
     # A food under another's name is recognised as firmly as ever, where a strange picture leaves the model in doubt.
-    if median(answer.score / sum(score for _, score in answer.ranking) for _, answer in taken) < _FIRM:
+    if median(answer.score / sum(score for _, score in answer.ranking) for _, answer in mixed) < _FIRM:
         return Finding("unfamiliar", evidence, alternatives=("label_order", "confusion"))
     return Finding("label_order", evidence, alternatives=("confusion", "unfamiliar"))
+
+
+def costly_confusion(known: Scored, classes: int) -> Finding | None:
+    """One that stands out from the ordinary mistakes of a model that does well on the whole."""
+    mixed, sizes = _mixed_up(known), Counter(min(truth) for truth, _ in known)
+    if len(mixed) < LEAST_WRONG:
+        return None
+    lost, (truth, answer) = Counter(min(truth) for truth, _ in mixed), mixed[0]
+    costs_both = len(mixed) >= MANY_WRONG * (sizes[min(truth)] + sizes[_other_food(truth, answer)])
+    costs_one = any(count >= _MOST * sizes[food] for food, count in lost.items())
+    return confused_pair(known, classes, least_share=1 / 3) if costs_both or costs_one else None
+
+
+def is_torn(known: Scored, classes: int, can_reject: bool) -> bool:
+    """Whether the model is sure of the item, and unsure only of which of two foods it is.
+
+    A few classes share all of the score whatever the picture, unless the model `can_reject` them all.
+    """
+    if not (can_reject or classes > _FEW_CLASSES) or not (mixed := _mixed_up(known)):
+        return False
+    right_score = median(answer.score_of(truth) for truth, answer in mixed)
+    return _score_of_both(mixed) >= _NEARLY_ALL and right_score >= _REAL_DOUBT
 
 
 def _is_close(truth: Set[str], answer: Answer, classes: int) -> bool:
@@ -126,13 +162,6 @@ def small_items(sides: Sequence[float | None]) -> Finding | None:
         return None
     where = f"in {len(small)} of {len(sides)} wrong pictures"
     return Finding("small", f"{where} the item spans only about {median(small):.0%} of the picture's side")
-
-
-def loses_a_class(known: Scored) -> bool:
-    """Whether one class holds half of all the mistakes, and is itself mostly wrong."""
-    wrong = Counter(truth for truth, answer in known if not answer.is_right(truth))
-    sizes = Counter(truth for truth, _ in known)
-    return any(count >= max(_LEAST_OF_A_CLASS, wrong.total() / 2, _MOST * sizes[one]) for one, count in wrong.items())
 
 
 def why_missed(known: Scored, threshold: float, classes: int, untried: tuple[str, ...] = ()) -> Finding:

@@ -4,11 +4,14 @@ from collections.abc import Mapping, Sequence
 
 from k210_host.inference.model import Model, Precision
 from k210_host.judging.diagnosis.answers import (
+    LEAST_WRONG,
+    MANY_WRONG,
     USUAL_THRESHOLD,
     Answer,
     Scored,
     confused_pair,
-    loses_a_class,
+    costly_confusion,
+    is_torn,
     mended_by_threshold,
     small_items,
     threshold_too_high,
@@ -27,7 +30,6 @@ MOST_PICTURES = 96
 _MEASURED_PICTURES = 16
 _MOST_LOSS = 0.1
 _NEAR_ENOUGH = 0.75
-_LEAST_WRONG, _MANY_WRONG = 5, 0.2
 _CLEAR_GAP = 0.25
 """In a score."""
 _NETWORK_WORDS = {"fp32": "the float model", "int8": "the kmodel"}
@@ -145,7 +147,21 @@ class _Misses:
             return self._beyond_doubt(scored)
         if all(answer.is_right(truth) for truth, answer in scored):
             return None
-        return self._poor_pictures() or self._any_mend() or self._small_items() or self._from_answers(scored)
+        if poor := self._poor_pictures():
+            return poor
+        found = self._unless_luck(self._any_mend(), confused_pair(scored, len(manifest.labels)), scored)
+        return found or self._small_items() or self._from_answers(scored)
+
+    def _unless_luck(self, mend: Finding | None, confusion: Finding | None, scored: Scored) -> Finding | None:
+        """Almost any change tips a close call between two foods. A real fault's mend leaves few mistakes in either."""
+        manifest = self._manifest
+        if not (mend and confusion and is_torn(scored, len(manifest.labels), bool(manifest.finder))):
+            return mend
+        wrong = sum(not answer.names(truth, self._threshold) for truth, answer in scored) / len(scored)
+        if len({truth for truth, _ in scored}) > 1 and 1 - (mend.share or 0) <= MANY_WRONG * wrong:
+            return mend
+        undecided = confusion._replace(alternatives=(mend.cause, *mend.alternatives))
+        return with_lessons(undecided, self._bench, self._wrong())
 
     def _from_answers(self, scored: Scored) -> Finding:
         finding = why_missed(scored, self._manifest.thresholds.score, len(self._manifest.labels))
@@ -153,14 +169,15 @@ class _Misses:
 
     def _beyond_doubt(self, scored: Scored) -> Finding | None:
         """Every model gets some pictures wrong, so one that does well enough is blamed only for what is proved."""
+        confusion = costly_confusion(scored, len(self._manifest.labels))
         if mistake := self._input_mistake("fp32" if "fp32" in self._all else "int8", sure=True):
-            return mistake
-        many = max(_LEAST_WRONG, _MANY_WRONG * len(scored))
+            return self._unless_luck(mistake, confusion, scored)
+        many = max(LEAST_WRONG, MANY_WRONG * len(scored))
         if sum(not answer.is_right(truth) for truth, answer in scored) >= many and (poor := self._poor_pictures()):
             return poor
         if mended_by_threshold(scored) >= many and not self._manifest.thresholds.tuned:
             return threshold_too_high(scored, self._manifest.thresholds.score)
-        return confused_pair(scored, len(self._manifest.labels)) if loses_a_class(scored) else None
+        return confusion
 
     def _weaker_network(self) -> Precision | None:
         if len(self._all) < 2:

@@ -1,7 +1,7 @@
 """What lessons add: the names that foods were taught under, and how like the taught photos an item is."""
 
 from collections.abc import Sequence
-from statistics import median
+from statistics import median, mode
 
 import msgspec
 import numpy as np
@@ -34,7 +34,7 @@ def with_lessons(finding: Finding, bench: Bench, wrong: Sequence[Example]) -> Fi
         finding = Finding("confusion", finding.evidence.partition(", with")[0], ("unfamiliar",))
     lessons, embedder = lessons_of(bundle), Embedder(bundle)
     assert lessons
-    food = min(wrong[0].truth)
+    food = mode(min(example.truth) for example in wrong)
     class_id = bundle.manifest.names.index(food)
     taught = [lessons.by_key[key].vectors for key, owner in lessons.now.owners.items() if owner == class_id]
     if not taught:
