@@ -10,7 +10,7 @@ from PIL import Image, ImageOps
 
 from benchmarks.harness import Row
 from k210_host.vision.images import find_images, open_rgb
-from k210_tools.data.collages import find_collages
+from k210_tools.data.collages import PREVIEW_PX, holds_collage
 
 SETS = ("grocery", "counter", "tabletop", "fruit_voc", "empty_scenes", "rubbish", "hands", "fruits360")
 EACH = 64
@@ -51,6 +51,11 @@ def collages(photos: Sequence[Path], bordered: bool, count: int, folder: Path) -
     for index in range(count):
         chosen = [open_rgb(photo, at_least_px=320) for photo in rng.sample(photos, 2 + index % 8)]
         yield collage(chosen, rng.choice([1, 2, 4, 8, 16]) * bordered, rng, folder / f"{index}.jpg")
+
+
+def find_collages(photos: Sequence[Path]) -> list[Path]:
+    """As `host data` finds them."""
+    return [photo for photo in photos if holds_collage(photo, open_rgb(photo, at_least_px=PREVIEW_PX))]
 
 
 def measure(reference: Path, scratch: Path) -> Iterator[Row]:

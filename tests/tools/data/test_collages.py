@@ -5,7 +5,7 @@ import pytest
 from PIL import Image, ImageDraw, ImageFilter, ImageOps
 
 from k210_host.vision.images import find_images, open_rgb
-from k210_tools.data.collages import PREVIEW_PX, find_collages, is_collage
+from k210_tools.data.collages import PREVIEW_PX, holds_collage, is_collage
 from support.photos import class_folders
 
 
@@ -59,7 +59,7 @@ def test_a_soft_edge_that_looks_sharp_in_a_preview_is_cleared():
     scene_with_edge.paste(scene(1, (110, 300)))
     scene_with_edge.filter(ImageFilter.BoxBlur((2, 0))).save(file := Path("door.jpg"), quality=95)
     assert is_collage(open_rgb(file, at_least_px=PREVIEW_PX))
-    assert find_collages([file]) == []
+    assert not holds_collage(file, open_rgb(file, at_least_px=PREVIEW_PX))
 
 
 def test_one_photo_is_no_collage_in_bars_in_a_frame_or_over_a_caption():
@@ -82,11 +82,10 @@ def test_data_names_them_and_keeps_them(host):
     assert host("data", "d", "--json").json["collages"] == [str(four)]
     assert "1 of 13 photos look like collages" in (text := host("data", "d").output)
     assert str(four) in text
-    assert find_collages(find_images("d")) == [Path("d/red/four.jpg")]
 
 
 def test_real_photos_are_told_from_collages_of_them(shared):
     files = find_images(shared / "data/grocery/dev")[::4][:160]
     photos = [open_rgb(file).resize((224, 224)) for file in files]
     assert sum(is_collage(pasted(photos[start::40], 2, start % 2 * 4)) for start in range(40)) >= 36
-    assert len(find_collages(files)) <= 1
+    assert sum(holds_collage(file, open_rgb(file, at_least_px=PREVIEW_PX)) for file in files) <= 1

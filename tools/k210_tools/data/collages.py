@@ -5,7 +5,6 @@ changes within a pixel or two, or a gutter of one colour. An edge in a real scen
 """
 
 import math
-from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 
@@ -13,7 +12,6 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from k210_host.base.cores import try_on_cores
 from k210_host.vision.images import as_rgb, open_rgb
 
 PREVIEW_PX = 128
@@ -36,12 +34,6 @@ _WHITE = 255 - _GUTTER_RIPPLE
 Mask = NDArray[np.bool_]
 
 
-def find_collages(photos: Sequence[Path]) -> list[Path]:
-    """Photos that cannot be read are passed over."""
-    answers = try_on_cores(lambda photo: holds_collage(photo, open_rgb(photo, at_least_px=PREVIEW_PX)), photos)
-    return [photo for photo, answer in zip(photos, answers, strict=True) if answer is True]
-
-
 def holds_collage(photo: Path, preview: Image.Image) -> bool:
     """Edges in a real scene look sharper in a preview, so one that seems a collage is decoded again."""
     return is_collage(preview) and is_collage(open_rgb(photo, at_least_px=_ENOUGH_PX))
@@ -52,31 +44,46 @@ def is_collage(picture: Image.Image) -> bool:
         return False
     factor = min(math.ceil(max(picture.size) / _LONGEST_PX), math.ceil(2 * min(picture.size) / _ENOUGH_PX))
     picture = as_rgb(picture) if factor == 1 else as_rgb(picture).reduce(factor)
-    grey = np.asarray(picture.convert("L"))
+    grey = _plane(picture.convert("L"), "L")
     # Bars and frames around a single photo have straight edges too.
-    columns, rows = (np.flatnonzero(np.ptp(grey, axis=axis) > _RINGING) for axis in (0, 1))
-    if min(len(columns), len(rows)) < _SHORTEST_PX:
+    (left, right), (top, bottom) = _varied_part(grey.T), _varied_part(grey)
+    if min(right - left, bottom - top) < _SHORTEST_PX:
         return False
-    left, top, right, bottom = int(columns[0]), int(rows[0]), int(columns[-1]) + 1, int(rows[-1]) + 1
-    some_rows, some_columns = (
-        picture.resize(size, Image.Resampling.NEAREST, (left, top, right, bottom))
-        for size in ((right - left, _POINTS_ON_A_LINE), (_POINTS_ON_A_LINE, bottom - top))
-    )
-    return _has_divider(some_columns) or _has_divider(some_rows.transpose(Image.Transpose.TRANSPOSE))
+    planes = np.stack([*(_plane(picture, colour) for colour in "RGB"), grey])
+    some_columns = planes[:, top:bottom].take(left + _points(right - left), axis=2)
+    some_rows = planes.take(top + _points(bottom - top), axis=1)[:, :, left:right]
+    return _has_divider(some_columns) or _has_divider(np.ascontiguousarray(some_rows.swapaxes(1, 2)))
 
 
-def _has_divider(lines: Image.Image) -> bool:
-    """Among its rows."""
-    inside, even = _places(lines.height)
-    sharp = _sharp_share(np.asarray(lines))
+@cache
+def _points(length: int) -> NDArray[np.intp]:
+    return (2 * np.arange(_POINTS_ON_A_LINE) + 1) * length // (2 * _POINTS_ON_A_LINE)
+
+
+def _plane(picture: Image.Image, band: str) -> NDArray[np.uint8]:
+    return np.frombuffer(picture.tobytes("raw", band), np.uint8).reshape(picture.height, picture.width)
+
+
+def _varied_part(grey: NDArray[np.uint8]) -> tuple[int, int]:
+    """The first row that is not of one shade, and the one after the last. Empty if there are too few."""
+    if all(int(row.max()) - int(row.min()) > _RINGING for row in (grey[0], grey[-1])):
+        return 0, len(grey)
+    rows = np.flatnonzero(np.ptp(grey, axis=1) > _RINGING)
+    return (int(rows[0]), int(rows[-1]) + 1) if len(rows) >= _SHORTEST_PX else (0, 0)
+
+
+def _has_divider(lines: NDArray[np.uint8]) -> bool:
+    """Among the rows of red, green, blue and grey."""
+    count = lines.shape[1]
+    inside, even = _places(count)
+    sharp = _sharp_share(lines[:3])
+    near_an_edge = sharp > _EDGE_SHARE
+    # A bare table is of one shade too, so a gutter is pure white or runs along a photo's edge.
+    if not near_an_edge.any():
+        return bool(lines[3].max() > _WHITE) and _has_gutter(lines[3], inside, even, near_an_edge)
     if (inside & (sharp > np.where(even, _EVEN_SEAM_SHARE, _SEAM_SHARE))).any():
         return True
-    grey = np.asarray(lines.convert("L"))
-    # A bare table is of one shade too, so a gutter is pure white or runs along a photo's edge.
-    if sharp.max() <= _EDGE_SHARE and grey.max() <= _WHITE:
-        return False
-    by_an_edge = np.convolve(sharp > _EDGE_SHARE, np.ones(lines.height // 6), "same") > 0
-    return bool((inside & _gutters(grey.astype(np.int16), even, by_an_edge)).any())
+    return _has_gutter(lines[3], inside, even, np.convolve(near_an_edge, np.ones(count // 6), "same") > 0)
 
 
 @cache
@@ -88,22 +95,24 @@ def _places(count: int) -> tuple[Mask, Mask]:
 
 def _sharp_share(pixels: NDArray[np.uint8]) -> NDArray[np.float64]:
     """For each row, how much of it has a step that is larger than the steps above and below it together."""
-    change = np.maximum(pixels[2:], pixels[:-2]) - np.minimum(pixels[2:], pixels[:-2])
-    red, green, blue = np.ascontiguousarray(change.transpose(2, 0, 1))
-    steps = np.maximum(np.maximum(red, green), blue).astype(np.int16)
-    shares = np.zeros(len(pixels))
+    change = np.maximum(pixels[:, 2:], pixels[:, :-2]) - np.minimum(pixels[:, 2:], pixels[:, :-2])
+    steps = change.max(axis=0).astype(np.int16)
+    shares = np.zeros(pixels.shape[1])
     shares[3:-3] = _share(steps[2:-2] > steps[:-4] + steps[4:] + _NOISE)
     return shares
 
 
-def _gutters(grey: NDArray[np.int16], even: Mask, by_an_edge: Mask) -> Mask:
-    """Rows of one shade with something on either side. Cut-outs on white may touch across theirs."""
+def _has_gutter(grey: NDArray[np.uint8], inside: Mask, even: Mask, by_an_edge: Mask) -> bool:
+    """A row of one shade with something on either side. Cut-outs on white may touch across theirs."""
     shade = np.sort(grey[:, ::9])[:, _POINTS_ON_A_LINE // 18]
-    departure, white = np.abs(grey - shade[:, None]), shade > _WHITE
+    white = shade > _WHITE
+    if not (inside & (white | by_an_edge)).any():
+        return False
+    departure = np.abs(grey.astype(np.int16) - shade[:, None])
     plain = (white | by_an_edge) & (_share(departure <= _GUTTER_RIPPLE) >= _GUTTER_SHARE)
     touched = white & even & (_share(departure <= _RINGING) >= _WHITE_GAP_SHARE)
-    content = _share(departure > _CONTRAST) > _CONTENT_SHARE
-    return (plain | touched) & np.logical_or.accumulate(content) & np.logical_or.accumulate(content[::-1])[::-1]
+    content = np.flatnonzero(_share(departure > _CONTRAST) > _CONTENT_SHARE)
+    return bool(len(content) and (inside & (plain | touched))[content[0] : content[-1] + 1].any())
 
 
 def _share(mask: Mask) -> NDArray[np.float64]:

@@ -22,7 +22,7 @@ from k210_tools.data.frozen import FILE_NAMES, INDEX_NAME, is_frozen
 from k210_tools.data.jsonl import read_jsonl
 from k210_tools.data.layout import Remap, is_class_list, place_of, split_in, unannotated
 from k210_tools.data.relabel import merge, relabel
-from k210_tools.data.yolo import SETTINGS_SUFFIXES, has_yolo_labels, label_file, read_yolo, read_yolo_settings
+from k210_tools.data.yolo import SETTINGS_SUFFIXES, are_yolo_labels, label_files, read_yolo, read_yolo_settings
 
 _ANNOTATION_SUFFIXES = (".xml", ".json", ".jsonl", ".txt", ".csv", ".tsv", ".xlsx", ".tfrecord", ".record", ".odgt")
 _ABOUT_THE_SET = re.compile(r"readme|licen[cs]e|notes\.json", re.IGNORECASE)
@@ -76,22 +76,22 @@ def _read_annotations(
     root: Path, files: list[Path], photos: list[Path], remap: Remap
 ) -> tuple[list[Dataset], set[Path]]:
     """What each format in the folder says, the surest first, and the files that said it."""
+    others = [file for file in files if not is_photo(file)]
 
     def having(*suffixes: str, word: bytes | re.Pattern[bytes]) -> list[Path]:
-        return [file for file in files if file.suffix.lower() in suffixes and mentions(file, word)]
+        return [file for file in others if file.suffix.lower() in suffixes and mentions(file, word)]
 
     def is_above_all(folder: Path) -> bool:
         return folder == root or all(folder in photo.parents for photo in photos)
 
     manifests = [file for file in having(".jsonl", word=b'"image"') if root in file.parents[:2]]
     settings = [file for file in having(*SETTINGS_SUFFIXES, word=b"names") if is_above_all(file.parent)]
-    xml = [file for file in files if file.suffix.lower() == ".xml"]
+    xml = [file for file in others if file.suffix.lower() == ".xml"]
     drawings = (xml if any(mentions(file, b"<annotation") for file in xml) else []) + having(".json", word=b'"shapes"')
     coco = having(".json", word=b'"categories"')
-    label_files = set(filter(None, map(label_file, photos)))
-    box_lists = [
-        file for file in files if file.suffix.lower() == ".txt" and file not in label_files and mentions(file, BOX_LINE)
-    ]
+    beside_photos = set(label_files(photos).values())
+    box_lists = [file for file in others if file not in beside_photos and file.suffix.lower() == ".txt"]
+    box_lists = [file for file in box_lists if mentions(file, BOX_LINE)]
 
     parts = [read_drawings(root, photos, drawings)] if drawings else []
     # COCO's keypoint files repeat the boxes of its instance files.
@@ -99,22 +99,22 @@ def _read_annotations(
         parts.append(merge([read_coco(file, root, remap) for file in instances]))
     if box_lists:
         parts.append(read_box_lists(box_lists, root, remap))
-    if exports := [file for file in files if file.name.lower() in LISTINGS]:
+    if exports := [file for file in others if file.name.lower() in LISTINGS]:
         parts.append(read_edge_impulse(root, exports))
     first = [read_manifests(manifests, remap)] if manifests else []
     covered = {sample.image for part in first + parts for sample in part.samples}
-    stems = {file.stem for file in files if file.suffix.lower() in (".xml", ".json")}
+    stems = {file.stem for file in others if file.suffix.lower() in (".xml", ".json")}
 
     def drawn(photo: Path) -> bool:
         return photo in covered or photo.stem in stems
 
     if settings:
         first.append(read_yolo_settings(min(settings, key=lambda file: file.stem != "data"), remap, drawn))
-    elif has_yolo_labels(photos):
+    elif are_yolo_labels(sorted(beside_photos)):
         parts.append(read_yolo(root, photos, remap, drawn))
     else:
-        label_files = set()
-    return first + parts, {*manifests, *settings, *drawings, *coco, *box_lists, *exports, *label_files}
+        beside_photos = set()
+    return first + parts, {*manifests, *settings, *drawings, *coco, *box_lists, *exports, *beside_photos}
 
 
 def _combined(parts: list[Dataset]) -> Dataset:

@@ -4,6 +4,7 @@ import os
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from functools import cache
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
@@ -41,18 +42,26 @@ def _nowhere(_: Path) -> bool:
     return False
 
 
-def label_file(photo: Path) -> Path | None:
-    """Under `labels` where the photo is under `images`, or else beside it."""
-    parts = photo.parent.parts
+def label_files(photos: Iterable[Path]) -> dict[Path, Path]:
+    """Of each photo that has one: under `labels` where the photo is under `images`, or else beside it."""
+    folders_of = cache(_label_folders)
+    found = {}
+    for photo in photos:
+        files = (folder / f"{photo.stem}{suffix}" for folder in folders_of(photo.parent) for suffix in (".txt", ".TXT"))
+        if file := next(filter(Path.is_file, files), None):
+            found[photo] = file
+    return found
+
+
+def _label_folders(folder: Path) -> list[Path]:
+    parts = folder.parts
     places = [i for i, part in enumerate(parts) if part.lower() in ("images", "jpegimages")]
-    folders = [Path(*parts[:i], name, *parts[i + 1 :]) for i in places[-1:] for name in ("labels", "Labels")]
-    files = (folder / f"{photo.stem}{suffix}" for folder in [*folders, photo.parent] for suffix in (".txt", ".TXT"))
-    return next(filter(Path.is_file, files), None)
+    others = [Path(*parts[:i], name, *parts[i + 1 :]) for i in places[-1:] for name in ("labels", "Labels")]
+    return [one for one in [*others, folder] if any(one.glob("*.[tT][xX][tT]"))]
 
 
-def has_yolo_labels(photos: Iterable[Path]) -> bool:
+def are_yolo_labels(files: Iterable[Path]) -> bool:
     """A text file beside a photo may be just a note."""
-    files = filter(None, map(label_file, photos))
     return any(re.match(r"(#.*\s+)*\d+(\.0*)?[\s,;]+[-\d.]|\Z", read_text(file).strip()) for file in files)
 
 
@@ -89,7 +98,7 @@ def read_yolo(root: Path, photos: Sequence[Path], remap: Remap, drawn: Drawn = _
 
 
 def _read(splits: dict[Path, Split | None], root: Path, settings_file: Path | None, drawn: Drawn) -> Dataset:
-    files = {photo: file for photo in splits if (file := label_file(photo))}
+    files = label_files(splits)
     by_folder: dict[Path, list[tuple[Sample, Path]]] = defaultdict(list)
     notes = []
     for photo, file in files.items():
