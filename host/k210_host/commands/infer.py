@@ -24,7 +24,10 @@ from k210_host.inference.loading import Given, as_on_board, load_model, load_raw
 from k210_host.inference.model import Model
 from k210_host.kmodel.layout import shape_text
 from k210_host.vision.boxes import Detections
-from k210_host.vision.images import find_images, open_rgb
+from k210_host.vision.images import find_images, open_rgb, stored_geometry
+
+_SIDEWAYS = (5, 6, 7, 8)
+"""EXIF orientations."""
 
 
 @click.command()
@@ -76,17 +79,20 @@ def _drawing_paths(photos: list[Path], folder: Path, force: bool) -> dict[Path, 
 
 
 def _infer(model: Model, path: Path, drawing: Path | None) -> dict[str, Any]:
-    manifest, network, photo = model.manifest, model.networks[model.nearest_to_board], open_rgb(path)
-    pixels, names = model.pixels(photo), manifest.names
+    manifest, network = model.manifest, model.networks[model.nearest_to_board]
+    # A large photo is decoded at a fraction of its size, as for eval. Its boxes are still in its own pixels.
+    pixels, names = model.pixels(open_rgb(path, at_least_px=4 * max(model.size))), manifest.names
+    (width, height), orientation = stored_geometry(path)
+    size = (height, width) if orientation in _SIDEWAYS else (width, height)
     prediction: Prediction
     details: dict[str, Any] = {}
     if manifest.detection:
-        prediction = found = model.detections(network.run(pixels), photo.size, manifest.thresholds.score)
+        prediction = found = model.detections(network.run(pixels), size, manifest.thresholds.score)
         details["boxes"] = _boxes(found, names)
         found = found.select((-found.scores).argsort())
     elif network.items:
         items = network.items(pixels)
-        prediction, found = main_scores(items, len(names)), model.in_photo(as_detections(items), photo.size)
+        prediction, found = main_scores(items, len(names)), model.in_photo(as_detections(items), size)
     else:
         prediction, found = network.probabilities(network.run(pixels)), None
     decision = decide(prediction, manifest)
@@ -95,11 +101,11 @@ def _infer(model: Model, path: Path, drawing: Path | None) -> dict[str, Any]:
         top = ranking(prediction, TOP)
         details["top5"] = [{"label": names[i], "class_id": i, "score": float(prediction[i])} for i in top]
     if found is None:
-        details["items"] = [{"label": label, "score": decision.score, "box": [0, 0, *photo.size]}]
+        details["items"] = [{"label": label, "score": decision.score, "box": [0, 0, *size]}]
     else:
         details |= {"items": _items(found, names), "drawing": drawing}
         if drawing:
-            _save(draw_boxes(photo, found, names), drawing)
+            _save(draw_boxes(open_rgb(path), found, names), drawing)
     return {"image": path, "accepted": label, "reason": reason_for(decision.letter, bool(manifest.finder)), **details}
 
 

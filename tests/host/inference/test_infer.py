@@ -3,7 +3,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import ExifTags, Image
 
 from k210_host.bundle.store import MANIFEST_NAME
 from k210_host.telemetry.parser import read_log
@@ -48,6 +48,17 @@ def test_a_bare_detector_needs_its_anchors_and_its_boxes_are_drawn_on_the_photo(
     change = np.abs(np.asarray(Image.open("out/a.boxes.jpg"), int) - np.asarray(Image.open(path))).max(axis=2)
     assert change[94, 64:128].min() > 15 > change[115:].max()
     assert "--force" in host(*words, status=2).stderr
+
+
+def test_a_large_sideways_photo_has_its_boxes_in_its_own_upright_pixels(host):
+    Path("m.kmodel").write_bytes(colour_detector())
+    Path("anchors.txt").write_text("1,1," * 5)
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = 6
+    upright = Image.open(photo("a.png", size=(2048, 1024), patches=[("blue", (512, 512, 1024, 768))]))
+    upright.transpose(Image.Transpose.ROTATE_90).save("a.jpg", exif=exif)
+    result = host("infer", "m.kmodel", "a.jpg", "--anchors", "anchors.txt", "--json")
+    assert found(result) == [("class_2", [512, 512, 1024, 768])]
 
 
 def test_an_ultralytics_export_is_letterboxed_and_named_by_its_metadata(host):

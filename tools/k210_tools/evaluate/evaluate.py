@@ -14,16 +14,14 @@ from k210_host.inference.items import cropped, finder_of
 from k210_host.inference.loading import bundle_model
 from k210_host.inference.model import Model
 from k210_host.judging.diagnosis.causes import Names, conclude
-from k210_host.judging.diagnosis.experiments import without_finder
-from k210_host.vision.images import open_rgb
-from k210_tools.compile.check.layer_errors import PICTURES_USED, LayerError, layer_errors
+from k210_host.judging.diagnosis.experiments import SCORE_FLOOR, without_finder
 from k210_tools.data.dataset import Dataset, Sample, some_of
 from k210_tools.data.relabel import relabel
 from k210_tools.evaluate.classifier import classifier_figures
 from k210_tools.evaluate.detector import detector_figures
 from k210_tools.evaluate.diagnosis import finding_of
 from k210_tools.evaluate.precision import MATCH_IOU
-from k210_tools.evaluate.running import SCORE_FLOOR, Progress, run_model
+from k210_tools.evaluate.running import Progress, photo_for, run_model
 from k210_tools.evaluate.shares import by_source, collage_figures, photo_counts
 
 FORMAT_VERSION = 1
@@ -102,11 +100,14 @@ def fitted_to(manifest: Manifest, dataset: Dataset) -> Dataset:
     return dataset.having(kept, notes)
 
 
-def _layer_errors(model: Model, samples: Sequence[Sample]) -> list[LayerError]:
+def _layer_errors(model: Model, samples: Sequence[Sample]) -> Sequence[object]:
     if model.bundle is None or len(model.networks) < 2:
         return []
+    # It brings onnx, which takes longer to import than a kmodel takes on fifty photos.
+    from k210_tools.compile.check.layer_errors import PICTURES_USED, layer_errors
+
     spread = samples[:: -(-len(samples) // PICTURES_USED)]
-    pictures = [model.pixels(open_rgb(sample.image)) for sample in spread]
+    pictures = [model.pixels(photo_for(model, sample)) for sample in spread]
     if finder := finder_of(model.bundle):
         pictures = [cropped(one, box, finder.settings.crop_px) for one in pictures for box in finder.boxes(one)[:1]]
     return layer_errors(without_finder(model.bundle), pictures) if pictures else []

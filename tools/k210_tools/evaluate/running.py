@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
+from PIL import Image
+
 from k210_host.base.cores import try_on_cores
 from k210_host.base.errors import InputError
 from k210_host.inference.decision import Prediction
@@ -28,6 +30,11 @@ class Run(NamedTuple):
     collages: list[bool]
 
 
+def photo_for(model: Model, sample: Sample) -> Image.Image:
+    """Decoding all of a phone's photo would take ten times as long as the model does."""
+    return open_rgb(sample.image, at_least_px=4 * max(model.size))
+
+
 def as_board_pixels(pixels: Pixels) -> Pixels:
     """A grey model's camera gives whole bytes, so it loses nothing."""
     return rgb565.reduce(pixels) if len(pixels) == 3 else pixels
@@ -35,7 +42,7 @@ def as_board_pixels(pixels: Pixels) -> Pixels:
 
 def run_model(model: Model, dataset: Dataset, as_camera: bool = False, on_photo: Progress | None = None) -> Run:
     def predict(sample: Sample) -> tuple[dict[Precision, Prediction], bool]:
-        photo = open_rgb(sample.image)
+        photo = photo_for(model, sample)
         pixels = as_board_pixels(model.pixels(photo)) if as_camera else model.pixels(photo)
         found = {name: prediction_of(model, net, net.run(pixels), photo.size) for name, net in model.networks.items()}
         return found, is_collage(photo)

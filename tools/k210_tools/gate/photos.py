@@ -13,7 +13,7 @@ from k210_host.bundle.nearby import flash_sha256, nearby_bundles
 from k210_host.bundle.seen import photo_entries, seen_among
 from k210_host.bundle.store import KMODEL_NAME, Bundle
 from k210_host.inference.model import Model
-from k210_host.vision.images import find_images, open_rgb
+from k210_host.vision.images import find_images
 from k210_host.vision.looks import alike, looks_of
 from k210_host.vision.preprocess import Pixels
 from k210_tools.data.dataset import Dataset, Sample, some_of
@@ -22,7 +22,7 @@ from k210_tools.data.layout import Remap
 from k210_tools.data.read import read_dataset, read_negatives
 from k210_tools.data.sampling import in_turn
 from k210_tools.evaluate.evaluate import fitted_to
-from k210_tools.evaluate.running import as_board_pixels
+from k210_tools.evaluate.running import as_board_pixels, photo_for
 from k210_tools.evaluate.shares import is_known
 
 _ORIGINS_ELSEWHERE = {"kmodel", "onnx", "compiler"}
@@ -114,7 +114,7 @@ def choose_photos(model: Model, dataset: Dataset, per_class: int) -> list[Photo]
 
 
 def as_photos(model: Model, samples: Sequence[Sample]) -> list[Photo]:
-    pictures = map_on_cores(lambda sample: as_board_pixels(model.pixels(open_rgb(sample.image))), samples)
+    pictures = map_on_cores(lambda sample: as_board_pixels(model.pixels(photo_for(model, sample))), samples)
     return list(map(Photo, samples, pictures))
 
 
