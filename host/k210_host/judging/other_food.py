@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence, Set
 from dataclasses import replace
+from functools import partial
 from statistics import median
 
+from k210_firmware.k210_stock import is_same_place
 from k210_host.judging.rerun import Reading
 from k210_host.judging.scene import EMPTY, UNKNOWN, Scene, finds_nothing
 from k210_host.judging.sweep import SceneLog
 from k210_host.telemetry.records import Box
-
-_SAME_PLACE_PX = 6
 
 
 def only_other_food_as_unknown(logs: list[SceneLog], backgrounds: Set[str]) -> tuple[list[SceneLog], int]:
@@ -41,12 +41,11 @@ def only_other_food_as_unknown(logs: list[SceneLog], backgrounds: Set[str]) -> t
 
 
 def _place(item: Box) -> tuple[int, ...]:
-    return item.x, item.y, item.x + item.w, item.y + item.h
+    return item.x, item.y, item.w, item.h
 
 
 def _is_among(item: Box, places: Set[tuple[int, ...]]) -> bool:
-    own = _place(item)
-    return any(max(abs(a - b) for a, b in zip(own, place, strict=True)) <= _SAME_PLACE_PX for place in places)
+    return any(map(partial(is_same_place, _place(item)), places))
 
 
 def _part(log: SceneLog, scene: str, chosen: Sequence[bool]) -> SceneLog:

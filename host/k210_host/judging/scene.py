@@ -17,8 +17,8 @@ UNKNOWN = "unknown"
 ANY_SCENE = "LABEL"
 """Stands for the scene of a log that names none, and has only an error to explain."""
 DEFAULT_FRAMES = 30
-ASSUMED_THRESHOLD = 0.5
-"""For bare lines of an empty scene, where neither the user nor a bundle gives one."""
+USUAL_THRESHOLD = 0.5
+"""Also for bare lines of an empty scene, where neither the user nor a bundle gives one."""
 _SCENES_OF_NO_LABEL = {EMPTY: EMPTY, UNKNOWN: UNKNOWN, "未知": UNKNOWN}
 
 
@@ -89,7 +89,7 @@ class Scene:
         self._names: dict[str, str] = {}
         self.bare = bare or BareRule()
         if self.is_empty and self.bare.threshold is None:
-            self.bare = self.bare._replace(threshold=ASSUMED_THRESHOLD)
+            self.bare = self.bare._replace(threshold=USUAL_THRESHOLD)
 
     def look_up(self, settings: BoardSettings) -> None:
         """Find the scene among a model's labels, in English or Chinese. A misspelt one must not fail the model."""

@@ -48,7 +48,7 @@ def model_of(fp32=None, int8=logits, names=NAMES, threshold=0.5):
         task="classifier",
         labels=tuple(map(Label, names)),
         input=InputContract(SIDE, SIDE),
-        output=OutputContract((3, 1, 1)),
+        output=OutputContract((len(names), 1, 1)),
         thresholds=Thresholds(threshold),
     )
     return Model(manifest, {name: Network(run) for name, run in (("fp32", fp32), ("int8", int8)) if run})
@@ -115,6 +115,32 @@ def shown(model, pictures, misses):
 def test_a_change_that_mends_a_few_photos_by_luck_is_not_claimed():
     causes = [shown(model_of(), [("green", "green")] * 20 + [("red", "blue")] * wrong, False) for wrong in (4, 6)]
     assert [found and found.cause for found in causes] == [None, "bgr"]
+
+
+FOODS = (*NAMES, "plum", "kiwi", "lime")
+
+
+def torn(pixels):
+    """Red and green share the score. Which wins hangs on a pixel, so any change of the picture may tip it."""
+    red, green, blue = logits(pixels)
+    lead = 1 if int(pixels[:, 9, 25].sum()) % 2 else -1
+    return np.array([max(red, green) * 2 + lead, max(red, green) * 2, 2 * blue, 0, 0, 0])
+
+
+def test_two_foods_that_are_taken_for_each_other_are_named_though_most_photos_are_right():
+    pictures = [(colour, colour) for colour in NAMES * 10]
+    found = shown(model_of(int8=torn, names=FOODS), pictures, misses=False)
+    assert (found.cause, found.evidence.count("red"), found.evidence.count("green")) == ("confusion", 2, 2)
+
+
+@pytest.mark.parametrize(("lead", "cause"), [(1, "confusion"), (9, "upside_down")])
+def test_a_change_that_only_tips_a_close_call_is_not_the_cause(lead, cause):
+    def green_unless_turned(pixels):
+        is_upright = logits(pixels)[0] > 1
+        return np.array([20 + (-lead if is_upright or logits(pixels[:, ::-1])[0] < 1 else lead), 20, 0, 0, 0, 0])
+
+    found = shown(model_of(int8=green_unless_turned, names=FOODS), [("red", "red")] * 4, misses=True)
+    assert (found.cause, "upside_down" in found.alternatives) == (cause, cause == "confusion")
 
 
 def test_a_wrecked_input_that_gives_the_wanted_label_for_anything_is_no_mend():

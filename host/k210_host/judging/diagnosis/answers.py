@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from k210_host.judging.diagnosis.causes import Finding
 from k210_host.judging.diagnosis.label_order import likeliest_order
+from k210_host.judging.scene import USUAL_THRESHOLD
 
-USUAL_THRESHOLD = 0.5
 _MOST = 0.6
 _FEW_CLASSES, _SHARE_AMONG_FEW = 5, 0.06
 _FIRM = 0.85
@@ -109,7 +109,9 @@ def _score_of_both(mixed: Scored) -> float:
 def confused_pair(known: Scored, classes: int, least_share: float = _MOST) -> Finding | None:
     """Two foods that are firmly taken for each other, in that share of the wrong pictures."""
     wrong, mixed = sum(not answer.is_right(truth) for truth, answer in known), _mixed_up(known)
-    if not mixed or len(mixed) < least_share * wrong or _score_of_both(mixed) < _MOST:
+    if not mixed or len(mixed) < least_share * wrong:
+        return None
+    if median(answer.score for _, answer in mixed) < USUAL_THRESHOLD and _score_of_both(mixed) < _NEARLY_ALL:
         return None
     directions = Counter((min(truth), _other_food(truth, answer)) for truth, answer in mixed)
     (shown, said), count = directions.most_common(1)[0]

@@ -6,7 +6,6 @@ from k210_host.inference.model import Model, Precision
 from k210_host.judging.diagnosis.answers import (
     LEAST_WRONG,
     MANY_WRONG,
-    USUAL_THRESHOLD,
     Answer,
     Scored,
     confused_pair,
@@ -24,6 +23,7 @@ from k210_host.judging.diagnosis.changes import SLIGHT_LOSSES, board_changes, in
 from k210_host.judging.diagnosis.experiments import Bench, Example, Mend, is_sure, spread
 from k210_host.judging.diagnosis.lessons import edited_order, with_lessons
 from k210_host.judging.diagnosis.quality import item_side, poor_pictures
+from k210_host.judging.scene import USUAL_THRESHOLD
 
 MOST_PICTURES = 96
 """That experiments are run on."""

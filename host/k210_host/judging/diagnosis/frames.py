@@ -4,12 +4,12 @@ import math
 from collections.abc import Sequence
 
 from k210_firmware import k210_rule
-from k210_host.judging.diagnosis.answers import USUAL_THRESHOLD, Answer, why_accepted, why_missed
+from k210_host.judging.diagnosis.answers import Answer, why_accepted, why_missed
 from k210_host.judging.diagnosis.causes import Finding, Names, command_line
 from k210_host.judging.explanation import Diagnosis
 from k210_host.judging.remedies import remedy
 from k210_host.judging.rerun import backgrounds_of
-from k210_host.judging.scene import Outcome
+from k210_host.judging.scene import USUAL_THRESHOLD, Outcome
 from k210_host.judging.verdict import Evidence, Verdict
 from k210_host.telemetry.records import Frame
 
