@@ -62,7 +62,8 @@ def _is_chinese_in_disguise(data: bytes) -> bool:
         text, _ = data.decode(), data.decode("gb2312")
     except UnicodeDecodeError:
         return False
-    letters = {letter for letter in set(text) if not letter.isascii()}
+    if not (letters := {letter for letter in set(text) if not letter.isascii()}):
+        return False
     scripts = {unicodedata.name(letter, "?").split()[0] for letter in letters}
     is_an_alphabet = len(letters) > 2 and len(scripts) == 1
     return max(letters) < "\u0800" and not is_an_alphabet and not _ACCENT_OR_SIGN_IN_A_WORD.search(text)

@@ -4,10 +4,9 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
-from k210_host.bundle.tables import FrameCount, Table
+from k210_host.bundle.tables import FrameCount, Pin, Table
 
 Direction = Literal["in", "out"]
-Pin = Annotated[int, Meta(ge=0, le=47)]
 
 
 class Confirmation(Table, frozen=True):

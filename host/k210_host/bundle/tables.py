@@ -7,6 +7,7 @@ from msgspec import Meta, Struct
 Fraction = Annotated[float, Meta(ge=0, le=1)]
 Count = Annotated[int, Meta(ge=1)]
 Positive = Annotated[float, Meta(gt=0, le=1e6)]
+Pin = Annotated[int, Meta(ge=0, le=47)]
 FrameCount = Annotated[int, Meta(ge=1, le=35)]
 
 

@@ -1,12 +1,8 @@
 """What is wired to the board: the [pins] and [camera] tables of bundle.toml."""
 
-from typing import Annotated
+from msgspec import field
 
-from msgspec import Meta, field
-
-from k210_host.bundle.tables import Table
-
-Pin = Annotated[int, Meta(ge=0, le=47)]
+from k210_host.bundle.tables import Pin, Table
 
 
 class Pins(Table, frozen=True, omit_defaults=True):

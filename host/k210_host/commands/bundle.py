@@ -2,7 +2,7 @@
 
 import math
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
 import click
 from click.core import ParameterSource
@@ -10,55 +10,20 @@ from click.core import ParameterSource
 from k210_host.base.errors import InputError
 from k210_host.base.files import read_bytes
 from k210_host.base.limits import MAX_KMODEL_BYTES
-from k210_host.bundle.anchors import read_anchors
 from k210_host.bundle.describe import describe_model
-from k210_host.bundle.detection import Decoder
 from k210_host.bundle.download import Download, is_download
-from k210_host.bundle.labels import read_labels
-from k210_host.bundle.manifest import DEFAULT_ADDRESS, Manifest
+from k210_host.bundle.manifest import Manifest
 from k210_host.bundle.seen import inherited_entries
 from k210_host.bundle.store import Bundle, write_bundle
-from k210_host.commands.model_options import FRACTION, numbers, parsed
+from k210_host.commands.model_options import manifest_options, parsed
 from k210_host.commands.options import EXISTING, EXISTING_FILE, PATH, force_option
-from k210_host.commands.output import Command, finish, json_option
+from k210_host.commands.output import finish, json_option
 from k210_host.kmodel.summary import summarise
 
 
 def _shape(text: str) -> tuple[int, int, int]:
     channels, rows, columns = map(int, text.replace(",", "x").split("x"))
     return channels, rows, columns
-
-
-_MANIFEST_OPTIONS = (
-    click.option(
-        "--labels", type=EXISTING_FILE, callback=parsed(read_labels), help="Class names: text, JSON, YAML or a script."
-    ),
-    click.option(
-        "--anchors",
-        type=EXISTING_FILE,
-        callback=parsed(read_anchors),
-        help="Anchors: in cells for one head, in pixels for several.",
-    ),
-    click.option("--decoder", type=click.Choice(get_args(Decoder)), help="How a detector scores. Default: softmax."),
-    click.option("--threshold", type=FRACTION, help="Lowest score to accept. Default: 0.5."),
-    click.option("--nms", type=FRACTION, help="Overlap above which a box is dropped. Default: 0.3."),
-    click.option("--mean", default="0", callback=parsed(numbers), help="The float model takes (pixel/255 - mean)/std."),
-    click.option("--std", default="1", callback=parsed(numbers), help="Like --mean: one number, or R,G,B."),
-    click.option(
-        "--crop-ratio", type=click.FloatRange(0, 1, min_open=True), default=1.0, help="Centre share of a photo to use."
-    ),
-    click.option(
-        "--address", default=hex(DEFAULT_ADDRESS), callback=parsed(lambda text: int(text, 0)), help="Place in flash."
-    ),
-    click.option("--background", metavar="LABEL", help="The class that means no item. Default: one so named."),
-)
-
-
-def manifest_options(command: Command) -> Command:
-    """The keyword arguments of `describe_model`, with labels and anchors already read."""
-    for option in reversed(_MANIFEST_OPTIONS):
-        command = option(command)
-    return command
 
 
 def bundle_summary(bundle: Bundle) -> str:
@@ -124,7 +89,8 @@ def command(source: Path, onnx: Path | None, output: Path, force: bool, **descri
         if not described["labels"]:
             summarise(data)  # A file that is no usable model is the first thing to say.
             raise InputError("no class names came with it; give them with --labels FILE, in the order of its outputs")
-        manifest = describe_model(data, origin={"kmodel": name.name}, **described)
+        given = {key: value for key, value in described.items() if value is not None}
+        manifest = describe_model(data, origin={"kmodel": name.name}, **given)
     except InputError as error:
         raise InputError(f"{name}: {error}") from error
     twin = _matching_onnx(onnx, manifest) if onnx else None

@@ -7,7 +7,7 @@ import click
 
 from k210_host.base.errors import BoardError
 from k210_host.bundle.settings import FRAME_HEIGHT, FRAME_WIDTH, WINDOW_STEP_PX
-from k210_host.commands.options import PATH, camera_option, port_option
+from k210_host.commands.options import PATH, Between, camera_option, port_option
 from k210_host.commands.output import finish, json_option, note
 from k210_host.operations.capture import capture
 
@@ -34,7 +34,7 @@ def _window(_: click.Context, __: click.Parameter, text: str | None) -> tuple[in
 )
 @click.option(
     "--interval",
-    type=click.FloatRange(0, 3600),
+    type=Between(0, 3600),
     default=1.0,
     show_default=True,
     help="Seconds between pictures, at least.",

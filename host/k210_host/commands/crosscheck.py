@@ -7,7 +7,7 @@ import click
 from k210_host.bundle.store import bundle_at_hand
 from k210_host.commands.options import EXISTING_FILE, camera_option, force_option, junit_option, port_option
 from k210_host.commands.output import finish, json_option, note
-from k210_host.commands.scene_options import MAX_FRAMES, board_bundle_option, log_option, named_bundle
+from k210_host.commands.scene_options import FRAMES, board_bundle_option, log_option, named_bundle
 from k210_host.judging.crosscheck import TOLERANCES, Result
 from k210_host.judging.scene import DEFAULT_FRAMES
 from k210_host.operations.crosscheck import crosscheck, crosscheck_log
@@ -56,7 +56,7 @@ def _text(result: Result) -> str:
 @camera_option
 @click.option(
     "--frames",
-    type=click.IntRange(1, MAX_FRAMES),
+    type=FRAMES,
     metavar="N",
     help=f"Default: {DEFAULT_FRAMES}, or what LOG was run for.",
 )

@@ -1,5 +1,6 @@
 """Options that several commands share."""
 
+import math
 import os
 from contextlib import suppress
 from pathlib import Path
@@ -17,6 +18,16 @@ class TypedPath(click.Path):
         return super().convert(os.path.expanduser(text), param, ctx)  # noqa: PTH111
 
 
+class Between(click.FloatRange):
+    """click's own range lets NaN through, since it is neither too low nor too high."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        if math.isnan(number := super().convert(value, param, ctx)):
+            self.fail(f"{value} is not a number.", param, ctx)
+        return number
+
+
+FRACTION = Between(0, 1)
 PATH = TypedPath(path_type=Path)
 EXISTING = TypedPath(exists=True, path_type=Path)
 EXISTING_FILE = TypedPath(exists=True, dir_okay=False, path_type=Path)

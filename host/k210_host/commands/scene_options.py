@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from k210_host.commands.options import EXISTING, PATH
+from k210_host.commands.options import EXISTING, FRACTION, PATH
 from k210_host.judging.scene import DEFAULT_FRAMES
 from k210_host.telemetry.records import MAX_FRAMES
 
@@ -44,7 +44,7 @@ logged_frames_option = click.option(
 )
 threshold_option = click.option(
     "--threshold",
-    type=click.FloatRange(0, 1),
+    type=FRACTION,
     metavar="T",
     help="Decide the frames at this threshold. Default: as the board did; for a bare log, the bundle's.",
 )

@@ -8,7 +8,7 @@ import click
 from k210_host.base.errors import BoardError, InputError
 from k210_host.base.files import refuse_other_kind
 from k210_host.base.text import printable
-from k210_host.commands.options import EXISTING, EXISTING_FILE, PATH, camera_option, force_option
+from k210_host.commands.options import EXISTING, EXISTING_FILE, PATH, Between, camera_option, force_option
 from k210_host.commands.output import note
 from k210_host.operations.sim import Project, model_hint, powered_board, save_lcd
 from k210_host.virtual.protocol_sim import Serial
@@ -30,7 +30,7 @@ _LONGEST_S = 86_400
 @camera_option
 @click.option(
     "--seconds",
-    type=click.FloatRange(0, _LONGEST_S, min_open=True),
+    type=Between(0, _LONGEST_S, min_open=True),
     help=f"Run this long on the board's clock, and print its output. Default with SCRIPT: {_USUAL_SECONDS}.",
 )
 @click.option(

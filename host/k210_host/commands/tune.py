@@ -10,7 +10,7 @@ from k210_host.base.errors import InputError
 from k210_host.base.intervals import share_text, wilson
 from k210_host.base.tables import table
 from k210_host.bundle.store import bundle_at_hand
-from k210_host.commands.options import EXISTING, junit_option
+from k210_host.commands.options import EXISTING, FRACTION, Between, junit_option
 from k210_host.commands.output import finish, json_option
 from k210_host.judging.tuning import Aims, Point, Trial, Tuning
 from k210_host.judging.verdict import FAILED, NOT_JUDGED, PASSED
@@ -93,10 +93,10 @@ def _as_json(tuning: Tuning) -> dict[str, Any]:
 
 @click.command("tune")
 @click.argument("words", metavar="[SCENE=]LOG...", nargs=-1, required=True)
-@click.option("--recall", type=click.FloatRange(0.01, 1), default=0.8, show_default=True, help="For each target log.")
+@click.option("--recall", type=Between(0.01, 1), default=0.8, show_default=True, help="For each target log.")
 @click.option(
     "--allow-unknown",
-    type=click.FloatRange(0, 1),
+    type=FRACTION,
     default=0.0,
     metavar="SHARE",
     help="The share of the frames of other food that may be accepted. Default: none.",

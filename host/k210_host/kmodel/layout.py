@@ -19,9 +19,6 @@ MAX_HEIGHT = 256
 MAX_LOADS = 64
 WEIGHTS_PER_LOAD = 30720
 MAIN_RAM_BYTES = 6 << 20
-USUAL_HEAP_BYTES = 2 << 20
-LARGEST_HEAP_BYTES = 4 << 20
-"""What is left for a model beside the camera's buffers, under the full MaixPy build and the smallest."""
 
 
 def round_up(value: int, unit: int) -> int:

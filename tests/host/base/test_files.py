@@ -15,7 +15,7 @@ def test_chinese_that_could_pass_for_utf_8_is_chinese(text, encoding):
     assert decode_text(text.encode(encoding), "labels") == text
 
 
-@pytest.mark.parametrize("text", ["café", "éclair\npâté", "5°C", "лимон", "α\nβ\nγ", "jalapeño", "a\xa0b"])
+@pytest.mark.parametrize("text", ["café", "éclair\npâté", "5°C", "лимон", "α\nβ\nγ", "jalapeño", "a\xa0b", "\0\0\0"])
 def test_other_alphabets_stay_as_they_are(text):
     assert decode_text(text.encode(), "labels") == text
 

@@ -63,7 +63,7 @@ def test_a_class_named_background_is_the_background(wrap):
         (colour_classifier(), {}, "--address 0", "overwrite MaixPy"),
         (colour_classifier(), {}, "--address 0xD00000", "file system"),
         (colour_classifier(), {}, "--std 0", "std must be above zero"),
-        (colour_classifier(), {}, "--threshold nan", "thresholds.score"),
+        (colour_classifier(), {}, "--threshold nan", "not a number"),
         (colour_classifier(), {}, "--background pear", "not one of the labels"),
         (b"LDMK\5\0\0\0" + bytes(100), {}, "", "V5"),
         (colour_classifier()[:200], {}, "", "m.kmodel"),

@@ -41,3 +41,9 @@ def test_a_reader_that_has_gone_gets_no_complaint():
 def test_the_null_device_is_no_terminal():
     code = "import sys; from k210_host.base.terminal import is_terminal; print(is_terminal(sys.stdin))"
     assert subprocess.check_output([sys.executable, "-c", code], stdin=subprocess.DEVNULL).strip() == b"False"
+
+
+def test_nan_is_outside_every_range(host):
+    class_folders("photos")
+    assert "nan is not a number" in host("data", "photos", "--dev-share", "nan", status=2).stderr
+    assert "nan is not a number" in host("tune", LOG, "--recall", "nan", status=2).stderr

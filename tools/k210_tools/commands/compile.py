@@ -4,12 +4,12 @@ from pathlib import Path
 from typing import Any, get_args
 
 import click
-from click.core import ParameterSource
 
 from k210_host.base.errors import InputError
 from k210_host.bundle.seen import COMPILE_REPORT_NAME
 from k210_host.bundle.store import KMODEL_NAME
-from k210_host.commands.bundle import bundle_summary, manifest_options
+from k210_host.commands.bundle import bundle_summary
+from k210_host.commands.model_options import manifest_options
 from k210_host.commands.options import EXISTING, PATH, force_option
 from k210_host.commands.output import finish, json_option
 from k210_host.readers.source_files import is_source_model
@@ -40,8 +40,6 @@ def command(model: Path, calibration: Path, remap: list[tuple[str, Path]], outpu
     """
     if not is_source_model(model) and model.is_dir():
         raise InputError(f"{model} is a folder; give an ONNX or TFLite file")
-    source_of = click.get_current_context().get_parameter_source
-    options |= {name: None for name in ("mean", "std") if source_of(name) is ParameterSource.DEFAULT}
     dataset = read_calibration_set(calibration, options["labels"], remap)
     if options["labels"]:
         bundle, report = compile_bundle(model, dataset.samples, output, origin={"onnx": model.name}, **options)

@@ -8,7 +8,7 @@ import click
 
 from k210_host.base.tables import columns
 from k210_host.bundle.labels import read_labels
-from k210_host.commands.options import EXISTING, EXISTING_FILE, PATH, force_option
+from k210_host.commands.options import EXISTING, EXISTING_FILE, PATH, Between, force_option
 from k210_host.commands.output import finish, json_option
 from k210_tools.commands.data_options import negatives_option, remap_option
 from k210_tools.data.dataset import SPLITS, Dataset
@@ -17,7 +17,7 @@ from k210_tools.data.layout import Remap
 from k210_tools.data.prepare import ACCEPTANCE_SHARE, DEV_SHARE, SplitPlan, prepare
 from k210_tools.data.sampling import class_counts
 
-SHARE = click.FloatRange(0, 0.9)
+SHARE = Between(0, 0.9)
 NOTES_SHOWN = 40
 
 

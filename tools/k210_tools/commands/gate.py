@@ -8,8 +8,7 @@ import click
 from k210_host.base.text import printable
 from k210_host.bundle.gate_pass import LEAST_PHOTOS, Limits
 from k210_host.bundle.store import load_bundle
-from k210_host.commands.model_options import FRACTION
-from k210_host.commands.options import EXISTING, camera_option, junit_option, port_option
+from k210_host.commands.options import EXISTING, FRACTION, camera_option, junit_option, port_option
 from k210_host.commands.output import finish, json_option, note
 from k210_host.commands.progress import BoardProgress, progress_bars
 from k210_host.judging.scene import EMPTY

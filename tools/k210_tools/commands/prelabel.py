@@ -6,8 +6,7 @@ from pathlib import Path
 import click
 
 from k210_host.bundle.labels import read_labels
-from k210_host.commands.model_options import FRACTION
-from k210_host.commands.options import EXISTING, EXISTING_FILE, PATH, force_option
+from k210_host.commands.options import EXISTING, EXISTING_FILE, FRACTION, PATH, force_option
 from k210_host.commands.output import finish, json_option, note
 from k210_tools.commands.data_options import photo_progress
 from k210_tools.teach.prelabel import prelabel

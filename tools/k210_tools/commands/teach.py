@@ -9,8 +9,7 @@ from k210_host.base.tables import columns
 from k210_host.bundle.labels import read_labels
 from k210_host.bundle.manifest import Label
 from k210_host.bundle.store import MANIFEST_NAME
-from k210_host.commands.model_options import FRACTION
-from k210_host.commands.options import EXISTING, EXISTING_FILE, PATH, force_option
+from k210_host.commands.options import EXISTING, EXISTING_FILE, FRACTION, PATH, force_option
 from k210_host.commands.output import finish, json_option, note
 from k210_tools.commands import prelabel
 from k210_tools.commands.data_options import photo_progress, remap_option
