@@ -1,20 +1,63 @@
-"""Whole commands on the virtual board, small and large. No other K210 tool does these, so there is no peer."""
+"""Whole commands, small and large, in CPU seconds. No other K210 tool does these, so there is no peer."""
 
 import os
 import shutil
-from collections.abc import Iterator
+import time
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from unittest.mock import patch
 
-from benchmarks.harness import Row, run_host, timed
+from PIL import Image
+
+from benchmarks.harness import Row, run_host
 from k210_host.demo import BUNDLE_FOLDER
 from k210_host.demo.scenes import write_scenes
 
 
 def measure(reference: Path, scratch: Path) -> Iterator[Row]:
     yield from _demo_bundle(scratch)
+    yield from _photos(reference)
     yield from _detector(reference)
     yield from _training(reference)
+
+
+def timed(cases: Mapping[str, Sequence[object]], repeats: int = 3) -> Iterator[Row]:
+    """The least of several runs, with imports. Windows does not count a child's time, so there it is elapsed time."""
+
+    def clock_s() -> float:
+        return time.perf_counter() if os.name == "nt" else sum(os.times()[2:4])
+
+    def cost_s(words: Sequence[object]) -> float:
+        started_s = clock_s()
+        run_host(*words)
+        return clock_s() - started_s
+
+    for case, words in cases.items():
+        yield Row(case, min(cost_s(words) for _ in range(repeats)), "s")
+
+
+def _photos(reference: Path) -> Iterator[Row]:
+    photos, model = reference / "data/grocery", reference / "models/grocery_mobilenet"
+    bananas = photos / "dev/banana"
+    Path("phone/banana").mkdir(parents=True)
+    for path in sorted(bananas.glob("*.jpg")):
+        with Image.open(path) as photo:
+            photo.resize((4000, 3000)).save(Path("phone/banana", path.name), quality=90)
+    described = ["--labels", model / "labels.txt", "--mean", 0.5, "--std", 0.5, "--force"]
+    run_host("bundle", model / "nncase.v3.kmodel", *described, "-o", "int8")
+    run_host("bundle", model / "nncase.v3.kmodel", *described, "--onnx", model / "model.onnx", "-o", "both")
+    cases: dict[str, Sequence[object]] = {
+        "data, 22 photos": ["data", bananas],
+        "data, 3,088 photos": ["data", photos],
+        "infer, one photo": ["infer", "int8", min(bananas.glob("*.jpg"))],
+        "infer, 22 photos of 12 megapixels": ["infer", "int8", "phone"],
+        "eval, kmodel only, 22 photos": ["eval", "int8", bananas],
+        "eval, 22 photos": ["eval", "both", bananas],
+        "eval, 22 photos of 12 megapixels": ["eval", "both", "phone"],
+        "inspect, an ONNX file": ["inspect", model / "model.onnx"],
+    }
+    yield from timed(cases)
+    yield from timed({"eval, 852 photos": ["eval", "both", photos / "dev"]}, repeats=1)
 
 
 def _demo_bundle(scratch: Path) -> Iterator[Row]:
