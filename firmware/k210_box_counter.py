@@ -91,11 +91,11 @@ class BoxCounter(Counter):
                 self._vote(track, not (track.missed or track.doubted))
                 track.doubted = False
                 if track.votes >= self.agree:
-                    track.counted, track.lead = True, 0
                     self.changes += 1
+                    track.counted, track.lead = True, 0
                     if not self.line and not self._has_returned(track):
                         events.append(Count(track))
-                elif not track.votes and track.absent >= self._window:
+                elif not track.votes and track.absent >= self._patience(track):
                     gone.append(track)
             elif track.absent >= self._release and (self.line or not self._may_be_hidden(track)):
                 gone.append(track)

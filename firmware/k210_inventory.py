@@ -20,13 +20,15 @@ _SAVE_VIEW_MS = 200
 # A live picture may take one part in this many of the time, with the frame that it makes late.
 _LIVE_VIEW_SHARE = 6
 _FRAME_MS = 33
+# A sensor opens its exposure in the dark, and is then dazzled for about as long, up to this many samples.
+_DAZZLED_SAMPLES = 20
 
 
 class Booking:
     """How an item in view was counted. The label is empty for an unknown item, and the number 0 in a pause."""
 
-    def __init__(self, label: str, number: int, out: bool, box: tuple) -> None:
-        self.label, self.number, self.out, self.box = label, number, out, box
+    def __init__(self, label: str, number: int, out: bool, box: tuple = (), trace: float = 0.0) -> None:
+        self.label, self.number, self.out, self.box, self.trace = label, number, out, box, trace
 
 
 class Inventory:
@@ -42,18 +44,27 @@ class Inventory:
         on_event: "Callable[[dict], None] | None" = None,
         journal: "Journal | None" = None,
     ) -> None:
-        self.counter = k210_stock.counter(settings)
         self.board_id, self.on_event = board_id, on_event
         self.say = print  # type: Callable[[str], None]
         """Takes each line for the host."""
-        self.queue = queue = Queue(run_id)
         self.wants_picture = False
         """Whether the host is to get this frame's picture. Call `picture_sent` after it."""
         self.wants_detail = False
         """Whether that picture shows a new unknown item, which will be taught from it."""
-        self._labels, self._journal = settings["labels"], journal
+        self._settings, self._labels, self._journal = settings, settings["labels"], journal
         self._model, self._usual_direction = settings["model_digest"][:12], settings.get("direction", IN)
-        saved = journal.load(queue, self._labels) if journal else {}
+        self._uarts = host, controller
+        self._sampler = Sampler()
+        self._picture_at_ms = self._dazzled_samples = 0
+        self._can_go_back = bool(journal)
+        self._load(run_id)
+
+    def _load(self, run_id: str) -> None:
+        """Go on from what was saved last."""
+        host, controller = self._uarts
+        self.counter = k210_stock.counter(self._settings)
+        self.queue = queue = Queue(run_id)
+        saved = self._journal.load(queue, self._labels) if self._journal else {}
         self.paused = saved.get("paused", False)
         # A bundle that names another direction than the last one did has its way.
         self.direction = saved.get("direction", {}).get(self._usual_direction, self._usual_direction)
@@ -65,27 +76,41 @@ class Inventory:
         """The board's running time, which stands still while it is off."""
         self._epoch_ms = None if saved else 0
         self._is_resumed = bool(saved)
-        self._carried = [Booking(*fields) for fields in saved.get("in_view", ())]
+        self._carried = []  # type: list
         """What was in view before the restart, and has not been seen since."""
+        for booking in [Booking(*fields) for fields in saved.get("in_view", ())]:
+            if not (booking.label in self._labels and self.counter.resume(self._labels.index(booking.label), booking)):
+                self._carried.append(booking)
         self._carried_model = saved.get("model", self._model)
         if not controller:
             queue.ignore_controller()
         self._host = Host(self, host)
         self._controller = Controller(self, controller) if controller else None
         self._peers = [self._host, self._controller] if self._controller else [self._host]  # type: list
-        self._sampler = Sampler()
-        self._counted = []  # type: list
-        self._told_to = queue.last
+        self._told_to = self._called_to = queue.last
         self._told_changes, self._told_paused, self._told_direction = 0, self.paused, self.direction
-        self._saved_view = sorted([booking.label for booking in self._carried])
+        self._saved_view = sorted([booking.label for booking in self._in_view()])
         self._save_at_ms = None  # type: int | None
-        self._picture_at_ms = 0
+        self._counted, self._booked_changes = [], 0  # type: list, int
+
+    def _mend(self) -> None:
+        """A host's Ctrl-C comes at any moment. One that has left an item half booked is taken like a power cut."""
+        if self._can_go_back and (self._counted or self.counter.changes != self._booked_changes):
+            kept = self.paused, self.direction, self.now_ms, self._epoch_ms
+            self._booked_changes = -1
+            self._load(self.queue.run)
+            self.paused, self.direction, self.now_ms, self._epoch_ms = kept
 
     def count(self, decision: str, sightings: list, ticks_ms: int) -> str:
         """Return the frame's status."""
         counter = self.counter
         self._set_clock(ticks_ms)
         is_sample = self._sampler.is_due(ticks_ms)
+        if is_sample and decision == k210_rule.DARK:
+            self._dazzled_samples = min(self._dazzled_samples + 1, _DAZZLED_SAMPLES)
+        elif is_sample and self._dazzled_samples:
+            self._dazzled_samples -= 1
+            is_sample = decision == k210_rule.ACCEPTED
         if decision == k210_rule.ACCEPTED or decision in k210_rule.REJECTIONS:
             self._counted.extend(counter.step(sightings, decision == k210_rule.ACCEPTED, is_sample))
         return k210_telemetry.status(decision, counter.state, counter.votes, is_sample)
@@ -94,16 +119,20 @@ class Inventory:
         queue, host = self.queue, self._host
         before, unknown = queue.last, queue.unknown
         while self._counted:
-            self._book(self._counted.pop(0), seq % k210_telemetry.SEQUENCE_MODULUS)
+            self._book(self._counted[0], seq % k210_telemetry.SEQUENCE_MODULUS)
+            del self._counted[0]
+        self._booked_changes = self.counter.changes
         self._serve()
         self.wants_detail = queue.unknown > unknown
         self.wants_picture = (queue.last > before and self.now_ms < host.event_pictures_until_ms) or (
             self._picture_at_ms <= self.now_ms < host.live_view_until_ms
         )
-        for number in range(before + 1, queue.last + 1) if self.on_event else ():
-            event = queue.event(number)
-            if event.label and self.on_event:
-                self.on_event(self.described(number, event))
+        while self._called_to < queue.last:
+            number = self._called_to + 1
+            event = self.described(number, queue.event(number))
+            self._called_to = number
+            if event["label"] and self.on_event:
+                self.on_event(event)
 
     def picture_sent(self, took_ms: int) -> None:
         self.wants_picture = False
@@ -111,6 +140,7 @@ class Inventory:
 
     def greet(self) -> None:
         """A run begins."""
+        self._mend()
         self._host.forget()
         self._send_status()
 
@@ -159,6 +189,7 @@ class Inventory:
 
     def save(self, is_urgent: bool = False) -> None:
         """Write whatever is not in flash yet."""
+        self._mend()
         if not self._journal or (self._save_at_ms is None and not self._has_untold()):
             return
         in_view = self._in_view()
@@ -168,11 +199,11 @@ class Inventory:
             "direction": {self._usual_direction: self.direction},
             "counts": [self.counts.get(label) for label in self.queue.labels],
             "recent": self.recent,
-            "in_view": [(one.label, one.number, one.out, one.box) for one in in_view],
+            "in_view": [(one.label, one.number, one.out, one.box, one.trace) for one in in_view],
             "model": self._carried_model if self._carried else self._model,
         }
-        is_saved = self._journal.save(self.queue, fields, is_urgent)
-        self._save_at_ms = None if is_saved else self.now_ms + _RETRY_SAVE_MS
+        self._can_go_back = self._journal.save(self.queue, fields, is_urgent)
+        self._save_at_ms = None if self._can_go_back else self.now_ms + _RETRY_SAVE_MS
         self._saved_view = sorted([booking.label for booking in in_view])
 
     def _set_clock(self, ticks_ms: int) -> None:
@@ -215,8 +246,8 @@ class Inventory:
         in_view = list(self._carried)
         for track in () if self.counter.line else self.counter.tracks:
             if track.counted:
-                booking = track.booking or Booking(self._labels[track.item], 0, False, ())
-                booking.box = track.box[2:]
+                booking = track.booking or Booking(self._labels[track.item], 0, False)
+                booking.box, booking.trace = track.box[2:], track.trace
                 in_view.append(booking)
         return in_view
 
@@ -226,7 +257,7 @@ class Inventory:
         label = "" if count.class_id == UNKNOWN else self._labels[count.class_id]
         earlier = track.booking if count.was_unknown else self._take_carried(label, count) if count.at_start else None
         out = earlier.out if earlier else (count.direction or self.direction) == OUT
-        track.booking = earlier or Booking(label, 0, out, ())
+        track.booking = earlier or Booking(label, 0, out)
         is_new = label and earlier.number and not earlier.label if earlier else not self.paused
         track.booking.label = label or track.booking.label
         if not is_new:
@@ -244,10 +275,10 @@ class Inventory:
             self.recent = [label] + [other for other in self.recent[:7] if other != label]
 
     def _take_carried(self, label: str, count: Count) -> "Booking | None":
-        """By its name. A model that has just been taught has another name for it, so then its place decides."""
-        box, found = count.track.box[2:], []  # type: tuple, list
-        if self._carried_model != self._model and box:
-            found = [one for one in self._carried if one.box and k210_stock.is_same_place(one.box, box)]
+        """The one in its place, unless one model has taken them for two foods. Failing that, one of its name."""
+        box, has_any_name = count.track.box[2:], not label or self._carried_model != self._model
+        found = [one for one in self._carried if box and one.box and k210_stock.is_same_place(one.box, box)]
+        found = [one for one in found if has_any_name or one.label in (label, "")]
         found = found or [one for one in self._carried if one.label == label]
         if not found:
             return None

@@ -90,7 +90,7 @@ class Journal:
             event.at_start = event.may_repeat = at_start
             queue.put(number, event)
         held = struct.unpack_from("<%dH" % ((len(data) - end) // 2), data, end)
-        return {"ms": now_ms, "in_view": [(names.get(class_id, ""), 0, False, ()) for class_id in held]}
+        return {"ms": now_ms, "in_view": [(names.get(class_id, ""), 0, False) for class_id in held]}
 
 
 def _path(number: int) -> str:

@@ -8,6 +8,10 @@ else:
     from k210_box_counter import BoxCounter  # type: ignore[no-redef]
     from k210_tracks import MAX_TRACKS, NOTHING, UNKNOWN, Count, Counter, Track  # type: ignore[no-redef]
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
 # A class is still in view while it is this share of the way from a guess to the threshold. Where the empty view
 # itself scores about as much, it takes more, up to the second share.
 _TRACE_SHARES = (0.38, 0.75)
@@ -60,8 +64,8 @@ class ClassCounter(Counter):
             if not track.counted:
                 self._vote(track, track.item == best and not contested)
                 if track.votes >= self.agree:
-                    track.counted = True
                     self.changes += 1
+                    track.counted = True
                     self._opening = 0
                     events = (Count(track),)
             if track.counted and not track.absent:
@@ -74,10 +78,16 @@ class ClassCounter(Counter):
         self._end_sample(gone)
         return events
 
-    def _new_track(self, item: int, score: float) -> Track:
+    def resume(self, item: int, booking: "Any") -> bool:
+        track = self._new_track(item, 0.0, booking.trace)
+        track.counted, track.booking = True, booking
+        self.tracks.append(track)
+        return True
+
+    def _new_track(self, item: int, score: float, trace: float = 0.0) -> Track:
         track, (least, most) = Track(item, self._opening > 0), self._traces
         when_empty = [sighting[1] + _ABOVE_EMPTY for sighting in self._empty if sighting[0] == item]
-        track.score, track.trace = score, min(most, max([least] + when_empty))
+        track.score, track.trace = score, min(most, max([least, trace] + when_empty))
         return track
 
 
@@ -133,7 +143,7 @@ class ItemCounter(Counter):
             self._sample(track)
             if track.is_seen:
                 self._judge(track, counts)
-            elif track.absent >= (self._release if track.counted else self._window):
+            elif track.absent >= self._patience(track):
                 gone.append(track)
         self._end_sample(gone)
         return counts
@@ -207,11 +217,11 @@ class ItemCounter(Counter):
         return track.rested >= self._window + self.agree - 2
 
     def _confirm(self, track: ItemTrack, name: int, counts: list) -> None:
+        self.changes += 1
         track.item, track.score = name, track.box[1]
         if not self.line:
             counts.append(Count(track, was_unknown=track.counted))
         track.counted, track.was_away = True, False
-        self.changes += 1
 
 
 def counter(settings: dict) -> Counter:

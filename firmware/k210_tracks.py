@@ -4,6 +4,10 @@ A sample is a frame, but there are at most ten a second, so that a setting means
 and at 30.
 """
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
 IDLE = "I"
 CONFIRMING = "C"
 HOLDING = "H"
@@ -103,7 +107,7 @@ class Counter:
         self.settled = False
         """Whether every item that was in view at the start has been counted, or has gone."""
         self.changes = 0
-        """Goes up whenever `held()` or `settled` may have changed."""
+        """Goes up whenever `held()` or `settled` is about to change."""
         self._window = settings["window"]
         self._oldest_bit = 1 << (self._window - 1)
         self._release = settings["release"]
@@ -114,31 +118,32 @@ class Counter:
     def step(self, sightings: list, accepted: bool, is_sample: bool = True) -> "tuple | list":
         raise NotImplementedError
 
+    def resume(self, item: int, booking: "Any") -> bool:
+        """Hold an item from before a restart. One with a box may have been moved, so it must be found again."""
+        return False
+
     def held(self) -> list:
         """The class of each known food in view that has been counted."""
         return [track.item for track in self.tracks if track.counted and track.item != UNKNOWN]
 
     def _vote(self, track: Track, vote: bool) -> None:
-        recent = track.recent
-        if recent >= self._oldest_bit:
-            recent -= self._oldest_bit
-            track.votes -= 1
-        if vote:
-            track.recent = recent + recent + 1
-            track.votes += 1
-        else:
-            track.recent = recent + recent
+        oldest = track.recent // self._oldest_bit
+        track.recent, track.votes = 2 * (track.recent % self._oldest_bit) + vote, track.votes - oldest + vote
+
+    def _patience(self, track: Track) -> int:
+        """For how many samples it may be out of sight. One from the start may have been counted before."""
+        return self._release if track.counted else max(self._window, self._release * track.at_start)
 
     def _end_sample(self, gone: "list | None") -> None:
         tracks = self.tracks
         for track in gone or ():
-            tracks.remove(track)
             self.changes += track.counted
+            tracks.remove(track)
         if self._opening:
             self._opening -= 1
         if not (self.settled or self._opening or [one for one in tracks if one.at_start and not one.counted]):
-            self.settled = True
             self.changes += 1
+            self.settled = True
         # An item on its way to being counted says more than one that has been.
         state, item, votes = IDLE, NOTHING, 0
         for track in tracks:

@@ -147,6 +147,26 @@ def test_counts_outlive_ctrl_c(host, port, lime):
     assert b"{'lime': 1}" in printed
 
 
+INTERRUPTS_A_BOOKING = """import k210_events
+put = k210_events.Queue.put
+def interrupted(*_):
+    k210_events.Queue.put = put
+    raise KeyboardInterrupt
+k210_events.Queue.put = interrupted
+"""
+
+
+def test_an_item_that_ctrl_c_leaves_half_booked_counts_once(host, port, lime):
+    host("flash", bundle_with(INTERRUPTS_A_BOOKING), "--port", port)
+    with open_port(port, lime) as board:
+        started(board)
+        assert drain(board, 3).endswith(b">>> ")
+        board.write(b"k210_app.run(frames=40); print(k210_app.counts())\r")
+        printed = drain(board, 6)
+    assert [(event.number, event.label) for event in only(StockIn, printed)] == [(1, "lime")]
+    assert b"{'lime': 1}" in printed
+
+
 def test_a_ctrl_c_in_the_middle_of_an_import_leaves_no_half_made_module(host):
     host("flash", bundle_with(), "--port", "sim:board")
     module = Path("board/flash/k210_inventory.py")

@@ -4,7 +4,9 @@ import random
 import shutil
 import struct
 import subprocess
+import sys
 from importlib import import_module
+from itertools import count
 from pathlib import Path
 
 import msgspec
@@ -20,6 +22,7 @@ from support.receiver import FOLDER, STRICT, Receiver, compiled
 pytestmark = pytest.mark.posix
 LABELS = ["apple", "青 pepper", *"abcdefgh"]
 FINDER = {"finder": {"address": 1}}
+DETECTOR = {"task": "detector"}
 
 
 @pytest.fixture(scope="module")
@@ -92,12 +95,26 @@ class Bench:
         return self
 
     def see(self, class_id, count, x=50):
-        nothing, box = ([], (x, 20, 60, 60)) if self.settings.get("finder") else ([(9, 0.1)], ())
+        has_boxes = self.settings.get("finder") or self.settings["task"] == "detector"
+        nothing, box = ([], (x, 20, 60, 60)) if has_boxes else ([(9, 0.1)], ())
+        return (
+            self.frames("S", nothing, count) if class_id is None else self.frames("A", [(class_id, 0.9, *box)], count)
+        )
+
+    def frames(self, decision, sightings, count):
         for _ in range(count):
             self.now_ms += 100
-            sightings = nothing if class_id is None else [(class_id, 0.9, *box)]
-            self.inventory.count("S" if class_id is None else "A", sightings, self.now_ms)
+            self.inventory.count(decision, sightings, self.now_ms)
             self.inventory.report(0)
+        return self
+
+    def play(self, film):
+        """A letter for each frame: an apple, one that scores too low, an unknown item, the dark, or nothing."""
+        for letter in film:
+            if letter in "aD":
+                self.frames("S" if letter == "a" else "D", [(0, 0.3)], 1)
+            else:
+                self.see({"A": 0, "?": -1, ".": None}[letter], 1)
         return self
 
     def present(self, times, class_id=0):
@@ -244,6 +261,84 @@ def test_an_item_in_view_while_the_board_is_taught_is_not_a_second_item(bench, f
 def test_another_item_in_view_after_a_restart_counts(bench, changes):
     bench.start(**FINDER).present(1).start(**FINDER, **changes[0]).see(2, 20, changes[1])
     assert [event.label for event in bench.take_as_host()] == ["apple", "a"]
+
+
+@pytest.mark.parametrize(
+    ("kind", "film", "events"),
+    [
+        ({}, "A" * 8 + "a" * 25 + "A" * 6, [("apple", 0)]),
+        ({}, "A" * 8 + "." * 25 + "A" * 6, [("apple", 0)] * 2),
+        (FINDER, "A" * 8 + "?" * 25 + "A" * 6, [("apple", 0)]),
+        (FINDER, "?" * 20 + "A" * 6, [("", 0), ("apple", 1)]),
+        (FINDER, "A" * 8 + "." * 25 + "A" * 6, [("apple", 0)] * 2),
+        (FINDER, "A" * 8 + ("." * 9 + "A") * 2 + "A" * 6, [("apple", 0)]),
+        (DETECTOR, "A" * 8 + ("." * 9 + "A") * 2 + "A" * 6, [("apple", 0)]),
+    ],
+)
+def test_a_restart_at_any_frame_does_not_change_what_is_counted(bench, kind, film, events):
+    for at in range(len(film)):
+        bench.flash.clear()
+        bench.start(**kind).play(film[:at]).start(**kind).play(film[at:] + film[-1] * 4)
+        assert [(event.label, event.replaces) for event in bench.take_as_host()] == events, at
+
+
+def test_after_a_restart_each_item_is_matched_with_the_one_in_its_place(bench):
+    left, right = (0.9, 10, 20, 60, 60), (0.9, 150, 20, 60, 60)
+    bench.start(**FINDER).frames("A", [(0, *left), (0, *right)], 6).start(**FINDER)
+    bench.frames("A", [(0, *right), (-1, *left)], 12).frames("A", [(0, *left), (0, *right)], 6)
+    assert [event.label for event in bench.take_as_host()] == ["apple"] * 2
+
+
+def test_after_a_restart_an_empty_view_that_scores_a_little_is_still_empty(bench):
+    bench.play("a" * 20 + "A" * 6).start().play("a" * 15 + "A" * 6)
+    assert bench.inventory.counts == {"apple": 2}
+
+
+@pytest.mark.parametrize("kind", [{}, FINDER, DETECTOR])
+@pytest.mark.parametrize(("dark", "glare", "apples"), [(50, 25, 1), (50, 30, 2), (2, 12, 2)])
+def test_an_item_has_not_gone_while_the_exposure_recovers_from_the_dark(bench, kind, dark, glare, apples):
+    bench.start(**kind).play("A" * 6 + "D" * dark + "." * glare + "A" * 6)
+    assert bench.inventory.counts == {"apple": apples}
+
+
+def with_ctrl_c_at_line(number, action):
+    """Return whether the firmware ran that many lines."""
+    lines = count()
+
+    def trace(frame, event, _):
+        if event == "line" and next(lines) == number:
+            raise KeyboardInterrupt
+        return trace if Path(frame.f_code.co_filename).name.startswith("k210_") else None
+
+    before = sys.gettrace()
+    sys.settrace(trace)
+    try:
+        action()
+    except KeyboardInterrupt:
+        return True
+    finally:
+        sys.settrace(before)
+    return False
+
+
+@pytest.mark.parametrize("kind", [{}, FINDER, DETECTOR])
+def test_a_ctrl_c_at_any_line_of_the_frame_that_counts_an_item_leaves_it_counted_once(bench, kind):
+    missed_calls = 0
+    for line in count():
+        bench.flash.clear()
+        called = []
+        bench.start(False, **kind).see(1, 5).see(None, 11).see(0, 3).inventory.on_event = called.append
+        if not with_ctrl_c_at_line(line, lambda: bench.see(0, 1)):
+            break
+        bench.inventory.save()
+        bench.inventory.greet()
+        inventory = bench.see(0, 12).start(False, **kind).see(0, 12).inventory
+        events = [inventory.queue.event(number).label for number in range(1, inventory.queue.last + 1)]
+        assert (events, inventory.counts) == ([LABELS[1], "apple"], {LABELS[1]: 1, "apple": 1}), line
+        assert [event["label"] for event in called] in ([], ["apple"]), line
+        missed_calls += not called
+    # On the two lines that lead into the callback, as within it, a Ctrl-C ends that call.
+    assert line > 100 and missed_calls <= 2
 
 
 def test_a_corrected_count_is_taken_only_from_a_host_that_has_every_event(bench):
