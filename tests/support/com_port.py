@@ -15,6 +15,8 @@ from pathlib import Path
 from support.virtual import open_port
 
 _TICK_S = 0.002
+# A busy PC leaves the board alone for a while as a command ends. Every PC does here, so that tests allow for it.
+_ALONE_S = 2
 _LONGEST_COMMAND_S = 1500
 
 
@@ -99,6 +101,7 @@ class _Cable:
         self._clock[:] = struct.pack("d", self._port.now_s)
 
     def unplug(self):
+        self._port.clock.sleep(_ALONE_S)
         self._link.unlink()
         for part in (self._port, self._lines, self._clock):
             part.close()

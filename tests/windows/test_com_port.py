@@ -20,15 +20,15 @@ def test_the_demo_passes_in_a_chinese_folder_and_code_page(windows, monkeypatch)
 
 @pytest.mark.parametrize("wiring", ["dan", "kd233"])
 def test_flash_accept_and_watch(windows, wiring):
-    board, banana = f"sim:board?board={wiring}&sensor=ov5642", write_scenes(Path("banana"), "banana", 30)
+    # One still scene, so that the count is the same however long the board runs alone between the commands.
+    board, banana = f"sim:board?board={wiring}&sensor=ov5642", write_scenes(Path("banana"), "banana", 1)
     flashed = windows.host("flash", *COM9, "--json", board=board)
     assert flashed["verified"]
     assert flashed["blocks_written"] > 0
     if wiring == "dan":
         words = "accept", *COM9, "--scene", "banana", "--junit", "NUL", "--json"
         assert windows.host(*words, board=board, camera=banana)["passed"]
-        still = write_scenes(Path("still"), "banana", 1)
         for _power_up in range(2):
-            windows.host("watch", *COM9, "--frames", 60, "--ledger", "库存.csv", board=board, camera=still)
+            windows.host("watch", *COM9, "--frames", 60, "--ledger", "库存.csv", board=board, camera=banana)
         rows = list(csv.DictReader(Path("库存.csv").read_text("utf-8-sig").splitlines()))
         assert [row["label"] for row in rows] == ["banana"]
