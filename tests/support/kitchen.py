@@ -1,21 +1,37 @@
 """A virtual board with the demo, its page, and a counter on which a test puts drawn foods."""
 
+import io
 from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
 
+import numpy as np
+
+from k210_host.bundle.store import load_bundle
 from k210_host.demo import BUNDLE_FOLDER
 from k210_host.demo.kitchen import STRANGER, counter, on_counter
+from k210_host.inference.items import finder_of
 from k210_host.operations.flash import flash
 from k210_host.operations.watch import Watcher
+from k210_host.stock.records import Picture
 from k210_host.stock.store import Store
 from k210_host.virtual.camera import pointed_at
 from k210_host.web.server import serving
 from support.mosquitto import until
-from support.pantry import Visitor
+from support.pantry import Visitor, book
 
 PORT = "sim:board?fps=10"
 _FRAMES_TO_LEAVE = 15
+
+
+def photographed(page, drawn, seed, label=""):
+    """An event of the board's, with its picture halved, as small builds send it."""
+    scene = on_counter(drawn, seed)
+    box = finder_of(load_bundle(BUNDLE_FOLDER)).boxes(np.asarray(scene).transpose(2, 0, 1))[0]
+    scene.reduce(2).save(jpeg := io.BytesIO(), "JPEG", quality=90)
+    (key,) = book(page.store, label)
+    page.store.add_picture(key, Picture(jpeg.getvalue(), tuple(side // 2 for side in box)))
+    return key
 
 
 class Kitchen:

@@ -8,6 +8,7 @@ import numpy as np
 from msgspec import Struct
 
 from k210_host.base.arrays import Floats
+from k210_host.bundle.manifest import Label
 from k210_host.learning.fitting import fit_head
 from k210_host.learning.head import NO_OWNER, Head, unit
 from k210_host.learning.lessons import Lessons
@@ -60,12 +61,16 @@ def held_out_names(lessons: Lessons, keys: Collection[str], threshold: float) ->
     return answers
 
 
+def look_alikes_by_class(lessons: Lessons, head: Head, threshold: float) -> list[list[Label]]:
+    """For each class, the demo's foods that have not been taught, and of which this head takes some variety for it."""
+    first, now = lessons.history[0], lessons.now.labels
+    taken = set(zip(lessons.start.kinds, head.answers(unit(lessons.start_head().weights), threshold), strict=True))
+    untaught = [label for label in first.labels if first.borrows_names and class_of(now, label.en) is None]
+    return [[label for label in untaught if (label.en, class_id) in taken] for class_id in range(len(now))]
+
+
 def look_alikes(lessons: Lessons, head: Head, class_id: int, threshold: float) -> list[str]:
-    """The demo's foods that have not been taught, and of which this head takes some variety for that class."""
-    first, start, kinds = lessons.history[0], lessons.start_head(), np.array(lessons.start.kinds, str)
-    is_taken = head.answers(unit(start.weights), threshold) == class_id
-    names = [label.en for label in first.labels if first.borrows_names and label.en in kinds]
-    return [name for name in names if class_of(lessons.now.labels, name) is None and is_taken[kinds == name].any()]
+    return [label.en for label in look_alikes_by_class(lessons, head, threshold)[class_id]]
 
 
 def effects_of(before: Lessons, old: Head, after: Lessons, new: Head, threshold: float) -> list[Effect]:

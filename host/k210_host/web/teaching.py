@@ -48,6 +48,8 @@ class Lesson(Struct):
     progress: float = 0
     harms: list[Harm] = []
     dropped: list[dict[str, str | None]] = []
+    look_alikes: list[dict[str, str | None]] = []
+    """The demo's foods that may be taken for this one."""
     error: str = ""
     can_undo: bool = False
 
@@ -190,6 +192,7 @@ class Teacher:
         return photos
 
     def _learn(self, lesson: Lesson) -> None:
+        from k210_host.learning.effects import look_alikes_by_class
         from k210_host.operations.learn import propose
 
         lesson.state = "learning"
@@ -203,6 +206,9 @@ class Teacher:
             for one in proposal.harms
         ]
         dropped = [{"label": name, "zh": chinese.get(name)} for name in proposal.dropped]
+        alike = look_alikes_by_class(proposal.after, proposal.head, self.bundle.manifest.thresholds.score)
+        taught = [food.class_id for food in proposal.foods if food.class_id >= 0]
+        lesson.look_alikes = [{"label": one.en, "zh": one.zh} for class_id in taught for one in alike[class_id]]
         # What the owner agreed to is what they were shown. Another lesson may have changed that since.
         if (harms or dropped) and (harms, dropped) != (lesson.harms, lesson.dropped):
             lesson.harms, lesson.dropped, lesson.state = harms, dropped, "asking"

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from support.kitchen import Kitchen
+from support.kitchen import Kitchen, photographed
 from support.pantry import book, page_without_board
 
 pytestmark = pytest.mark.posix
@@ -86,6 +86,18 @@ def test_a_day_in_the_kitchen(open_page, expect, screen):
         assert visitor.counts() == {"aubergine": 1, "banana": 3, "plum": 1}
         assert visitor.call("pantry")["lessons"] == []
         check_layout(page, f"{screen}-chinese")
+
+
+def test_a_lesson_names_the_demos_foods_that_it_may_take(open_page, expect):
+    with Kitchen().watched(keep_demo=False) as visitor:
+        visitor.call("name", {"keys": [photographed(visitor, "banana", 0)], "label": "plantain", "zh": "大蕉"})
+        page = open_page(visitor.link, "phone")
+        warning = "These may be taken for plantain, unless you teach them too: banana."
+        expect(page.locator(".lesson.asking")).to_contain_text(warning)
+        check_layout(page, "look-alikes")
+        page.get_by_role("button", name="Teach it anyway").click()
+        page.get_by_role("button", name="中文").click()
+        expect(page.locator(".lesson.taught")).to_contain_text("香蕉可能会被认成大蕉")
 
 
 def test_labels_stay_text_and_a_phone_keeps_the_secret_out_of_sight(open_page, expect):

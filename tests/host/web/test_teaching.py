@@ -1,4 +1,3 @@
-import io
 import shutil
 from pathlib import Path
 
@@ -9,25 +8,13 @@ from k210_host.bundle.manifest import Label
 from k210_host.bundle.store import load_bundle
 from k210_host.demo import BUNDLE_FOLDER
 from k210_host.demo.kitchen import STRANGER, on_counter
-from k210_host.inference.items import finder_of
 from k210_host.operations.learn import propose, propose_renaming
-from k210_host.stock.records import Picture
 from k210_host.web.alike import leaders_of
-from support.kitchen import Kitchen
+from support.kitchen import Kitchen, photographed
 from support.mosquitto import until
 from support.pantry import book, page_without_board
 
 MINE = Path("mine")
-
-
-def photographed(page, drawn, seed, label=""):
-    """An event of the board's, with its picture halved, as small builds send it."""
-    scene = on_counter(drawn, seed)
-    box = finder_of(load_bundle(BUNDLE_FOLDER)).boxes(np.asarray(scene).transpose(2, 0, 1))[0]
-    scene.reduce(2).save(jpeg := io.BytesIO(), "JPEG", quality=90)
-    (key,) = book(page.store, label)
-    page.store.add_picture(key, Picture(jpeg.getvalue(), tuple(side // 2 for side in box)))
-    return key
 
 
 def settled(page):

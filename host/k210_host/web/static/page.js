@@ -64,7 +64,12 @@ function lessonRow(lesson) {
     ...lesson.harms.map((harm) => say(harm.photos > 1 ? "harm" : "vagueHarm", nameOf(harm), harm.before, harm.after, harm.photos)),
     lesson.dropped.length && say("dropped", lesson.dropped.map(nameOf)),
   ];
-  const lines = [say(lesson.state, lesson.label ? nameOf(lesson) : say("notFood")), ...(lesson.state === "asking" ? details : [lesson.error])];
+  const warns = ["asking", "taught", "unsent"].includes(lesson.state) && lesson.look_alikes.length;
+  const lines = [
+    say(lesson.state, lesson.label ? nameOf(lesson) : say("notFood")),
+    ...(lesson.state === "asking" ? details : [lesson.error]),
+    warns && say("lookAlikes", nameOf(lesson), lesson.look_alikes.map(nameOf)),
+  ];
   const isBusy = ["photographing", "learning", "updating"].includes(lesson.state);
   const progress = isBusy && make("progress", lesson.state === "photographing" ? { value: lesson.progress } : {});
   const choices = {

@@ -85,6 +85,10 @@ const WORDS = {
     (names) => `The board would forget ${names.join(", ")}, until you name ${names.length > 1 ? "them" : "it"} again.`,
     (names) => `开发板会忘记${names.join("、")}，直到你重新命名。`,
   ],
+  lookAlikes: [
+    (name, names) => `These may be taken for ${name}, unless you teach them too: ${names.join(", ")}.`,
+    (name, names) => `${names.join("、")}可能会被认成${name}，除非也教给开发板。`,
+  ],
   teachAnyway: ["Teach it anyway", "仍然学习"],
   doNotTeach: ["Don't teach", "不学习"],
   undoLesson: ["Undo the lesson", "撤销学习"],
