@@ -4,9 +4,10 @@ import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from threading import Event, Thread
+from threading import Event
 
 from k210_host.base.terminal import is_terminal
+from k210_host.base.threads import in_background
 
 _POLL_S = 0.05
 
@@ -24,14 +25,8 @@ def listening(on_key: Callable[[str], None]) -> Iterator[None]:
             for key in pressed():
                 on_key(key.lower())
 
-    with _keyboard() as pressed:
-        thread = Thread(target=listen, args=(pressed,), daemon=True)
-        thread.start()
-        try:
-            yield
-        finally:
-            stop.set()
-            thread.join()
+    with _keyboard() as pressed, in_background(lambda: listen(pressed), stop.set):
+        yield
 
 
 @contextmanager

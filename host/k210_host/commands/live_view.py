@@ -8,12 +8,12 @@ from _thread import interrupt_main
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from queue import Queue
-from threading import Thread
 
 import click
 
 from k210_host.base.terminal import is_terminal
 from k210_host.base.text import one_line
+from k210_host.base.threads import in_background
 from k210_host.commands.keys import listening
 from k210_host.commands.output import wants_json
 from k210_host.telemetry.records import Record
@@ -76,10 +76,5 @@ def _plain_lines(with_titles: bool, source_can_wait: bool) -> Iterator[Show]:
         if text := "".join(f"{title}{line}\n" for line in map(plain_line, records) if line):
             queue.put(text)
 
-    writer = Thread(target=write, daemon=True)
-    writer.start()
-    try:
+    with in_background(write, lambda: queue.put(None)):
         yield show
-    finally:
-        queue.put(None)
-        writer.join()

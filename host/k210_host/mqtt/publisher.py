@@ -3,9 +3,9 @@
 import json
 import platform
 import time
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
-from threading import Event, Thread
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, suppress
+from threading import Event
 from typing import TYPE_CHECKING, Any
 
 import msgspec
@@ -15,6 +15,7 @@ from paho.mqtt.reasoncodes import ReasonCode
 
 from k210_host.base.errors import HostError
 from k210_host.base.files import data_folder
+from k210_host.base.threads import in_background
 from k210_host.mqtt import messages
 from k210_host.mqtt.broker import Broker, parse_broker
 from k210_host.mqtt.messages import OFFLINE, ONLINE, Share, ledger_topic
@@ -29,17 +30,12 @@ _FIRST_RETRY_S, _LAST_RETRY_S = 0.25, 8.0
 _FAREWELL_S = 6
 
 
-@contextmanager
-def publishing(watcher: "Watcher", url: str, report: Callable[[str], None] = lambda _: None) -> Iterator[None]:
+def publishing(
+    watcher: "Watcher", url: str, report: Callable[[str], None] = lambda _: None
+) -> AbstractContextManager[None]:
     """`report` hears, from another thread, of each change in whether the broker can be reached."""
     publisher = _Publisher(watcher, parse_broker(url), report)
-    thread = Thread(target=publisher.run, daemon=True)
-    thread.start()
-    try:
-        yield
-    finally:
-        publisher.stop.set()
-        thread.join(_FAREWELL_S)
+    return in_background(publisher.run, publisher.stop.set, _FAREWELL_S)
 
 
 class _Publisher:

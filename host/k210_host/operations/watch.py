@@ -16,6 +16,7 @@ from msgspec import Struct
 
 from k210_host.base.errors import BoardError, HostError
 from k210_host.base.text import file_safe, is_virtual
+from k210_host.base.threads import in_background
 from k210_host.bundle.store import Bundle
 from k210_host.judging.remedies import remedy_for
 from k210_host.judging.verdict import reason_for
@@ -110,15 +111,13 @@ class Watcher:
         for board in self.boards:
             self._ends.append(Future())
             Thread(target=self._follow, args=(board, show, self._ends[-1]), daemon=True).start()
-        self._keeper = Thread(target=self._keep_ledger, daemon=True)
-        self._keeper.start()
+        self._exits.enter_context(in_background(self._keep_ledger, self.stop))
         return self
 
     def __exit__(self, *_: object) -> None:
         with self._exits:
             self.stop()
             self._wait_for_boards()
-            self._keeper.join()
 
     def stop(self) -> None:
         self._stop.set()

@@ -4,8 +4,7 @@ import io
 import logging
 import socket
 from collections.abc import Iterator
-from contextlib import contextmanager
-from threading import Thread
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any, NamedTuple
 
 from flask import Flask
@@ -13,6 +12,7 @@ from waitress import wasyncore
 from waitress.server import create_server
 
 from k210_host.base.errors import InputError
+from k210_host.base.threads import in_background
 from k210_host.operations.watch import Watcher
 from k210_host.web.access import Address, kept_secret, parse_address
 from k210_host.web.routes import create_app
@@ -61,8 +61,7 @@ def _listen(address: Address) -> socket.socket:
         ) from error
 
 
-@contextmanager
-def _running(app: Flask, listener: socket.socket) -> Iterator[None]:
+def _running(app: Flask, listener: socket.socket) -> AbstractContextManager[None]:
     # Waitress warns whenever a request waits for a thread, which would scribble over the dashboard.
     logging.getLogger("waitress").setLevel(logging.ERROR)
     channels: dict[int, Any] = {}
@@ -78,11 +77,9 @@ def _running(app: Flask, listener: socket.socket) -> Iterator[None]:
         cleanup_interval=_IDLE_S // 4,
         log_socket_errors=False,
     )
-    thread = Thread(target=server.run, daemon=True)
-    thread.start()
-    try:
-        yield
-    finally:
+
+    def stop() -> None:
         server.task_dispatcher.shutdown()
         server.trigger.pull_trigger(lambda: wasyncore.close_all(channels))
-        thread.join(_IDLE_S)
+
+    return in_background(server.run, stop, _IDLE_S)

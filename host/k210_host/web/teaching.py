@@ -1,17 +1,18 @@
 """Lessons from the page: photograph, learn, ask if another food would suffer, save, and update the boards."""
 
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from itertools import count
 from queue import SimpleQueue
-from threading import Event, Lock, Thread
+from threading import Event, Lock
 from typing import Literal
 
 from msgspec import Struct
 from PIL import Image
 
 from k210_host.base.errors import HostError, InputError
+from k210_host.base.threads import in_background
 from k210_host.bundle.manifest import Label
 from k210_host.bundle.settings import board_settings
 from k210_host.bundle.store import MANIFEST_NAME, Bundle, load_bundle
@@ -81,16 +82,12 @@ class Teacher:
             self._folder = ledger.with_suffix(".bundle")
         self._use(load_bundle(self._folder if (self._folder / MANIFEST_NAME).exists() else BUNDLE_FOLDER))
 
-    @contextmanager
-    def working(self) -> Iterator[None]:
-        thread = Thread(target=self._work, daemon=True)
-        thread.start()
-        try:
-            yield
-        finally:
+    def working(self) -> AbstractContextManager[None]:
+        def stop() -> None:
             self._stop.set()
             self._jobs.put(None)
-            thread.join(_FINISH_S)
+
+        return in_background(self._work, stop, _FINISH_S)
 
     def obstacle(self) -> str:
         """Why nothing can be taught now, if so."""
