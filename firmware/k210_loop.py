@@ -120,7 +120,7 @@ class App:
         self._is_detector = settings["task"] == "detector"
         self._uses_run_yolo2 = k210_model.suits_run_yolo2(settings) and not k210_storage.was_crowded(settings_json)
         self._digest = self._stock = None  # type: Any
-        self._lcd_us = self._shown_ms = self._frames_uncollected = self._free_bytes = 0
+        self._lcd_us = self._shown_ms = self._frames_uncollected = 0
         self._collect_every = 1
 
     def open(self) -> None:

@@ -15,6 +15,7 @@ from paho.mqtt.reasoncodes import ReasonCode
 
 from k210_host.base.errors import HostError
 from k210_host.base.files import data_folder
+from k210_host.base.label_names import folded
 from k210_host.base.threads import in_background
 from k210_host.mqtt import messages
 from k210_host.mqtt.broker import Broker, parse_broker
@@ -51,6 +52,8 @@ class _Publisher:
         self._turn = FileLock(data_folder() / "mqtt" / f"{self._id}.lock", blocking=False)
         self._retained: dict[str, str] = {}
         self._others: dict[str, Share] = {}
+        self._labels: dict[str, str] = {}
+        """Of every food that a share has had, by its folded name."""
 
     def run(self) -> None:
         while True:
@@ -116,7 +119,9 @@ class _Publisher:
         standing = {self._status_topic: ONLINE, ledger_topic(self._id, "stock"): json.dumps(msgspec.to_builtins(own))}
         standing |= {ledger_topic(ledger, leaf): "" for ledger in replaced for leaf in ("stock", "status")}
         # A food that no ledger has any more is at zero, not at its last count.
-        gone = {label: 0 for ledger in replaced for label in self._others[ledger].counts}
+        present = {folded(label): label for share in (own, *others.values()) for label in share.counts}
+        self._labels |= present
+        gone = {label: 0 for name, label in self._labels.items() if name not in present}
         standing |= messages.stock_messages({**others, self._id: Share(self._place, gone | own.counts)})
         for board, is_online in boards.items():
             standing |= messages.board_messages(board, is_online, self._id)
@@ -143,10 +148,13 @@ class _Publisher:
         if message.topic == self._status_topic:
             # The will of our own earlier connection may come late, and another watcher of this ledger may leave.
             self._retained[message.topic] = message.payload.decode(errors="replace")
-        elif (ledger := message.topic.split("/")[2]) != self._id:
-            self._others.pop(ledger, None)
-            with suppress(ValueError, RecursionError):
-                self._others[ledger] = msgspec.json.decode(message.payload, type=Share)
+            return
+        self._others.pop(ledger := message.topic.split("/")[2], None)
+        with suppress(ValueError, RecursionError):
+            share = msgspec.json.decode(message.payload, type=Share)
+            self._labels |= {folded(label): label for label in share.counts}
+            if ledger != self._id:
+                self._others[ledger] = share
 
 
 def _is_acknowledged(message: MQTTMessageInfo) -> bool:

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Generator, Iterator
 from concurrent.futures import Future
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from itertools import islice
 from threading import Event
 from typing import TYPE_CHECKING, Literal
@@ -118,6 +118,16 @@ class Follower:
         if mode not in ("in", "out", "pause"):
             raise InputError(f"the mode is in, out or pause, not {mode!r}")
         self.state.orders.update({"paused": True} if mode == "pause" else {"direction": mode, "paused": False})
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        was_paused = self.state.orders.get("paused", self.mode == "pause")
+        self.set_mode("pause")
+        try:
+            yield
+        finally:
+            if not was_paused:
+                self.state.orders["paused"] = False
 
     def camera(self) -> CameraView | None:
         """The latest. The board sends pictures only while somebody keeps asking."""

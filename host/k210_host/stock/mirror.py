@@ -49,10 +49,14 @@ class Mirror:
                 else:
                     with suppress(PermissionError):
                         self.take_in_if_changed()
-        except OSError as error:
-            if not isinstance(error, PermissionError):
-                raise InputError(f"cannot write the ledger {self.path}: {error.strerror or error}") from error
+        except PermissionError:
             self.obstacle = "another program has it open"
+        except OSError as error:
+            self.obstacle = error.strerror or str(error)
+            raise InputError(f"cannot write the ledger {self.path}: {self.obstacle}") from error
+        except InputError as error:
+            self.obstacle = str(error)
+            raise
 
     def take_in_if_changed(self) -> None:
         if (stamp := self._stamp()) not in (self._database.fact("stamp"), self._read_stamp):
@@ -65,7 +69,10 @@ class Mirror:
         return intake
 
     def _stamp(self) -> str:
-        return f"{(stat := self.path.stat()).st_size} {stat.st_mtime_ns}" if self.path.exists() else ""
+        """Empty without the file, which an editor removes for a moment as it saves."""
+        with suppress(OSError):
+            return f"{(stat := self.path.stat()).st_size} {stat.st_mtime_ns}"
+        return ""
 
     def _obstacle(self) -> str:
         # Outside Windows a spreadsheet only leaves a marker, and saving would then overwrite our rows.

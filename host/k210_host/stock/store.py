@@ -133,7 +133,9 @@ class Store:
             with self._database.writing():
                 yield
             if is_outermost:
-                self.sync()
+                # The changes are safe in the store, and `notes` says why the ledger lacks them.
+                with suppress(InputError):
+                    self.sync()
 
     @property
     def obstacle(self) -> str:

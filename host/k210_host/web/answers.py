@@ -1,5 +1,6 @@
 """What the page is told, as plain JSON values."""
 
+from datetime import datetime
 from typing import Any
 
 from k210_firmware.k210_rule import ACCEPTED, NO_BOX
@@ -11,6 +12,9 @@ from k210_host.stock.records import Event, Stock
 from k210_host.stock.store import Store
 
 Json = dict[str, Any]
+
+# Windows has no timestamp for a time before 1970, which a spreadsheet makes of a small number.
+_EARLIEST = datetime(1971, 1, 1)
 
 
 def known_foods(watcher: Watcher) -> list[Label]:
@@ -58,7 +62,7 @@ def board_json(board: Follower, is_shown: bool) -> Json:
 
 
 def stock_json(food: Stock) -> Json:
-    since = food.oldest.timestamp() if food.oldest else None
+    since = max(food.oldest, _EARLIEST).timestamp() if food.oldest else None
     return {"label": food.label, "zh": food.label_zh, "count": food.count, "since": since, "picture": food.picture}
 
 
@@ -66,7 +70,7 @@ def event_json(event: Event) -> Json:
     return {
         "key": event.id,
         "kind": event.direction,
-        "time": event.time.timestamp(),
+        "time": max(event.time, _EARLIEST).timestamp(),
         "label": event.label,
         "zh": event.label_zh,
         "picture": event.id if event.has_picture else None,

@@ -172,9 +172,8 @@ class Teacher:
                 lesson.state = "failed"
 
     def _photograph(self, lesson: Lesson, board: Follower) -> list[Picture]:
-        mode, photos, seen = board.mode, list[Picture](), board.camera()
-        board.set_mode("pause")
-        try:
+        photos, seen = list[Picture](), board.camera()
+        with board.paused():
             deadline_s = time.monotonic() + _WAIT_FOR_ITEM_S
             while len(photos) < LIVE_PHOTOS:
                 if self._stop.wait(_PHOTO_INTERVAL_S) or time.monotonic() > deadline_s:
@@ -184,8 +183,6 @@ class Teacher:
                     item, seen, deadline_s = view.items[0], view, time.monotonic() + _WAIT_FOR_ITEM_S
                     photos.append(Picture(view.jpeg, (item.x, item.y, item.w, item.h)))
                     lesson.progress = len(photos) / LIVE_PHOTOS
-        finally:
-            board.set_mode(mode or "in")
         return photos
 
     def _learn(self, lesson: Lesson) -> None:

@@ -61,6 +61,25 @@ def test_a_correction_changes_the_counts(broker):
         until(lambda: counts(broker) == {"lemon": 0, "pear": 1})
 
 
+@pytest.mark.parametrize("is_watched", [True, False])
+def test_a_food_that_is_edited_out_of_the_ledger_is_at_zero(broker, is_watched):
+    def edit(store):
+        Path("stock.csv").write_bytes(Path("stock.csv").read_bytes().replace(b"lemon", b"fig"))
+        store.sync()
+
+    with pc(broker.url) as watcher:
+        book(watcher.store, "lemon")
+        until(lambda: counts(broker) == {"lemon": 1})
+        if is_watched:
+            edit(watcher.store)
+    if not is_watched:
+        with Store(Path("stock.csv")) as store:
+            edit(store)
+        with pc(broker.url):
+            pass
+    assert counts(broker) == {"lemon": 0, "fig": 1}
+
+
 def test_a_label_cannot_leave_its_level_of_the_topic(broker):
     with pc(broker.url) as watcher:
         book(watcher.store, "a/b", "#", "c++ 2%", "青 椒")

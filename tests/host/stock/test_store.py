@@ -17,6 +17,7 @@ from k210_host.base.errors import InputError
 from k210_host.stock.records import Counted, Picture
 from k210_host.stock.store import Store, store_path
 from k210_host.telemetry.records import StockIn
+from support.stock import ledger
 
 LEDGER = Path("stock.csv")
 _numbers = count(1)
@@ -177,3 +178,15 @@ def test_a_newer_foreign_or_damaged_store_is_refused_and_left_alone():
     store_path(LEDGER).write_bytes(b"x" * 4096)
     with pytest.raises(InputError, match="damaged"):
         Store(LEDGER)
+
+
+def test_counting_goes_on_while_a_person_has_spoilt_the_ledger():
+    with Store(LEDGER) as store:
+        store.book([counted("egg")])
+        whole = LEDGER.read_bytes()
+        LEDGER.write_bytes(whole.replace(b"label,", b"food,"))
+        store.book([counted("milk")])
+        assert "names the columns label and event_id" in store.notes[0]
+        LEDGER.write_bytes(whole)
+        store.sync()
+        assert (ledger("label"), store.notes) == (["egg", "milk"], [])

@@ -1,4 +1,5 @@
 from datetime import datetime, timedelta
+from pathlib import Path
 
 import pytest
 
@@ -91,3 +92,10 @@ def test_what_is_not_there_is_not_found(page):
     for path in ("pictures/1", f"pictures/{10**30}", "camera/0", "camera/7", "nothing"):
         assert page.call(path, status=404)["error"]
     assert len(page.call("pantry?events=-5&board=x")["events"]) == 0
+
+
+def test_a_row_from_before_1970_is_shown_on_windows_too():
+    Path("stock.csv").write_text("time,label,direction,event_id\n1905-07-19,rice,in,\n", "utf-8")
+    with page_without_board() as page:
+        pantry = page.call("pantry")
+    assert [row["label"] for row in pantry["stock"] + pantry["events"]] == ["rice", "rice"]

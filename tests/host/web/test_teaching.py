@@ -109,3 +109,12 @@ def test_a_food_is_taught_from_the_live_camera_uncounted_then_undone_and_a_misse
         answer(page, settled(page), "update")
         until(lambda: not page.call("pantry")["lessons"])
         assert page.watcher.boards[0].settings.labels == ("eggplant",)
+
+
+def test_photographing_that_fails_leaves_the_direction_alone(page, monkeypatch):
+    monkeypatch.setattr("k210_host.web.teaching._WAIT_FOR_ITEM_S", 0)
+    monkeypatch.setattr("k210_host.web.teaching._PHOTO_INTERVAL_S", 0.001)
+    page.call("mode", {"mode": "out"})
+    page.call("teach", {"label": "kiwi"})
+    assert settled(page)["state"] == "failed"
+    assert page.watcher.boards[0].state.commands_due() == ["OUT", "RESUME"]
