@@ -6,7 +6,10 @@ import zipfile
 
 import pytest
 
-from support.bundles import make_bundle
+from k210_host.operations.selftest_model import write_probe
+from k210_host.telemetry.records import Frame, StockIn
+from support.bundles import make_bundle, picture
+from support.firmware import alone, only
 
 HARDWARE_PORT = os.environ.get("K210_PORT", "")
 CHECKS = 8
@@ -25,6 +28,13 @@ def test_every_scenario_passes_on_a_board_that_holds_the_demo(host, port, source
         seen = {check["name"]: check["seen"] for check in json.loads(report.read("report.json"))["checks"]}
         assert {"wire.log", "frames.log", "crosscheck.log", "doctor.txt"} <= set(report.namelist())
     assert seen["rounding"].endswith(("rounding R01", "rounding R") if source == "hardware" else "rounding R01")
+
+
+def test_the_probe_counts_no_stock_while_the_board_runs_alone_between_two_checks(host, tmp_path):
+    host("flash", write_probe(tmp_path / "probe").folder, "--port", "sim:board")
+    for scene in ("apple", "lime", "plum", "empty"):
+        printed = alone("sim:board", 1, picture(tmp_path / f"{scene}.png", scene))
+        assert only(Frame, printed)[-1].boxes and not only(StockIn, printed)
 
 
 def test_a_board_that_computes_otherwise_fails(host):

@@ -26,7 +26,9 @@ _FAR_LINE = 16384
 
 def write_probe(folder: Path) -> Bundle:
     kmodel = probe_model()
-    manifest = describe_model(kmodel, _LABELS, anchors=[(_ANCHOR_CELLS, _ANCHOR_CELLS)] * _ANCHORS, threshold=0.3)
+    anchors = [(_ANCHOR_CELLS, _ANCHOR_CELLS)] * _ANCHORS
+    # The board runs alone between two checks, and must not count the probe's boxes as stock.
+    manifest = describe_model(kmodel, _LABELS, anchors=anchors, threshold=0.3, background=_LABELS[0].en)
     return write_bundle(folder, manifest, kmodel)
 
 

@@ -33,8 +33,9 @@ class Mirror:
 
     @property
     def notes(self) -> list[str]:
-        """Each names a row that is not understood."""
-        return (self._database.fact("notes") or "").splitlines()
+        """Why rows wait, if they do, and then each row that is not understood."""
+        waiting = [f"New rows wait for {self.path}, because {self.obstacle}"] if self.obstacle else []
+        return waiting + (self._database.fact("notes") or "").splitlines()
 
     def sync(self) -> None:
         """Quick where nobody else has changed the file, which its size and time tell."""

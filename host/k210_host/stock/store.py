@@ -138,14 +138,8 @@ class Store:
                     self.sync()
 
     @property
-    def obstacle(self) -> str:
-        """Why the ledger cannot be written now, if it cannot."""
-        return self._mirror.obstacle if self._mirror else ""
-
-    @property
     def notes(self) -> list[str]:
-        waiting = [f"New rows wait for {self.ledger}, because {self.obstacle}"] if self.obstacle else []
-        return waiting + (self._mirror.notes if self._mirror else [])
+        return self._mirror.notes if self._mirror else []
 
     def revision(self) -> int:
         """It grows at any change, by any process."""
@@ -178,9 +172,9 @@ class Store:
         query = "SELECT board, source, direction, count(*) FROM entries WHERE +food IS NOT NULL GROUP BY 1, 2, 3"
         return self._database.all(query)
 
-    def events(self, limit: int = 50, before: int | None = None) -> list[Event]:
+    def events(self, limit: int = 50) -> list[Event]:
         """Newest first."""
-        return self._events(f"{_IS_EVENT} AND id < ? ORDER BY id DESC LIMIT ?", before or 1 << 62, limit)
+        return self._events(f"{_IS_EVENT} ORDER BY id DESC LIMIT ?", limit)
 
     def unknown(self, limit: int = 200) -> list[Event]:
         """The unknown items that wait for a name, newest first."""
