@@ -47,7 +47,7 @@ def test_from_an_onnx_file_to_a_banana_in_the_ledger(windows, shared, build):
     for scene, camera in (("香蕉", photos / "train/banana"), ("empty", rooms)):
         assert windows.host("accept", *COM9, "--scene", scene, "--json", board=BOARD, camera=camera)["passed"]
     # On a busy PC the board runs alone for a while between commands, and rightly counts what it is shown meanwhile.
-    windows.host("watch", *COM9, "--frames", 60, "--ledger", "试验.csv", board=BOARD, camera=rooms)
+    windows.host("watch", *COM9, "--frames", 60, "--ledger", "试验.csv", board=BOARD, camera=min(rooms.iterdir()))
     banana = min((photos / "train/banana").iterdir())
     windows.host("watch", *COM9, "--frames", 40, "--ledger", "库存.csv", board=BOARD, camera=banana)
     rows = csv.DictReader(Path("库存.csv").read_text("utf-8-sig").splitlines())
