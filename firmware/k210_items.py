@@ -13,6 +13,8 @@ _GUESS_SHARE = 0.4
 # The finder answers for places this far apart. Each cell of its map holds 2x2 of them.
 _PLACE_PX = 16
 _MOST_CANDIDATES = 48
+# A thinner box is a sliver of something that lies outside the picture.
+_LEAST_SIDE_PX = 6
 _LONGEST_LOG_SIDE = 4.0
 _E = 2.718282
 # In hundredths: of the union of two boxes, and of the smaller one.
@@ -32,7 +34,7 @@ def find_boxes(output: "Any", width: int, height: int, least_score: float) -> li
         quarter, cell = at // cells, at % cells
         x, w = _span(2 * (cell % columns) + quarter % 2 + output[at + places], output[at + 3 * places], width)
         y, h = _span(2 * (cell // columns) + quarter // 2 + output[at + 2 * places], output[at + 4 * places], height)
-        if w > 0 and h > 0 and not _is_taken((x, y, w, h), boxes):
+        if min(w, h) >= _LEAST_SIDE_PX and not _is_taken((x, y, w, h), boxes):
             boxes.append((x, y, w, h))
     return boxes[:MOST_ITEMS]
 

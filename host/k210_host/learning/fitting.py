@@ -10,14 +10,16 @@ from k210_host.base.label_names import name_key
 from k210_host.learning.head import NO_OWNER, Head, Ids, joined, unit
 from k210_host.learning.lessons import DROPPED, Lessons
 
-SHARE_OF_OWN_LIKENESS = 0.65
+SHARE_OF_OWN_LIKENESS = 0.55
 """A prototype's logit is 0 for an item that is this share as like it as its own photos are. Likeness is a cosine."""
+STRICT_SHARE = 0.65
+"""The same for a single photo, which says less than a group does, and for the demo's foods, which nobody has taught."""
 SHARPNESS = 24.0
 # Leaves the standard MaixPy build room for the shipped networks and a second camera buffer.
 HEAD_BYTES = 480 * 1024
 PHOTOS_FOR_A_PROTOTYPE, MOST_GROUPS, MOST_PROTOTYPES = 8, 6, 16
-# A kind that the demo knows is taken to be the taught food once it would claim this share of the food's views.
-_SAME_KIND_SHARE = 0.15
+# A kind that the demo knows gives way to a taught food if, on this share of the food's views, it is this near in logits.
+_CONTESTED_SHARE, _CONTESTED_LEAD = 0.1, 2.0
 # Photos with little in common would otherwise accept almost anything.
 _LEAST_OWN_LIKENESS = 0.6
 _SURE = 0.75
@@ -32,20 +34,20 @@ def fit_head(lessons: Lessons, left_out: Container[str] = ()) -> Head:
         if key not in left_out:
             by_owner[state.owners[key]].append(lessons.by_key[key].vectors)
     views = {owner: np.stack(by_owner[owner]) for owner in sorted(by_owner)}
-    classes, start = len(state.labels), _usable_start(lessons, views)
-    affordable = HEAD_BYTES // (4 * (lessons.size + 1 + classes)) - len(start.owners)
+    classes = len(state.labels)
+    affordable = HEAD_BYTES // (4 * (lessons.size + 1 + classes)) - len(lessons.start.kinds)
     most = int(np.clip(affordable // max(1, len(views)), 1, MOST_PROTOTYPES))
-    grouped = [prototypes(group_means(one, min(most, MOST_GROUPS)), owner, classes) for owner, one in views.items()]
-    head = joined([start, *grouped])
-    room = {owner: most - len(part.owners) for owner, part in zip(views, grouped, strict=True)}
+    grouped = {at: prototypes(group_means(one, min(most, MOST_GROUPS)), at, classes) for at, one in views.items()}
+    head = joined([_usable_start(lessons, views, grouped), *grouped.values()])
+    room = {owner: most - len(part.owners) for owner, part in grouped.items()}
     # Unknown items are of any number of kinds, so they get whatever the foods leave.
     room[NO_OWNER] = max(room.get(NO_OWNER, 0), affordable - most * len(views))
     return joined([head, *(_exceptions(head, one, owner, room[owner]) for owner, one in views.items())])
 
 
-def prototypes(means: Floats, owner: int, classes: int) -> Head:
+def prototypes(means: Floats, owner: int, classes: int, share: float = SHARE_OF_OWN_LIKENESS) -> Head:
     """Each of `means` is that of some embeddings, so its length is their mean likeness to its direction."""
-    biases = -SHARPNESS * SHARE_OF_OWN_LIKENESS * np.linalg.norm(means, axis=1).clip(_LEAST_OWN_LIKENESS)
+    biases = -SHARPNESS * share * np.linalg.norm(means, axis=1).clip(_LEAST_OWN_LIKENESS)
     return Head(SHARPNESS * unit(means), biases.astype(np.float32), np.full(len(means), owner, np.intp), classes)
 
 
@@ -71,7 +73,7 @@ def _exceptions(head: Head, views: Floats, owner: int, room: int) -> Head:
     seen = views[:, 0]
     chosen: list[int] = []
     wrong = np.flatnonzero(head.answers(seen, 1 - _SURE if owner == NO_OWNER else _SURE) != owner)
-    own = prototypes((views[wrong].mean(1) + seen[wrong]) / 2, owner, head.classes)
+    own = prototypes((views[wrong].mean(1) + seen[wrong]) / 2, owner, head.classes, STRICT_SHARE)
     to_beat = np.logaddexp.reduce(head.logits(seen[wrong]), 1, initial=0) + _EXCEPTION_LEAD
     # Where that is not enough, it is made steeper: it then wins at its photo, and claims less further off.
     directions = unit(own.weights)
@@ -88,14 +90,21 @@ def _exceptions(head: Head, views: Floats, owner: int, room: int) -> Head:
     return own.keeping(np.isin(np.arange(len(wrong)), chosen))
 
 
-def _usable_start(lessons: Lessons, views: dict[int, Floats]) -> Head:
-    """Nameless starting prototypes help to refuse other food, so all stay but those of the kinds now taught."""
-    start, kinds = lessons.start_head(), np.array([name_key(kind) for kind in lessons.start.kinds], str)
+def _usable_start(lessons: Lessons, views: dict[int, Floats], grouped: dict[int, Head]) -> Head:
+    """Nameless starting prototypes refuse other food, so all stay but those of the kinds now taught.
+
+    A look-alike stays too, as long as the taught food's own prototypes outscore it on the taught photos.
+    """
+    start, names = lessons.start_head(), [name_key(label.en) for label in lessons.now.labels]
     nameless = start.owners == NO_OWNER
-    taught = {name_key(label.en) for label in lessons.now.labels}
-    for owner, one in views.items():
-        if owner != NO_OWNER and nameless.any():
-            vectors = one.reshape(-1, one.shape[-1])
-            claims = start.logits(vectors) > 0
-            taught |= {kind for kind in set(kinds) if claims[:, kinds == kind].any(1).mean() >= _SAME_KIND_SHARE}
-    return start.keeping((start.owners != DROPPED) & ~(nameless & np.isin(kinds, list(taught))))
+    kinds, kind_ids = np.unique(np.array([name_key(kind) for kind in lessons.start.kinds], str), return_inverse=True)
+    is_taught, of_kind = np.isin(kinds, names), np.eye(len(kinds), dtype=np.float32)[kind_ids]
+    for owner in views.keys() - {NO_OWNER} if nameless.any() else ():
+        vectors = views[owner].reshape(-1, lessons.size)
+        claims = np.exp(start.logits(vectors)) @ of_kind
+        to_contest = np.exp(grouped[owner].logits(vectors) - _CONTESTED_LEAD).sum(1, keepdims=True).clip(1)
+        is_taught |= (claims > to_contest).mean(0) >= _CONTESTED_SHARE
+        # A food may be one of these kinds under another name, or in another language.
+        if names[owner] not in kinds and (claims > 1).mean(0).max() >= _CONTESTED_SHARE:
+            is_taught[np.log(claims.clip(1)).sum(0).argmax()] = True
+    return start.keeping((start.owners != DROPPED) & ~(nameless & is_taught[kind_ids]))

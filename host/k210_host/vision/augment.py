@@ -6,14 +6,13 @@ from functools import cache
 from itertools import cycle
 
 import numpy as np
-from PIL import Image, ImageDraw, ImageEnhance, ImageFilter
+from PIL import Image, ImageEnhance, ImageFilter
 
 from k210_host.vision import rgb565
 
 NOISE_POOL = 1 << 21
 TURNS = (Image.Transpose.ROTATE_90, Image.Transpose.ROTATE_180, Image.Transpose.ROTATE_270)
 VIEW_LEAST_AREA = 0.75
-LONE_ITEM_LEAST_AREA = 0.12
 
 
 def spread(count: int, most: int) -> np.ndarray:
@@ -40,15 +39,6 @@ def random_view(
     left, top = rng.beta(2, 2) * (photo.width - width), rng.beta(2, 2) * (photo.height - height)
     view = photo.resize(size, Image.Resampling.BILINEAR, (left, top, left + width, top + height))
     return view.transpose(Image.Transpose.FLIP_LEFT_RIGHT) if rng.random() < 0.5 else view
-
-
-def on_plain_surface(view: Image.Image, rng: np.random.Generator) -> Image.Image:
-    """An oval of the view on a pale ground, so that a food photographed in heaps is also known alone on a table."""
-    shade = (rng.uniform(150, 270) + rng.normal(0, 8, 3)).clip(max=255).astype(int)
-    centre, reach = rng.uniform(0.43, 0.57, 2) * view.size, rng.uniform(0.27, 0.47, 2) * view.size
-    oval = Image.new("L", view.size)
-    ImageDraw.Draw(oval).ellipse((*(centre - reach), *(centre + reach)), fill=255)
-    return Image.composite(view, Image.new("RGB", view.size, tuple(shade.tolist())), oval)
 
 
 def with_camera_effects(image: Image.Image, rng: np.random.Generator) -> np.ndarray:

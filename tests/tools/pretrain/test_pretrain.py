@@ -12,9 +12,10 @@ from k210_host.bundle.store import load_bundle
 from k210_host.demo import BUNDLE_FOLDER
 from k210_host.vision.images import find_images
 from k210_tools.networks.mobilenet import Backbone, chain
-from k210_tools.pretrain import sources, surfaces
+from k210_tools.pretrain import sources
 from k210_tools.pretrain.descent import descend
 from k210_tools.pretrain.finder import finder_losses, finder_targets
+from k210_tools.train import surfaces
 
 
 def test_the_firmware_reads_back_the_boxes_that_the_finders_loss_asks_for():

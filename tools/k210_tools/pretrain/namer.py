@@ -25,8 +25,8 @@ from k210_tools.networks.mobilenet import Folded
 from k210_tools.networks.mobilenet_weights import Pretrained
 from k210_tools.pretrain.descent import as_input, descend
 from k210_tools.pretrain.scenes import BILINEAR, NEAREST, Props, pick
-from k210_tools.pretrain.surfaces import Rng
 from k210_tools.teach.dinov2 import Dinov2
+from k210_tools.train.surfaces import Rng
 from k210_tools.train.views import disguised
 
 STEPS, BATCH = 15000, 64

@@ -12,8 +12,9 @@ from PIL import Image, ImageDraw, ImageFilter
 from k210_host.demo.produce import KINDS, draw_item
 from k210_host.vision.augment import random_view
 from k210_host.vision.images import find_images, open_rgb
-from k210_tools.pretrain import sources, surfaces
-from k210_tools.pretrain.surfaces import Rng
+from k210_tools.pretrain import sources
+from k210_tools.train import surfaces
+from k210_tools.train.surfaces import Rng
 from k210_tools.train.views import disguised
 
 Choice = TypeVar("Choice")

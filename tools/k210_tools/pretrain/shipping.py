@@ -20,7 +20,7 @@ from k210_host.demo.produce import CHINESE_NAMES, KINDS
 from k210_host.demo.scenes import SIDE_PX, draw_scene
 from k210_host.inference.items import ItemFinder, cropped
 from k210_host.kmodel.simulator import Simulator
-from k210_host.learning.fitting import group_means, prototypes
+from k210_host.learning.fitting import STRICT_SHARE, group_means, prototypes
 from k210_host.learning.head import NO_OWNER, THRESHOLD, Head, joined, unit
 from k210_host.learning.lessons import Lessons, Start, State
 from k210_host.vision.augment import with_camera_effects
@@ -84,7 +84,7 @@ def starting_head(
     def add(food: str, pictures: Iterable[np.ndarray], groups: int) -> None:
         embeddings = features_of(backbone, pictures) @ projection.weight.flatten(1).numpy().T + projection.bias.numpy()
         means = group_means(unit(embeddings)[:, None], groups)
-        heads.append(prototypes(means, names.index(food) if food in names else NO_OWNER, len(names)))
+        heads.append(prototypes(means, names.index(food) if food in names else NO_OWNER, len(names), STRICT_SHARE))
         kinds.extend([food] * len(means))
 
     for kind, variety in varieties(syllabus).items():

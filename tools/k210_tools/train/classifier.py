@@ -19,7 +19,7 @@ from k210_host.bundle.store import Bundle
 from k210_host.demo import BUNDLE_FOLDER
 from k210_host.learning.fitting import prototypes
 from k210_host.learning.head import joined, unit
-from k210_host.vision.augment import LONE_ITEM_LEAST_AREA, on_plain_surface, random_view, with_camera_effects
+from k210_host.vision.augment import random_view, with_camera_effects
 from k210_tools.compile.calibration import DEFAULT_COUNT
 from k210_tools.data.dataset import Sample
 from k210_tools.data.sampling import in_turn
@@ -31,6 +31,7 @@ from k210_tools.train.backbone import BackboneStart
 from k210_tools.train.embedding import fit_projection
 from k210_tools.train.items import TrainingItems
 from k210_tools.train.recipe import Recipe
+from k210_tools.train.surfaces import on_pale_table
 from k210_tools.train.task import BACKGROUND, Batch, Schedule, Task, TrainingData
 from k210_tools.train.views import disguised, random_negative_view
 
@@ -38,11 +39,11 @@ LEAST_NEGATIVE_SHARE = 0.1
 TEMPERATURE = 2.0
 LEAST_STEPS, LEAST_PRETRAINED_STEPS = 300, 150
 # An embedding that is tuned freely to a few classes forgets what sets other food apart, so a loss holds it near its
-# start. Many classes do that by themselves, and need the freedom.
-ANCHOR_WEIGHT_OF_ONE_CLASS = 24.0
+# start. Many photos do that by themselves, and need the freedom.
+ANCHOR_WEIGHT_OF_ONE_PHOTO = 150.0
 MOST_CLASSES_NEAR_START = 12
-LONE_ITEM_CHANCE = BARE_CHANCE = 0.12
-HEAP_LEAST_AREA, ITEM_LEAST_AREA = 0.3, 0.7
+LONE_ITEM_CHANCE, NO_FOOD_CHANCE = 0.15, 0.16
+HEAP_LEAST_AREA, ITEM_LEAST_AREA, LONE_ITEM_AREAS = 0.3, 0.7, (0.08, 0.8)
 # Weights that bring no projection get one from this many pictures, in this many guises.
 PROJECTION_PICTURES, PROJECTION_GUISES = 1024, 8
 
@@ -136,9 +137,9 @@ class ClassifierTask(Task):
 
     def batch(self, indices: np.ndarray, rng: np.random.Generator, progress: float) -> Batch:
         pictures, wanted = np.stack([self._picture(index, rng) for index in indices]), self.class_ids[indices]
-        for row in np.flatnonzero(rng.random(len(indices)) < BARE_CHANCE) if not self.recipe.overfit else ():
-            if table := self.items.bare_part(self.data.train[indices[row]], rng):
-                pictures[row] = with_camera_effects(random_view(table, self.model_size, ITEM_LEAST_AREA, rng), rng)
+        if self.items.has_finder and not self.recipe.overfit:
+            for row in np.flatnonzero(rng.random(len(indices)) < NO_FOOD_CHANCE):
+                pictures[row] = with_camera_effects(self.items.no_food(self.data.train[indices[row]], rng), rng)
                 wanted[row] = len(self.labels)
         targets = {"class_ids": torch.from_numpy(wanted).long()}
         if teacher := self.data.teacher:
@@ -155,7 +156,7 @@ class ClassifierTask(Task):
         return [logits, embedding, functional.conv2d(at_start, weight, bias).mean((2, 3))]
 
     def loss(self, output: list[Tensor], targets: dict[str, Tensor]) -> dict[str, Tensor]:
-        """The unknown's logit of 0 comes last, and is the right answer for a negative or a bare table."""
+        """The unknown's logit of 0 comes last, and is the right answer for a negative, real or made up."""
         logits, *embeddings = output
         wanted, unknown_id = targets["class_ids"], len(self.labels)
         if self.background_id is not None:
@@ -163,7 +164,7 @@ class ClassifierTask(Task):
         terms = {"class": functional.cross_entropy(functional.pad(logits, (0, 1)), wanted)}
         if embeddings:
             drift = 1 - torch.cosine_similarity(embeddings[0], embeddings[1]).mean()
-            terms["anchor"] = ANCHOR_WEIGHT_OF_ONE_CLASS / len(self.labels) ** 0.5 * drift
+            terms["anchor"] = ANCHOR_WEIGHT_OF_ONE_PHOTO / len(self.class_ids) ** 0.5 * drift
         if self.data.teacher:
             terms["teacher"] = distillation_loss(logits, targets["logits"], targets["masks"])
         return terms
@@ -223,7 +224,8 @@ class ClassifierTask(Task):
         part, fills_photo = self.items.any_item(sample, rng)
         view = random_negative_view if self.class_ids[index] == self.background_id else random_view
         if fills_photo and rng.random() < LONE_ITEM_CHANCE:
-            picture = on_plain_surface(view(part, size, LONE_ITEM_LEAST_AREA, rng), rng)
+            area = np.exp(rng.uniform(*np.log(LONE_ITEM_AREAS)))
+            picture = on_pale_table(random_view(part, size, area, rng, area), rng)
         else:
             picture = view(part, size, HEAP_LEAST_AREA if fills_photo else ITEM_LEAST_AREA, rng)
         return with_camera_effects(disguised(picture, guise), rng)

@@ -1,6 +1,8 @@
 """The items in a classifier's training photos, and the lessons that are taken from them."""
 
 from collections.abc import Sequence
+from functools import partial
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
@@ -8,14 +10,15 @@ from msgspec.structs import replace
 from PIL import Image
 
 from k210_firmware.k210_items import crop_region
+from k210_host.base.arrays import Floats
 from k210_host.base.cores import map_on_cores
 from k210_host.bundle.manifest import Thresholds
 from k210_host.bundle.store import FINDER_NAME, Bundle, load_bundle, write_bundle
 from k210_host.demo import BUNDLE_FOLDER
-from k210_host.inference.items import BoxPx, crops_of, finder_of
+from k210_host.inference.items import BoxPx, cropped, crops_of, finder_of
 from k210_host.learning.examples import Embedder
 from k210_host.learning.fitting import fit_head
-from k210_host.learning.head import NO_OWNER, THRESHOLD
+from k210_host.learning.head import NO_OWNER, THRESHOLD, unit
 from k210_host.learning.head_files import kmodel_with, onnx_with
 from k210_host.learning.lessons import Lessons, Start, State, lessons_of
 from k210_host.learning.names import means_unknown
@@ -24,14 +27,17 @@ from k210_host.vision.preprocess import Pixels, centre_crop_box, preprocess
 from k210_tools.data.dataset import Sample
 from k210_tools.networks.classifiers import EMBEDDING_SIZE
 from k210_tools.train.pictures import PhotoCache
+from k210_tools.train.surfaces import any_surface, without_food
 
 MOST_LESSONS_OF_A_CLASS = 150
 # Photos of foods nearly all show an item. Fewer than this share means classes of another kind, such as gestures.
 LEAST_SHARE_WITH_ITEMS = 0.75
 _FILLS_WINDOW = 0.8
-# Beside the largest item, those with at least this share of its area are taken to be more of the same.
-_SIBLING_AREA = 0.6
-_BARE_TRIES, _BARE_SIDES, _BARE_LESSONS = 6, (0.15, 0.45), 32
+# A box is no piece of its photo's food if its likeness to that food is this far under that of the photo's best box.
+_STRAY_GAP = 0.3
+_PHOTOS_OF_A_MEAN = 40
+_LOOSE_CHANCE, _MOST_GROWTH = 0.35, 1.5
+_BARE_TRIES, _BARE_SIDES, _NO_FOOD_LESSONS = 6, (0.15, 0.45), 64
 
 
 class TrainingItems:
@@ -58,6 +64,33 @@ class TrainingItems:
             if found < LEAST_SHARE_WITH_ITEMS * len(foods):
                 self._finder, self.account = None, f"not used, since it {self.account}; the whole picture is named"
         self.model_size = (self._finder.settings.crop_px,) * 2 if self._finder else size
+        self._strays: dict[Path, list[BoxPx]] = {}
+        for class_id in set(class_ids.tolist()) - {background_id} if self._finder else ():
+            self._find_strays([samples[at] for at in np.flatnonzero(class_ids == class_id)])
+
+    @property
+    def has_finder(self) -> bool:
+        return self._finder is not None
+
+    def _find_strays(self, photos: Sequence[Sample]) -> None:
+        """The largest thing in a photo may be the knot of a bag, or a hand. The food is what its other photos show."""
+        photos = sorted((photo for photo in photos if self._boxes_of(photo)), key=lambda photo: photo.image)
+        if crowded := [photo for photo in photos if len(self._boxes_of(photo)) > 1]:
+            embedder = Embedder(self._demo)
+
+            def embeddings(photo: Sample, most: int | None = None) -> Floats:
+                window, boxes = self._window(photo), self._boxes_of(photo)
+                crops = (cropped(window, box, self.model_size[0], boxes) for box in boxes[:most])
+                return np.stack([embedder.embedding(crop) for crop in crops])
+
+            usual = (photos[at] for at in spread(len(photos), _PHOTOS_OF_A_MEAN))
+            food = unit(np.concatenate(list(map_on_cores(partial(embeddings, most=1), usual))).mean(0))
+            for photo, seen in zip(crowded, map_on_cores(embeddings, crowded), strict=True):
+                is_stray = seen @ food < max(seen @ food) - _STRAY_GAP
+                self._strays[photo.image] = list(compress(self._boxes_of(photo), is_stray))
+
+    def _food_boxes(self, sample: Sample) -> list[BoxPx]:
+        return [box for box in self._boxes_of(sample) if box not in self._strays.get(sample.image, ())]
 
     def _window(self, sample: Sample) -> Pixels:
         return preprocess(self._photos[sample.image], *self._size)
@@ -70,26 +103,31 @@ class TrainingItems:
         return self._boxes[sample.image] if self._finder else []
 
     def shows_nothing(self, sample: Sample) -> bool:
-        return bool(self._finder) and not self._boxes_of(sample)
+        return self.has_finder and not self._boxes_of(sample)
 
     def main_crops(self, sample: Sample) -> list[Pixels]:
         if not self._finder:
             return [self._window(sample)]
-        boxes = self._boxes_of(sample) or [(0, 0, *self._size)]
-        return crops_of(self._window(sample), boxes[0], self.model_size[0], boxes)
+        box = next(iter(self._food_boxes(sample)), (0, 0, *self._size))
+        return crops_of(self._window(sample), box, self.model_size[0], self._boxes_of(sample))
 
     def any_item(self, sample: Sample, rng: np.random.Generator) -> tuple[Image.Image, bool]:
         """The part of the photo around one of its items, and whether that is all of it."""
-        photo, boxes = self._photos[sample.image], self._boxes_of(sample)
-        areas = [width * height / np.prod(self._size) for _, _, width, height in boxes]
-        if not boxes or areas[0] > _FILLS_WINDOW:
+        photo, boxes = self._photos[sample.image], self._food_boxes(sample)
+        if not boxes or np.prod(boxes[0][2:]) > _FILLS_WINDOW * np.prod(self._size):
             return photo, True
-        return self._around(photo, boxes[rng.integers(sum(area >= _SIBLING_AREA * areas[0] for area in areas))]), False
+        box = np.array(boxes[rng.integers(len(boxes))])
+        if rng.random() < _LOOSE_CHANCE:
+            # The finder may take in a bag, or the next piece, as well.
+            growth = rng.uniform(0, _MOST_GROWTH, 2) * box[2:].max()
+            box += np.concatenate([-growth * rng.random(2), growth]).astype(int)
+        return self._around(photo, tuple(box.tolist())), False
 
-    def bare_part(self, sample: Sample, rng: np.random.Generator) -> Image.Image | None:
-        """A part of the photo's table with no item on it, if a few tries find one."""
-        box = self._bare_box(sample, rng)
-        return self._around(self._photos[sample.image], box) if box else None
+    def no_food(self, sample: Sample, rng: np.random.Generator) -> Image.Image:
+        """A made-up crop of what the finder may box by mistake: on a bare part of the photo's table, or a drawn one."""
+        if rng.random() < 0.5 and (box := self._bare_box(sample, rng)):
+            return without_food(self._around(self._photos[sample.image], box).resize(self.model_size), rng)
+        return without_food(any_surface(self.model_size, rng), rng)
 
     def _bare_box(self, sample: Sample, rng: np.random.Generator) -> BoxPx | None:
         boxes = np.array(self._boxes_of(sample))
@@ -116,14 +154,13 @@ class TrainingItems:
         embedder, chosen = Embedder(draft), self._lesson_photos()
         taken = list(map_on_cores(lambda at: embedder.lesson(self.main_crops(self._samples[at])), chosen))
         owners = {key: self._owner(at) for at, (key, _) in zip(chosen, taken, strict=True)}
-        # The photos' own table is no food, however much of it the crops hold.
         rng = np.random.default_rng(0)
-        for sample in (self._samples[chosen[at]] for at in spread(len(chosen), _BARE_LESSONS)):
-            if box := self._bare_box(sample, rng):
-                taken.append(embedder.lesson(crops_of(self._window(sample), box, self.model_size[0])))
-                owners[taken[-1][0]] = NO_OWNER
+        samples = (self._samples[at] for at in np.resize(chosen, _NO_FOOD_LESSONS * self.has_finder))
+        crops = [[np.asarray(self.no_food(sample, rng)).transpose(2, 0, 1)] for sample in samples]
+        made_up = dict(map_on_cores(embedder.lesson, crops))
+        owners |= dict.fromkeys(made_up, NO_OWNER)
         state = State(draft.manifest.labels, owners, (NO_OWNER,) * len(start.kinds), change="trained")
-        lessons = Lessons(size=EMBEDDING_SIZE, start=start, by_key=dict(taken), history=(state,))
+        lessons = Lessons(size=EMBEDDING_SIZE, start=start, by_key=dict(taken) | made_up, history=(state,))
         head, (width, height) = fit_head(lessons), self._size
         manifest = replace(
             draft.manifest,

@@ -1,15 +1,19 @@
-"""Drawn surfaces, plates and bags: what lies under and over an item, and is none itself."""
+"""Drawn surfaces, plates, bags and stains: what lies under, over and beside an item, and is none itself."""
 
 import colorsys
+from collections.abc import Callable
+from functools import cache
 
 import numpy as np
-from PIL import Image, ImageDraw, ImageFilter
+from PIL import Image, ImageChops, ImageDraw, ImageFilter
 
 from k210_host.base.arrays import Floats
+from k210_host.vision.augment import random_view
 from k210_tools.train.views import NOISE_PX, clouds, noise
 
 Rng = np.random.Generator
 SIDE_PX = NOISE_PX
+_STOCK = 200
 _DOWN, _ACROSS = np.mgrid[:SIDE_PX, :SIDE_PX].astype(np.float32) / SIDE_PX
 
 
@@ -109,3 +113,56 @@ def bag(rng: Rng) -> Image.Image:
     alpha = cover * np.asarray(outline.filter(ImageFilter.BoxBlur(1))) / 255
     white = (rng.uniform(0.72, 0.92) + 0.2 * creases + 0.04 * noise(rng, 14))[..., None] * rng.uniform(0.95, 1, 3)
     return _picture(np.dstack([white, alpha]))
+
+
+@cache
+def _stock(draw: Callable[[Rng], Image.Image], number: int) -> Image.Image:
+    """Drawing one takes longer than a training step spends on a picture."""
+    return draw(np.random.default_rng([4, number]))
+
+
+def any_surface(size: tuple[int, int], rng: Rng) -> Image.Image:
+    return random_view(_stock(surface, int(rng.integers(_STOCK))), size, 0.1, rng)
+
+
+def on_pale_table(view: Image.Image, rng: Rng) -> Image.Image:
+    """A round, long or bent piece of the view, so that a food photographed in heaps is also known alone on a table."""
+    thickness = rng.uniform(0.7, 1) if rng.random() < 0.55 else rng.uniform(0.22, 0.6)
+    angle, (x, y) = rng.uniform(0, 2 * np.pi), rng.normal(0.5, 0.03, 2)
+    along = ((_ACROSS - x) * np.cos(angle) + (_DOWN - y) * np.sin(angle)) / rng.uniform(0.36, 0.48)
+    aside = ((_DOWN - y) * np.cos(angle) - (_ACROSS - x) * np.sin(angle)) / 0.43
+    bend = rng.uniform(0, 0.8) * (1 - thickness) * (along**2 - 0.4)
+    outline = _picture(20 * (1 - along**2 - ((aside - bend) / thickness) ** 2)).resize(view.size)
+    shade = (rng.uniform(150, 270) + rng.normal(0, 8, 3)).clip(max=255).astype(int)
+    table = Image.new("RGB", view.size, tuple(shade.tolist()))
+    table.paste(0, tuple(rng.integers(-5, 6, 2).tolist()), outline.point(lambda level: level // 4))
+    return Image.composite(view, table, outline)
+
+
+def without_food(table: Image.Image, rng: Rng) -> Image.Image:
+    """The table with something that a finder may box by mistake: a stain, an empty plate or bag, or furniture."""
+    table, draw = table.copy(), rng.random()
+    if draw < 0.3:
+        stain = Image.new("L", table.size)
+        ImageDraw.Draw(stain).ellipse(_any_box(table.size, rng), int(rng.uniform(20, 90)))
+        blotchy = ImageChops.multiply(stain, _stock(_blotches, int(rng.integers(_STOCK))).resize(table.size))
+        colour = colorsys.hsv_to_rgb(rng.uniform(0, 0.3), rng.random(), rng.uniform(0.3, 1))
+        table.paste(tuple(int(255 * part) for part in colour), mask=blotchy.filter(ImageFilter.BoxBlur(3)))
+    elif draw < 0.45:
+        thing = _stock(plate if draw < 0.37 else bag, int(rng.integers(_STOCK))).resize(table.size)
+        table.paste(thing, mask=thing)
+    elif draw < 0.8:
+        for _ in range(rng.integers(2, 9)):
+            panel = Image.new("L", table.size)
+            ImageDraw.Draw(panel).rectangle(_any_box(table.size, rng, rng.uniform(0, 0.3, 2)), 255)
+            table.paste(any_surface(table.size, rng), mask=panel.rotate(rng.normal(0, 12)))
+    return table
+
+
+def _blotches(rng: Rng) -> Image.Image:
+    return _picture(0.8 + 0.3 * clouds(rng))
+
+
+def _any_box(size: tuple[int, int], rng: Rng, spread: Floats | float = 0.08) -> list[float]:
+    centre, reach = rng.normal(0.5, spread, 2), np.exp(rng.uniform(-2.5, -0.7, 2))
+    return [*((centre - reach) * size), *((centre + reach) * size)]
