@@ -14,7 +14,7 @@ from k210_host.base.tables import columns
 from k210_host.base.terminal import is_terminal
 from k210_host.bundle.manifest import Label
 from k210_host.bundle.store import Bundle, bundle_at_hand
-from k210_host.commands.options import PATH, camera_option, port_option
+from k210_host.commands.options import PATH, Between, camera_option, port_option
 from k210_host.commands.output import finish, json_option, note
 from k210_host.demo import BUNDLE_FOLDER
 from k210_host.learning.examples import Example
@@ -56,7 +56,7 @@ MOST_ROWS = 12
     help="How many photos the board takes.",
 )
 @click.option(
-    "--interval", type=click.FloatRange(0, 3600), default=1.0, show_default=True, help="Seconds between them, at least."
+    "--interval", type=Between(0, 3600), default=1.0, show_default=True, help="Seconds between them, at least."
 )
 @port_option
 @camera_option

@@ -16,7 +16,7 @@ from k210_host.bundle.store import bundle_at_hand
 from k210_host.commands import scene_options
 from k210_host.commands.boards import choose_ports
 from k210_host.commands.live_view import live_view, on_terminal
-from k210_host.commands.options import EXISTING_FILE, camera_option, force_option, ports_option
+from k210_host.commands.options import EXISTING_FILE, Between, camera_option, force_option, ports_option
 from k210_host.commands.output import finish, json_option, note
 from k210_host.operations.watch import Watched, Watcher, WatchResult, watch_log
 from k210_host.stock.records import Total
@@ -103,7 +103,7 @@ def _services(watcher: Watcher, web: str | None, mqtt: str | None) -> Iterator[N
 @click.option("--frames", type=click.IntRange(1), metavar="N", help="Stop after N frames. Default: at Q or Ctrl-C.")
 @click.option(
     "--speed",
-    type=click.FloatRange(0, 1e6),
+    type=Between(0, 1e6),
     metavar="X",
     help="Play a log or a virtual board X times as fast; 0 does not wait. Default: 1 if anybody looks, else 0.",
 )

@@ -69,10 +69,6 @@ def look_alikes_by_class(lessons: Lessons, head: Head, threshold: float) -> list
     return [[label for label in untaught if (label.en, class_id) in taken] for class_id in range(len(now))]
 
 
-def look_alikes(lessons: Lessons, head: Head, class_id: int, threshold: float) -> list[str]:
-    return [label.en for label in look_alikes_by_class(lessons, head, threshold)[class_id]]
-
-
 def effects_of(before: Lessons, old: Head, after: Lessons, new: Head, threshold: float) -> list[Effect]:
     """For each food of `before` that `after` still has. Every view of a photo counts, as a part of that photo."""
     old_names, new_names = ([label.en for label in lessons.now.labels] for lessons in (before, after))

@@ -18,7 +18,7 @@ SHARPNESS = 24.0
 # Leaves the standard MaixPy build room for the shipped networks and a second camera buffer.
 HEAD_BYTES = 480 * 1024
 PHOTOS_FOR_A_PROTOTYPE, MOST_GROUPS, MOST_PROTOTYPES = 8, 6, 16
-# A kind that the demo knows gives way to a taught food if, on this share of the food's views, it is this near in logits.
+# One of the demo's kinds gives way to a taught food if its logit comes this near on this share of the food's views.
 _CONTESTED_SHARE, _CONTESTED_LEAD = 0.1, 2.0
 # Photos with little in common would otherwise accept almost anything.
 _LEAST_OWN_LIKENESS = 0.6

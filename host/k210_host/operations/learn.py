@@ -31,7 +31,7 @@ from k210_host.learning.effects import (
     Effect,
     effects_of,
     held_out_names,
-    look_alikes,
+    look_alikes_by_class,
     named_answers,
 )
 from k210_host.learning.examples import Embedder, Example, Taken, take_lessons
@@ -179,8 +179,9 @@ def propose(
     after = before.then(state, {key: lesson for one in taken.values() for key, lesson in one.lessons.items()})
     proposal = Proposal(bundle, before, after, [], [file for one in taken.values() for file in one.files], notes)
     proposal.foods = _accounts(proposal, taken, forget)
+    look_alikes = look_alikes_by_class(after, proposal.head, threshold)
     for food in proposal.foods:
-        if food.class_id >= 0 and (alike := look_alikes(after, proposal.head, food.class_id, threshold)):
+        if food.class_id >= 0 and (alike := [label.en for label in look_alikes[food.class_id]]):
             notes.append(f"These may be taken for {food.label}, unless you teach them too: {', '.join(alike)}.")
     return proposal
 
