@@ -15,12 +15,13 @@ SECTOR_BYTES = 4096
 _RAM_START, _RAM_END = 0x80000000, 0x80600000
 # The file system's size, address, sector, block and page, which follow its three driver functions in memory.
 _VOLUME = (0x300000, 0xD00000, 0x1000, 0x20000, 0x1000)
-# The machine code of spiffs_write_method up to its call of sys_spiffs_write(address, length, data), and that one's.
+# The machine code of spiffs_write_method up to its call of sys_spiffs_write(address, length, data).
 _CALLER = (
     b"\x01\x11\x4a\xe0\x03\x39\x85\x0a\x06\xec\x22\xe8\x26\xe4\x7d\x55\x63\x0e\x09\x00"
     b"\x03\x57\x89\x00\x89\x47\xae\x84\xb2\x85\x36\x86\x63\x1c\xf7\x00\x26\x85\xef"
 )
-_WRITER = b"\xb2\x87\x2e\x86\xbe\x85\x6f"
+# That one swaps two arguments and jumps on: with `j`, or with `tail` in a build so large that the driver is far away.
+_WRITERS = (b"\xb2\x87\x2e\x86\xbe\x85\x6f", b"\xb2\x87\x2e\x86\xbe\x85\x17")
 
 
 def _memory(address: int, length: int) -> bytes:
@@ -40,7 +41,7 @@ def find_writer(path: str) -> bool:
     writer = call_at + distance - (word >> 31 << 20)
     # A built-in function of three arguments, as setattr is, is its type and then the address of its code.
     held["writer"] = bytearray(_memory(id(setattr), 8) + struct.pack("<Q", writer))
-    return _memory(writer, len(_WRITER)) == _WRITER
+    return _memory(writer, len(_WRITERS[0])) in _WRITERS
 
 
 def _write(address: int, length: int, data: bytearray) -> None:
