@@ -31,6 +31,10 @@ def test_touching_items_stay_apart_and_second_boxes_on_one_go():
     assert find_boxes(output_with(places), 224, 224, 0.35) == [(32, 52, 48, 40), (80, 52, 48, 40)]
 
 
+def test_a_sliver_is_no_item():
+    assert find_boxes(output_with([(13, 6, 3, 4, 60), (3, 4, 2, 8, 60)]), 224, 224, 0.35) == [(52, 42, 8, 60)]
+
+
 def test_boxes_and_crops_stay_inside_the_picture():
     assert find_boxes(output_with([(13, 0, 3, 48, 1e30)]), 224, 224, 0.35) == [(192, 0, 32, 224)]
     assert crop_region((200, 0, 24, 40), 224, 224) == (178, 0, 46, 46)

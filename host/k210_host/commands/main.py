@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import os
 import sys
 from importlib import import_module
 from pathlib import Path
@@ -133,6 +134,9 @@ def cli(ctx: click.Context, trace: Path | None) -> None:
 
 
 def main() -> None:
+    # The maths libraries' idle threads would spin, which on a busy PC doubles the work of training.
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
     atexit.register(gc.freeze)  # The last collection would walk every object of numba and torch, for nothing.
     sys.stdout, sys.stderr = map(for_any_reader, (sys.stdout, sys.stderr))
     # Windows has no shell that expands patterns. click would expand them all, and --camera takes one as it is.

@@ -62,6 +62,21 @@ def test_the_demos_nameless_foods_refuse_their_own_kind_until_it_is_taught():
     assert fit_head(lessons_from(taught, start=start)).answers(shown).tolist() == [0, NO_OWNER]
 
 
+def test_a_look_alike_that_the_demo_knows_is_refused_beside_the_food_that_is_taught():
+    grapefruit, orange = AXES[0], near(0, 0.7, 1)
+    start = Start.of(prototypes(0.9 * np.stack([grapefruit, orange]), NO_OWNER, 1), ("grapefruit", "orange"))
+    taught = [(0, near(0, 0.98, 10 + n)) for n in range(4)]
+    shown = np.stack([near(0, 0.8), orange])
+    assert fit_head(lessons_from(taught)).answers(shown).tolist() == [0, 0]
+    assert fit_head(lessons_from(taught, start=start)).answers(shown).tolist() == [0, NO_OWNER]
+
+
+def test_a_kind_that_is_as_like_the_taught_photos_as_they_are_gives_way():
+    start = Start.of(prototypes(0.9 * np.stack([AXES[0], near(0, 0.97, 1)]), NO_OWNER, 1), ("orange", "satsuma"))
+    head = fit_head(lessons_from([(0, near(0, 0.98, 10 + n)) for n in range(4)], start=start))
+    assert head.owners.tolist() == [0]
+
+
 def test_a_hundred_foods_keep_several_prototypes_each_within_the_memory():
     rng = np.random.default_rng(0)
     head = fit_head(lessons_from([(n % 100, unit(rng.standard_normal(128))) for n in range(4800)], 100))

@@ -66,7 +66,7 @@ class TrainingItems:
         self.model_size = (self._finder.settings.crop_px,) * 2 if self._finder else size
         self._strays: dict[Path, list[BoxPx]] = {}
         for class_id in set(class_ids.tolist()) - {background_id} if self._finder else ():
-            self._find_strays([samples[at] for at in np.flatnonzero(class_ids == class_id)])
+            self._find_strays(list(compress(samples, class_ids == class_id)))
 
     @property
     def has_finder(self) -> bool:
