@@ -109,7 +109,9 @@ def _cases(reference: Path) -> Iterator[Case]:
     one, three = (str(loose(reference / "data", "train", "orange")[at]) for at in (0, -1))
     yield Case("The demo, one item", str(BUNDLE_FOLDER), one, "")
     yield Case("The demo, three items", str(BUNDLE_FOLDER), three, "")
-    yield Case("100 foods, one item", str(hundred_foods(reference / "data", Path("hundred"))[0]), one, "")
+    hundred = str(hundred_foods(reference / "data", Path("hundred"))[0])
+    yield Case("100 foods, one item", hundred, one, "")
+    yield Case("100 foods, three items", hundred, three, "")
 
 
 def _five_items(photo: Path) -> str:
