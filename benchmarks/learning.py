@@ -4,12 +4,13 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 
 import yaml
 
 from benchmarks.harness import Row
-from benchmarks.real_photos import FRUITS, answers, copied, host, loose, no_food, percent
+from benchmarks.real_photos import FRUITS, answers, copied, host, inferred, loose, no_food, percent
 from k210_host.demo import BUNDLE_FOLDER
 from k210_host.vision.images import find_images, open_rgb
 from k210_tools.pretrain.sources import tabletop_boxes
@@ -63,7 +64,16 @@ def tabletop(data: Path, scratch: Path) -> Iterator[Row]:
     shown = {name: _views(views[name], scratch / "views") for name in lone}
     strange = [name for name in earlier if name not in views and "milk" not in name]
     unknown = [photo for name in strange for photo in _views(earlier[name], scratch / "views")]
-    yield from scored(f"tabletop, {len(lone)} foods taught", taught(lone, scratch / "all"), shown, unknown)
+    case, bundle = f"tabletop, {len(lone)} foods taught", taught(lone, scratch / "all")
+    yield from scored(case, bundle, shown, unknown)
+    # The neighbours in a view are named too, and are often cut off by its edge.
+    there = {photo.stem: {names[kind] for kind, _ in tabletop_boxes(photo)} for photo in find_images(data / "tabletop")}
+    named = [
+        (item["label"], there[Path(view["image"]).stem.rpartition("-")[0]])
+        for view in inferred(bundle, [*chain(*shown.values()), *unknown])
+        for item in view["items"]
+    ]
+    yield percent(f"{case}: boxes named as a food that is absent", (name and name not in own for name, own in named))
     for half in (0, 1):
         known = {name: lone[name] for name in list(lone)[half::2]}
         rest = [photo for name in shown if name not in known for photo in shown[name]]

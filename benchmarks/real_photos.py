@@ -36,10 +36,13 @@ def copied(sources: Sequence[Path], folder: Path, most: int = 10_000) -> Path:
 
 def answers(bundle: Path, *groups: Sequence[Path]) -> list[list[str | None]]:
     """What is accepted in each photo of each group. A name that ends in @X,Y asks about the item at that point."""
-    photos = [photo for group in groups for photo in group]
-    batches = (host("infer", bundle, *photos[at : at + 200])[0]["images"] for at in range(0, len(photos), 200))
-    said = {Path(one["image"]): _answer(one) for batch in batches for one in batch}
+    said = {Path(one["image"]): _answer(one) for one in inferred(bundle, [one for group in groups for one in group])}
     return [[said[photo] for photo in group] for group in groups]
+
+
+def inferred(bundle: Path, photos: Sequence[Path]) -> list[dict[str, Any]]:
+    batches = (host("infer", bundle, *photos[at : at + 200])[0]["images"] for at in range(0, len(photos), 200))
+    return [one for batch in batches for one in batch]
 
 
 def _answer(result: dict[str, Any]) -> str | None:

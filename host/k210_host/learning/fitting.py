@@ -10,18 +10,15 @@ from k210_host.base.label_names import name_key
 from k210_host.learning.head import NO_OWNER, Head, Ids, joined, unit
 from k210_host.learning.lessons import DROPPED, Lessons
 
-SHARE_OF_OWN_LIKENESS = 0.55
-"""A prototype's logit is 0 for an item that is this share as like it as its own photos are. Likeness is a cosine."""
-STRICT_SHARE = 0.65
-"""The same for a single photo, which says less than a group does, and for the demo's foods, which nobody has taught."""
+LEAST_LIKENESS = 0.48
+"""A prototype's logit is 0 for an item that is this like it. Likeness is a cosine."""
+LEAST_LIKENESS_TO_ONE_PHOTO = 0.6
 SHARPNESS = 24.0
 # Leaves the standard MaixPy build room for the shipped networks and a second camera buffer.
 HEAD_BYTES = 480 * 1024
 PHOTOS_FOR_A_PROTOTYPE, MOST_GROUPS, MOST_PROTOTYPES = 8, 6, 16
 # One of the demo's kinds gives way to a taught food if its logit comes this near on this share of the food's views.
 _CONTESTED_SHARE, _CONTESTED_LEAD = 0.1, 2.0
-# Photos with little in common would otherwise accept almost anything.
-_LEAST_OWN_LIKENESS = 0.6
 _SURE = 0.75
 _EXCEPTION_LEAD, _EXCEPTION_REACH = 2.0, 0.25
 _GROUPING_TRIES, _GROUPING_ROUNDS = 4, 8
@@ -45,10 +42,9 @@ def fit_head(lessons: Lessons, left_out: Container[str] = ()) -> Head:
     return joined([head, *(_exceptions(head, one, owner, room[owner]) for owner, one in views.items())])
 
 
-def prototypes(means: Floats, owner: int, classes: int, share: float = SHARE_OF_OWN_LIKENESS) -> Head:
-    """Each of `means` is that of some embeddings, so its length is their mean likeness to its direction."""
-    biases = -SHARPNESS * share * np.linalg.norm(means, axis=1).clip(_LEAST_OWN_LIKENESS)
-    return Head(SHARPNESS * unit(means), biases.astype(np.float32), np.full(len(means), owner, np.intp), classes)
+def prototypes(means: Floats, owner: int, classes: int, least_likeness: Floats | float = LEAST_LIKENESS) -> Head:
+    biases = np.full(len(means), -SHARPNESS * least_likeness, np.float32)
+    return Head(SHARPNESS * unit(means), biases, np.full(len(means), owner, np.intp), classes)
 
 
 def group_means(views: Floats, most: int) -> Floats:
@@ -73,7 +69,7 @@ def _exceptions(head: Head, views: Floats, owner: int, room: int) -> Head:
     seen = views[:, 0]
     chosen: list[int] = []
     wrong = np.flatnonzero(head.answers(seen, 1 - _SURE if owner == NO_OWNER else _SURE) != owner)
-    own = prototypes((views[wrong].mean(1) + seen[wrong]) / 2, owner, head.classes, STRICT_SHARE)
+    own = prototypes((views[wrong].mean(1) + seen[wrong]) / 2, owner, head.classes, LEAST_LIKENESS_TO_ONE_PHOTO)
     to_beat = np.logaddexp.reduce(head.logits(seen[wrong]), 1, initial=0) + _EXCEPTION_LEAD
     # Where that is not enough, it is made steeper: it then wins at its photo, and claims less further off.
     directions = unit(own.weights)

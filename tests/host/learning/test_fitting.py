@@ -27,9 +27,9 @@ def lessons_from(taught, classes=1, start=None):
 
 
 @pytest.mark.parametrize("own", [0.98, 0.8])
-def test_an_item_must_be_55_percent_as_like_the_food_as_its_own_photos_are(own):
+def test_varied_photos_accept_no_more_widely_than_alike_ones(own):
     head = fit_head(lessons_from([(0, near(0, own, 1 + n // 2) * np.where(AXES[0], 1, (-1) ** n)) for n in range(6)]))
-    assert head.answers(np.stack([near(0, 0.55 * own + step) for step in (0.01, -0.01)])).tolist() == [0, NO_OWNER]
+    assert head.answers(np.stack([near(0, 0.48 + step) for step in (0.01, -0.01)])).tolist() == [0, NO_OWNER]
 
 
 def test_each_variety_gets_a_prototype_and_so_does_a_single_correction():

@@ -20,7 +20,7 @@ from k210_host.demo.produce import CHINESE_NAMES, KINDS
 from k210_host.demo.scenes import SIDE_PX, draw_scene
 from k210_host.inference.items import ItemFinder, cropped
 from k210_host.kmodel.simulator import Simulator
-from k210_host.learning.fitting import STRICT_SHARE, group_means, prototypes
+from k210_host.learning.fitting import group_means, prototypes
 from k210_host.learning.head import NO_OWNER, THRESHOLD, Head, joined, unit
 from k210_host.learning.lessons import Lessons, Start, State
 from k210_host.vision.augment import with_camera_effects
@@ -39,6 +39,8 @@ from k210_tools.train.export import as_onnx
 LABELS = tuple(Label(*names) for names in CHINESE_NAMES.items())
 _MADE_UP_KINDS, _PICTURES_OF_ONE = 500, 8
 _MOST_GROUPS, _PICTURES_OF_A_GROUP = 10, 40
+# Unlike a lesson's photos, these groups run from one studio specimen to many heaps, so each gets a reach of its own.
+_SHARE_OF_OWN_LIKENESS, _LEAST_OWN_LIKENESS = 0.65, 0.6
 
 
 @torch.no_grad()
@@ -84,7 +86,8 @@ def starting_head(
     def add(food: str, pictures: Iterable[np.ndarray], groups: int) -> None:
         embeddings = features_of(backbone, pictures) @ projection.weight.flatten(1).numpy().T + projection.bias.numpy()
         means = group_means(unit(embeddings)[:, None], groups)
-        heads.append(prototypes(means, names.index(food) if food in names else NO_OWNER, len(names), STRICT_SHARE))
+        least_likeness = _SHARE_OF_OWN_LIKENESS * np.linalg.norm(means, axis=1).clip(_LEAST_OWN_LIKENESS)
+        heads.append(prototypes(means, names.index(food) if food in names else NO_OWNER, len(names), least_likeness))
         kinds.extend([food] * len(means))
 
     for kind, variety in varieties(syllabus).items():

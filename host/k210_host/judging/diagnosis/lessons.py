@@ -10,7 +10,7 @@ from k210_host.bundle.store import Bundle
 from k210_host.judging.diagnosis.causes import Finding
 from k210_host.judging.diagnosis.experiments import Bench, Example
 from k210_host.learning.examples import Embedder
-from k210_host.learning.fitting import STRICT_SHARE
+from k210_host.learning.fitting import LEAST_LIKENESS_TO_ONE_PHOTO
 from k210_host.learning.head import unit
 from k210_host.learning.lessons import Lessons, lessons_of
 
@@ -46,6 +46,8 @@ def with_lessons(finding: Finding, bench: Bench, wrong: Sequence[Example]) -> Fi
     likeness = median((unit(np.stack(items)) @ unit(np.concatenate(taught)).T).max(axis=1).tolist())
     evidence = (
         f"{finding.evidence}. The item's likeness to the nearest of the {len(taught)} taught photos of {food} is "
-        f"{likeness:.2f}, where a single photo would need {STRICT_SHARE:g}"
+        f"{likeness:.2f}, where a single photo would need {LEAST_LIKENESS_TO_ONE_PHOTO:g}"
     )
-    return Finding("unfamiliar", evidence) if likeness < STRICT_SHARE else Finding(finding.cause, evidence)
+    return (
+        Finding("unfamiliar", evidence) if likeness < LEAST_LIKENESS_TO_ONE_PHOTO else Finding(finding.cause, evidence)
+    )
