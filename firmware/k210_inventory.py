@@ -134,6 +134,10 @@ class Inventory:
             if event["label"] and self.on_event:
                 self.on_event(event)
 
+    def is_counting(self) -> bool:
+        """A lesson's pause runs out by itself, since its host may be killed or unplugged."""
+        return not self.paused and self.now_ms >= self._host.teaching_until_ms
+
     def picture_sent(self, took_ms: int) -> None:
         self.wants_picture = False
         self._picture_at_ms = self.now_ms + _LIVE_VIEW_SHARE * (took_ms + _FRAME_MS)
@@ -258,7 +262,7 @@ class Inventory:
         earlier = track.booking if count.was_unknown else self._take_carried(label, count) if count.at_start else None
         out = earlier.out if earlier else (count.direction or self.direction) == OUT
         track.booking = earlier or Booking(label, 0, out)
-        is_new = label and earlier.number and not earlier.label if earlier else not self.paused
+        is_new = label and earlier.number and not earlier.label if earlier else self.is_counting()
         track.booking.label = label or track.booking.label
         if not is_new:
             return

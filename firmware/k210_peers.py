@@ -15,7 +15,7 @@ HEARTBEAT_MS = 1000
 RESEND_MS = 300
 # A peer that has said nothing for this long is taken to be away, and gets fewer lines: each costs the frame rate.
 AWAY_MS = 5000
-LIVE_VIEW_MS = 3000
+LIVE_VIEW_MS = TEACHING_MS = 3000
 _SENT_AT_ONCE = 16
 _RESENT_AT_ONCE = 4
 _LONGEST_COMMAND = 64
@@ -78,7 +78,7 @@ class Peer:
 class Host(Peer):
     def __init__(self, inventory: "Inventory", uart: "Any") -> None:
         Peer.__init__(self, inventory, uart, inventory.queue.host)
-        self.event_pictures_until_ms = self.live_view_until_ms = _LONG_AGO
+        self.event_pictures_until_ms = self.live_view_until_ms = self.teaching_until_ms = _LONG_AGO
         self._sent_to = 0
 
     def forget(self) -> None:
@@ -132,6 +132,8 @@ class Host(Peer):
             self.event_pictures_until_ms = inventory.now_ms + AWAY_MS
         elif verb == "VIEW":
             self.live_view_until_ms = inventory.now_ms + LIVE_VIEW_MS
+        elif verb == "TEACHING":
+            self.teaching_until_ms = inventory.now_ms + TEACHING_MS
         elif verb == "COUNT" and len(words) == 4 and words[2].isdigit() and words[3].lstrip("-").isdigit():
             # A count from before the latest event would leave that event out.
             if words[1] == "%s-%d" % (self._queue.run, self._queue.last):

@@ -194,7 +194,7 @@ class Screen:
         """Each is (text, its colour, the ground's)."""
         word, counter, (decision, class_id, score) = self._lettering.word, inventory.counter, result
         taking_out = inventory.direction == OUT
-        if inventory.paused:
+        if not inventory.is_counting():
             mode = word("PAUSED"), _BLACK, _WHITE
         elif self._line:
             mode = word("IN AND OUT"), _BLACK, _GREEN
@@ -210,7 +210,7 @@ class Screen:
             name, detail, colour = word("UNKNOWN"), word(_REASONS[decision]), _AMBER
         if counter.state == CONFIRMING:
             state = "%s %d/%d" % (word("confirm"), counter.votes, counter.agree)
-        elif counter.state == HOLDING and counter.item != UNKNOWN and not (inventory.paused or self._line):
+        elif counter.state == HOLDING and counter.item != UNKNOWN and inventory.is_counting() and not self._line:
             state = word("taken out" if taking_out else "stocked")
         else:
             state = ""

@@ -215,6 +215,13 @@ def test_the_direction_and_a_pause_outlive_a_restart_until_a_bundle_names_anothe
     assert bench.command("IN").see(None, 1).start(direction="out").inventory.direction == "out"
 
 
+def test_a_lessons_pause_ends_when_its_host_goes_quiet_or_the_board_restarts(bench):
+    assert bench.command("TEACHING").present(1).inventory.counts == {}
+    bench.now_ms += 3000
+    assert bench.present(1).inventory.counts == {"apple": 1}
+    assert bench.command("TEACHING").see(None, 1).start().present(1).inventory.counts == {"apple": 2}
+
+
 def test_a_power_cut_in_any_write_loses_nothing_that_was_told_and_repeats_nothing(bench):
     chance, told, bench.receiver.is_connected = random.Random(0), set(), False
     for _ in range(150):

@@ -57,8 +57,12 @@ class Kitchen:
     def showing(self, label):
         self._picture = on_counter(label, next(self._seeds))
         yield
-        self._picture, gone_at = counter(), self._frames + _FRAMES_TO_LEAVE
-        until(lambda: self._frames > gone_at)
+        self._picture = counter()
+        self.wait_frames(_FRAMES_TO_LEAVE)
+
+    def wait_frames(self, count):
+        last = self._frames + count
+        until(lambda: self._frames > last)
 
     def show(self, label):
         """Until it is counted. Returns its event."""

@@ -87,7 +87,7 @@ class Follower:
         self._update_tries = 0
         self._updated: Future[None] | None = None
         self._view: CameraView | None = None
-        self._viewed_s = -LIVE_VIEW_S
+        self._viewed_s, self._is_teaching = -LIVE_VIEW_S, False
         self._latest_frames: dict[int | None, Frame] = {}
         self._without_picture: list[tuple[int, StockIn]] = []
         self._told_counts: dict[str, int] = {}
@@ -120,14 +120,13 @@ class Follower:
         self.state.orders.update({"paused": True} if mode == "pause" else {"direction": mode, "paused": False})
 
     @contextmanager
-    def paused(self) -> Iterator[None]:
-        was_paused = self.state.orders.get("paused", self.mode == "pause")
-        self.set_mode("pause")
+    def teaching(self) -> Iterator[None]:
+        """The board counts nothing meanwhile."""
+        self._is_teaching = True
         try:
             yield
         finally:
-            if not was_paused:
-                self.state.orders["paused"] = False
+            self._is_teaching = False
 
     def camera(self) -> CameraView | None:
         """The latest. The board sends pictures only while somebody keeps asking."""
@@ -278,7 +277,7 @@ class Follower:
         self._said_at = self._frames
         if forgotten := self.books.forgotten_mode:
             self.state.orders, self.books.forgotten_mode = forgotten | self.state.orders, {}
-        words = [*self._acknowledgement(), *self.state.commands_due()]
+        words = [*self._acknowledgement(), *self.state.commands_due(), *["TEACHING"] * self._is_teaching]
         if time.monotonic() - self._viewed_s < LIVE_VIEW_S:
             words.append("VIEW")
         if has_status:

@@ -173,7 +173,7 @@ class Teacher:
 
     def _photograph(self, lesson: Lesson, board: Follower) -> list[Picture]:
         photos, seen = list[Picture](), board.camera()
-        with board.paused():
+        with board.teaching():
             deadline_s = time.monotonic() + _WAIT_FOR_ITEM_S
             while len(photos) < LIVE_PHOTOS:
                 if self._stop.wait(_PHOTO_INTERVAL_S) or time.monotonic() > deadline_s:

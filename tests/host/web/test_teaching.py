@@ -92,7 +92,7 @@ def test_a_food_is_taught_from_the_live_camera_uncounted_then_undone_and_a_misse
         page.call("mode", {"mode": "out"})
         until(lambda: board.mode == "out")
         page.call("teach", {"label": "eggplant"})
-        until(lambda: board.mode == "pause")
+        kitchen.wait_frames(15)
         with kitchen.showing(STRANGER):
             lesson = settled(page)
             assert (lesson["state"], tuple(food["label"] for food in lesson["dropped"])) == ("asking", demo)
