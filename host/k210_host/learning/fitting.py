@@ -21,7 +21,7 @@ PHOTOS_FOR_A_PROTOTYPE, MOST_GROUPS, MOST_PROTOTYPES = 8, 6, 16
 _CONTESTED_SHARE, _CONTESTED_LEAD = 0.1, 2.0
 _SURE = 0.75
 _EXCEPTION_LEAD, _EXCEPTION_REACH = 2.0, 0.25
-_GROUPING_TRIES, _GROUPING_ROUNDS = 4, 8
+_GROUPING_ROUNDS = 8
 
 
 def fit_head(lessons: Lessons, left_out: Container[str] = ()) -> Head:
@@ -55,13 +55,13 @@ def group_means(views: Floats, most: int) -> Floats:
 
 
 def _k_means(photos: Floats, count: int) -> Ids:
-    rng, tries = np.random.default_rng(0), []
-    for _ in range(_GROUPING_TRIES):
-        centres = rng.permutation(photos)[:count]
-        for _ in range(_GROUPING_ROUNDS):
-            centres = unit(np.eye(count, dtype=np.float32)[(photos @ centres.T).argmax(1)].T @ photos)
-        tries.append(photos @ centres.T)
-    return np.asarray(max(tries, key=lambda likeness: likeness.max(1).sum()).argmax(1))
+    """Each group starts at the photo least like those before, so a few lone fruit among heaps get one of their own."""
+    centres = unit(photos.mean(0, keepdims=True))
+    while len(centres) < count:
+        centres = np.vstack([centres, photos[(photos @ centres.T).max(1).argmin()]])
+    for _ in range(_GROUPING_ROUNDS):
+        centres = unit(np.eye(count, dtype=np.float32)[(photos @ centres.T).argmax(1)].T @ photos)
+    return np.asarray((photos @ centres.T).argmax(1))
 
 
 def _exceptions(head: Head, views: Floats, owner: int, room: int) -> Head:

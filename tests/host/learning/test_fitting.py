@@ -5,7 +5,7 @@ import pytest
 
 from k210_host.bundle.manifest import Label
 from k210_host.learning.effects import effects_of, held_out_names
-from k210_host.learning.fitting import HEAD_BYTES, fit_head, prototypes
+from k210_host.learning.fitting import HEAD_BYTES, fit_head, group_means, prototypes
 from k210_host.learning.head import NO_OWNER, joined, unit
 from k210_host.learning.lessons import Lesson, Lessons, Start, State
 
@@ -37,6 +37,12 @@ def test_each_variety_gets_a_prototype_and_so_does_a_single_correction():
     head = fit_head(lessons_from([*taught, (0, AXES[2]), (NO_OWNER, near(0, 0.8))]))
     shown = [near(0, 0.9, 99), near(1, 0.9, 99), near(2, 0.9, 99), near(0, 0.8), AXES[3]]
     assert head.answers(np.stack(shown)).tolist() == [0, 0, 0, NO_OWNER, NO_OWNER]
+
+
+def test_a_rare_variety_gets_a_group_before_a_common_one_is_split():
+    common = [near(0, 0.9, 10 + n % 2) for n in range(30)]
+    means = group_means(np.stack([*common, near(1, 0.9, 20), near(1, 0.9, 21)])[:, None], 2)
+    assert means[:, :2].round(1).tolist() == [pytest.approx([0.9, 0]), pytest.approx([0, 0.9])]
 
 
 def test_a_held_out_photo_is_judged_by_a_head_that_never_saw_it():

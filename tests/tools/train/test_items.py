@@ -8,7 +8,7 @@ from PIL import Image
 from k210_host.demo.scenes import draw_items
 from k210_tools.data.dataset import Sample
 from k210_tools.train.items import TrainingItems
-from k210_tools.train.surfaces import on_pale_table
+from k210_tools.train.surfaces import on_a_surface
 
 
 def items_of(scenes):
@@ -52,9 +52,9 @@ def test_a_made_up_negative_shows_none_of_the_photos_food():
     assert len({one.tobytes() for one in negatives}) > 50
 
 
-def test_a_piece_of_a_heap_is_round_or_long_and_lies_on_a_pale_table():
+def test_a_piece_of_a_heap_is_round_or_long_and_lies_on_any_table():
     heap, rng = Image.new("RGB", (128, 128), "blue"), np.random.default_rng(0)
-    pictures = np.stack([on_pale_table(heap, rng) for _ in range(40)])
+    pictures = np.stack([on_a_surface(heap, rng) for _ in range(40)])
     shares = (pictures == (0, 0, 255)).all(-1).mean((1, 2))
     assert 0.05 < shares.min() < 0.2 and 0.4 < shares.max() < 0.7
-    assert pictures[:, 0, 0].min() > 100
+    assert len(np.unique(pictures[:, 0, 0], axis=0)) > 30

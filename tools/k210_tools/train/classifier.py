@@ -31,7 +31,7 @@ from k210_tools.train.backbone import BackboneStart
 from k210_tools.train.embedding import fit_projection
 from k210_tools.train.items import TrainingItems
 from k210_tools.train.recipe import Recipe
-from k210_tools.train.surfaces import on_pale_table
+from k210_tools.train.surfaces import on_a_surface
 from k210_tools.train.task import BACKGROUND, Batch, Schedule, Task, TrainingData
 from k210_tools.train.views import disguised, random_negative_view
 
@@ -42,8 +42,8 @@ LEAST_STEPS, LEAST_PRETRAINED_STEPS = 300, 150
 # start. Many photos do that by themselves, and need the freedom.
 ANCHOR_WEIGHT_OF_ONE_PHOTO = 150.0
 MOST_CLASSES_NEAR_START = 12
-LONE_ITEM_CHANCE, NO_FOOD_CHANCE = 0.15, 0.16
-HEAP_LEAST_AREA, ITEM_LEAST_AREA, LONE_ITEM_AREAS = 0.3, 0.7, (0.08, 0.8)
+LONE_ITEM_CHANCE, NO_FOOD_CHANCE = 0.25, 0.16
+HEAP_LEAST_AREA, ITEM_LEAST_AREA, LONE_ITEM_AREAS = 0.3, 0.7, (0.05, 0.5)
 # Weights that bring no projection get one from this many pictures, in this many guises.
 PROJECTION_PICTURES, PROJECTION_GUISES = 1024, 8
 
@@ -225,7 +225,7 @@ class ClassifierTask(Task):
         view = random_negative_view if self.class_ids[index] == self.background_id else random_view
         if fills_photo and rng.random() < LONE_ITEM_CHANCE:
             area = np.exp(rng.uniform(*np.log(LONE_ITEM_AREAS)))
-            picture = on_pale_table(random_view(part, size, area, rng, area), rng)
+            picture = on_a_surface(random_view(part, size, area, rng, area), rng)
         else:
             picture = view(part, size, HEAP_LEAST_AREA if fills_photo else ITEM_LEAST_AREA, rng)
         return with_camera_effects(disguised(picture, guise), rng)

@@ -125,7 +125,7 @@ def any_surface(size: tuple[int, int], rng: Rng) -> Image.Image:
     return random_view(_stock(surface, int(rng.integers(_STOCK))), size, 0.1, rng)
 
 
-def on_pale_table(view: Image.Image, rng: Rng) -> Image.Image:
+def on_a_surface(view: Image.Image, rng: Rng) -> Image.Image:
     """A round, long or bent piece of the view, so that a food photographed in heaps is also known alone on a table."""
     thickness = rng.uniform(0.7, 1) if rng.random() < 0.55 else rng.uniform(0.22, 0.6)
     angle, (x, y) = rng.uniform(0, 2 * np.pi), rng.normal(0.5, 0.03, 2)
@@ -133,8 +133,7 @@ def on_pale_table(view: Image.Image, rng: Rng) -> Image.Image:
     aside = ((_DOWN - y) * np.cos(angle) - (_ACROSS - x) * np.sin(angle)) / 0.43
     bend = rng.uniform(0, 0.8) * (1 - thickness) * (along**2 - 0.4)
     outline = _picture(20 * (1 - along**2 - ((aside - bend) / thickness) ** 2)).resize(view.size)
-    shade = (rng.uniform(150, 270) + rng.normal(0, 8, 3)).clip(max=255).astype(int)
-    table = Image.new("RGB", view.size, tuple(shade.tolist()))
+    table = any_surface(view.size, rng)
     table.paste(0, tuple(rng.integers(-5, 6, 2).tolist()), outline.point(lambda level: level // 4))
     return Image.composite(view, table, outline)
 
