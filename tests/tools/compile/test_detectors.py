@@ -130,6 +130,9 @@ def test_the_board_finds_the_boxes_that_the_host_does(host, compile_, build, wor
     compile_(build, *words)
     port = real_board("board") if is_real else "sim:board"
     host("flash", "out", "--port", port)
-    result = host("crosscheck", "--bundle", "out", "--port", port, "--camera", "photos", "--frames", 2, "--json").json
+    # The weights are random, so not every photo gives a box.
+    seen = host("infer", "out", *sorted(Path("photos").iterdir()), "--json").json["images"]
+    photo = next(one["image"] for one in seen if one["boxes"])
+    result = host("crosscheck", "--bundle", "out", "--port", port, "--camera", photo, "--frames", 2, "--json").json
     assert result["passed"]
     assert result["boxes"] > 0
