@@ -16,7 +16,7 @@ LEAST_LIKENESS_TO_ONE_PHOTO = 0.6
 SHARPNESS = 24.0
 # Leaves the standard MaixPy build room for the shipped networks and a second camera buffer.
 HEAD_BYTES = 480 * 1024
-PHOTOS_FOR_A_PROTOTYPE, MOST_GROUPS, MOST_PROTOTYPES = 8, 6, 16
+PHOTOS_FOR_A_PROTOTYPE, MOST_GROUPS, MOST_PROTOTYPES = 4, 6, 16
 # One of the demo's kinds gives way to a taught food if its logit comes this near on this share of the food's views.
 _CONTESTED_SHARE, _CONTESTED_LEAD = 0.1, 2.0
 _SURE = 0.75
@@ -34,7 +34,9 @@ def fit_head(lessons: Lessons, left_out: Container[str] = ()) -> Head:
     classes = len(state.labels)
     affordable = HEAD_BYTES // (4 * (lessons.size + 1 + classes)) - len(lessons.start.kinds)
     most = int(np.clip(affordable // max(1, len(views)), 1, MOST_PROTOTYPES))
-    grouped = {at: prototypes(group_means(one, min(most, MOST_GROUPS)), at, classes) for at, one in views.items()}
+    # However many foods there are, one prototype is left for a correction.
+    groups = min(most - 1, MOST_GROUPS)
+    grouped = {owner: prototypes(group_means(one, groups), owner, classes) for owner, one in views.items()}
     head = joined([_usable_start(lessons, views, grouped), *grouped.values()])
     room = {owner: most - len(part.owners) for owner, part in grouped.items()}
     # Unknown items are of any number of kinds, so they get whatever the foods leave.
