@@ -1,8 +1,17 @@
-"""Work that goes on beside a `with` block."""
+"""What code needs to run beside other threads."""
 
+import ast
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from threading import Thread
+from threading import Lock, Thread
+
+_PARSING = Lock()
+
+
+def parse_python(source: str | bytes) -> ast.Module:
+    """Python 3.11 and early 3.12 raise SystemError if two threads build a syntax tree at once."""
+    with _PARSING:
+        return ast.parse(source)
 
 
 @contextmanager

@@ -1,6 +1,5 @@
 """The settings that the board runs with. They are generated from a bundle, and the board reports them back."""
 
-import ast
 import hashlib
 import json
 from importlib import resources
@@ -12,6 +11,7 @@ from msgspec import Struct
 from k210_firmware.k210_digest import digest
 from k210_host.base.errors import InputError
 from k210_host.base.files import read_text
+from k210_host.base.threads import parse_python
 from k210_host.bundle.counting import Controller, Direction
 from k210_host.bundle.detection import Head
 from k210_host.bundle.glyphs import GLYPHS_NAME, glyph_file
@@ -137,7 +137,7 @@ def app_source(bundle: "Bundle") -> bytes | None:
     if len(text.encode()) > MAX_APP_BYTES:
         raise InputError(f"{path} is larger than {MAX_APP_BYTES // 1024} KiB, which is all that the board can compile")
     try:
-        ast.parse(text)
+        parse_python(text)
     except (SyntaxError, ValueError, RecursionError) as error:
         raise InputError(f"{path} is not valid Python: {str(error).replace('<unknown>, ', '')}") from error
     if line := first_unsupported_line(text):

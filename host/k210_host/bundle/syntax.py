@@ -3,6 +3,8 @@
 import ast
 from functools import lru_cache
 
+from k210_host.base.threads import parse_python
+
 _TOO_NEW = (
     ast.JoinedStr,
     ast.NamedExpr,
@@ -20,7 +22,7 @@ _TOO_NEW = (
 def first_unsupported_line(source: bytes | str) -> int | None:
     """None also for code that no Python takes, which the interpreter reports in its own words."""
     try:
-        tree = ast.parse(source)
+        tree = parse_python(source)
     except (SyntaxError, ValueError, RecursionError):
         return None
     return min((getattr(node, "lineno", 1) for node in ast.walk(tree) if _is_unsupported(node)), default=None)

@@ -7,6 +7,7 @@ import tokenize
 from collections.abc import Iterator
 from functools import cache
 
+from k210_host.base.threads import parse_python
 from k210_host.bundle.settings import firmware_source
 
 # MaixPy searches its whole file system for these before it falls back on the built-in module, at 0.1 s each.
@@ -24,7 +25,7 @@ def compact(source: str) -> str:
     for token in tokenize.generate_tokens(io.StringIO(source).readline):
         if token.type == tokenize.COMMENT:
             lines[token.start[0] - 1] = token.line[: token.start[1]].rstrip().encode()
-    for (first, start), (last, end), new in sorted(_cuts(ast.parse(source), lines), reverse=True):
+    for (first, start), (last, end), new in sorted(_cuts(parse_python(source), lines), reverse=True):
         lines[first - 1 : last] = [lines[first - 1][:start] + new + lines[last - 1][end:], *[b""] * (last - first)]
     text = b"\n".join(line.rstrip() for line in lines).decode()
     text = _SLOW_IMPORT.sub(r"\1import u\2 as \2", text)
@@ -35,7 +36,7 @@ def compact(source: str) -> str:
 @cache
 def statements(file_name: str) -> list[str]:
     """A firmware file's top-level statements, for the REPL. There all files share their names, and import none."""
-    nodes = ast.parse(compact(firmware_source(file_name))).body
+    nodes = parse_python(compact(firmware_source(file_name))).body
     return [compact(text) + "\n" for text in map(ast.unparse, nodes) if not text.startswith("from k210_")]
 
 

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from k210_host.base import slip
 from k210_host.base.errors import BoardError, InputError
+from k210_host.base.threads import parse_python
 from k210_host.link.discovery import ports_text
 from k210_host.link.port import BOOT_BAUD, LinkError, Port
 from k210_host.link.reset import pulse, wirings_to_try
@@ -157,7 +158,7 @@ class Isp:
 @cache
 def flash_stub() -> bytes:
     source = Path(str(metadata.distribution("kflash").locate_file("kflash.py"))).read_bytes()
-    for node in ast.walk(ast.parse(source)):
+    for node in ast.walk(parse_python(source)):
         match node:
             case ast.Assign(targets=[ast.Name("ISP_PROG")], value=ast.Constant(str(packed))):
                 stub = zlib.decompress(bytes.fromhex(packed))

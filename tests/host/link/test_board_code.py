@@ -1,4 +1,7 @@
 import ast
+import gc
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 from k210_host.bundle.settings import firmware_files
 from k210_host.link.board_code import compact
@@ -19,6 +22,22 @@ def g() -> str:
         *["", "import ujson as json", "", "", ""],
         *["def f(a, b = 2):", " pass", "def g():", ' return "# 苹果    stays"', ""],
     ]
+
+
+def test_several_boards_can_be_prepared_at_once():
+    def let_another_thread_run(*_):
+        time.sleep(1e-5)
+
+    def prepared(depth):
+        return prepared(depth - 1) if depth else compact.__wrapped__(source)
+
+    source = firmware_files()["k210_loop.py"].decode()
+    gc.callbacks.append(let_another_thread_run)
+    try:
+        with ThreadPoolExecutor(3) as pool:
+            assert set(pool.map(prepared, range(6))) == {compact(source)}
+    finally:
+        gc.callbacks.remove(let_another_thread_run)
 
 
 def test_every_call_in_the_firmware_stays_on_its_line():

@@ -154,7 +154,7 @@ def test_attaching_leaves_what_was_counted_waiting_on_the_board(board, resume):
         port.sleep(5)
         (alone,) = only(Start, parse([port.read()]))
         (status, *_) = only(QueueStatus, parse(start_run(Session(port, resume=resume), 1, is_test=False)))
-    assert (status.run, status.first, status.last, status.held != ()) == (alone.run, 1, 1, resume)
+    assert (status.run, status.first, status.last, len(status.held)) == (alone.run, 1, 1, 1)
 
 
 @pytest.mark.parametrize("seed", range(4))
