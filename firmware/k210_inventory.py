@@ -207,6 +207,10 @@ class Inventory:
             "model": self._carried_model if self._carried else self._model,
         }
         self._can_go_back = self._journal.save(self.queue, fields, is_urgent)
+        saved_to = self._journal.saved_to
+        if saved_to < self.queue.last and any(peer.has_taken(saved_to) for peer in self._peers):
+            # A start from that save would give the later numbers again, and the peer would drop them as repeats.
+            self._journal.remove_older()
         self._save_at_ms = None if self._can_go_back else self.now_ms + _RETRY_SAVE_MS
         self._saved_view = sorted([booking.label for booking in in_view])
 

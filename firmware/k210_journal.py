@@ -29,7 +29,9 @@ class Journal:
 
     def __init__(self, storage: "Any") -> None:
         self._storage = storage
-        self._number = self._saved_to = self._room_bytes = 0
+        self.saved_to = 0
+        """The number of the latest event in flash."""
+        self._number = self._room_bytes = 0
         self._has_obsolete_files = False
 
     def load(self, queue: Queue, labels: list) -> dict:
@@ -43,6 +45,7 @@ class Journal:
             if state:
                 fields = json.loads(bytes(state).decode())
                 queue.run, queue.last, queue.unknown, queue.labels = fields["queue"]
+                self.saved_to = queue.last
                 for reader, place in zip((queue.host, queue.controller), fields["readers"]):
                     reader.first, reader.lost, reader.skipped = place
                 return fields
@@ -54,24 +57,29 @@ class Journal:
         fields["readers"] = [(one.first, one.lost, one.skipped) for one in (queue.host, queue.controller)]
         room_bytes, self._room_bytes = self._room_bytes, 0
         appends = room_bytes > (0 if is_urgent else _GROWTH_BYTES // 3)
-        first = max(queue.oldest(), self._saved_to + 1 if appends else 0)
+        first = max(queue.oldest(), self.saved_to + 1 if appends else 0)
         rows, state = queue.rows(first), json.dumps(fields).encode()
         record = struct.pack(_HEAD, VERSION, first, len(rows) // ROW_BYTES, len(state)) + rows + state
         record = struct.pack("<I", binascii.crc32(record)) + record
         self._number += not appends
         if not self._storage.write(_path(self._number), record, "ab" if appends else "wb"):
-            if not appends:
-                self._storage.remove(_path(self._number))
+            if appends:
+                return self.save(queue, fields, is_urgent)
+            self._storage.remove(_path(self._number))
             return False
-        self._saved_to, self._room_bytes = queue.last, room_bytes - len(record) if appends else _GROWTH_BYTES
+        self.saved_to, self._room_bytes = queue.last, room_bytes - len(record) if appends else _GROWTH_BYTES
         if not appends:
             self._has_obsolete_files = True
         if self._has_obsolete_files and (room_bytes < 0 or not is_urgent):
             self._has_obsolete_files = False
-            for name in self._storage.names():
-                if 0 < _number_of(name) < self._number or name in (_EARLIER_NAME, _EARLIER_SETTINGS_NAME):
-                    self._storage.remove("/flash/" + name)
+            self.remove_older()
         return True
+
+    def remove_older(self) -> None:
+        """After a failed save that is every file, and the next start begins a new run."""
+        for name in sorted(self._storage.names(), key=_number_of):
+            if 0 < _number_of(name) < self._number or name in (_EARLIER_NAME, _EARLIER_SETTINGS_NAME):
+                self._storage.remove("/flash/" + name)
 
     def _load_earlier(self, queue: Queue, labels: list) -> dict:
         """Release 0.2 saved its ring of 16-byte rows after a head of 40 bytes, and then the classes in view."""
@@ -84,6 +92,7 @@ class Journal:
         head = struct.unpack_from("<12siiiiiq", data)
         queue.run = head[0].decode().rstrip()
         queue.last, host.first, host.lost, controller.first, controller.lost, now_ms = head[1:]
+        self.saved_to = queue.last
         for number in range(queue.oldest(), queue.last + 1):
             ms, class_id, seq, score, out, at_start = struct.unpack_from("<qHHHBB", data, 40 + number % CAPACITY * 16)
             event = Event(ms, class_id, names.get(class_id, "class %d" % class_id), seq, score / 10000, out)

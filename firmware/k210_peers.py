@@ -46,6 +46,10 @@ class Peer:
         """Whether it is there, and lacks an event."""
         return self._reader.first <= self._queue.last and self._inventory.now_ms - self._heard_ms < AWAY_MS
 
+    def has_taken(self, number: int) -> bool:
+        """Whether it is there, and has every event up to this one."""
+        return self._reader.first > number and self._inventory.now_ms - self._heard_ms < AWAY_MS
+
     def listen(self) -> None:
         waiting = self._uart and self._uart.any()
         if waiting:

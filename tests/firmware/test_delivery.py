@@ -191,6 +191,23 @@ def test_the_receiver_does_not_count_again_what_a_board_with_a_full_flash_does(b
     assert [label for _, label, _ in bench.receiver.events] == ["apple", "apple"]
 
 
+@pytest.mark.parametrize("restarts_first", [False, True])
+def test_no_event_is_taken_for_an_earlier_one_after_the_flash_has_filled_up(bench, restarts_first):
+    deliveries = Deliveries()
+    events = bench.present(2).take_as_host(deliveries)
+    bench.flash.is_full = True
+    events += (bench.start() if restarts_first else bench).present(3, class_id=2).take_as_host(deliveries)
+    events += bench.start().present(2, class_id=3).take_as_host(deliveries)
+    shown = ["apple", "apple", *"aaabb"]
+    assert [event.label for event in events] == [label for _, label, _ in bench.receiver.events] == shown
+
+
+def test_a_full_flash_keeps_the_events_that_nobody_has_taken(bench):
+    bench.start(is_wired=False).present(2).start(is_wired=False).flash.is_full = True
+    bench.command("ACK r2 1").present(1, class_id=2)
+    assert [event.id for event in bench.start(is_wired=False).take_as_host()] == ["r2-1", "r2-2"]
+
+
 def test_an_item_counts_once_when_both_chips_restart(bench):
     for _ in range(4):
         bench.see(0, 15).start().see(None, 2).start().receiver.restart()
