@@ -9,6 +9,7 @@ from click.testing import CliRunner
 from hypothesis import settings
 
 from k210_host.commands.main import cli
+from support.skips import skip_outside_ci
 
 ROOT = Path(__file__).parent.parent
 
@@ -28,10 +29,6 @@ def pytest_collection_modifyitems(config, items):
         left_out = {item for item in items if item.get_closest_marker("posix") or "micropython" in item.fixturenames}
         config.hook.pytest_deselected(items=list(left_out))
         items[:] = [item for item in items if item not in left_out]
-
-
-def skip_outside_ci(reason):
-    (pytest.fail if os.environ.get("K210_NO_SKIPS") else pytest.skip)(reason)
 
 
 @pytest.fixture(scope="session")

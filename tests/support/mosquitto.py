@@ -1,7 +1,6 @@
 """A real Mosquitto broker on loopback, and a client that listens to it."""
 
 import getpass
-import os
 import shutil
 import socket
 import subprocess
@@ -9,16 +8,17 @@ import time
 import uuid
 from contextlib import contextmanager, suppress
 
-import pytest
 from paho.mqtt.client import Client
 from paho.mqtt.enums import CallbackAPIVersion
+
+from support.skips import skip_outside_ci
 
 
 def program(*names):
     for name in names:
         if found := shutil.which(name) or shutil.which(name, path="/usr/sbin"):
             return found
-    return (pytest.fail if os.environ.get("K210_NO_SKIPS") else pytest.skip)(f"{names[0]} is not installed")
+    return skip_outside_ci(f"{names[0]} is not installed")
 
 
 def free_port():

@@ -5,11 +5,14 @@ from pathlib import Path
 import pytest
 
 from support.com_port import Windows
+from support.skips import skip_outside_ci
 
 
 @pytest.fixture(scope="session")
 def windows():
     """Wine's services are started first, or they would inherit a command's pipes and make COM ports of their own."""
+    if not os.environ.get("K210_WINE"):
+        skip_outside_ci("no Windows Python; run .ci/wine/install FOLDER and set K210_WINE to that folder")
     folder = Path(os.environ["K210_WINE"]).resolve()
     quiet = {
         "env": os.environ | {"WINEPREFIX": str(folder / "prefix")},
