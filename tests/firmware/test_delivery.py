@@ -1,7 +1,6 @@
 """Events on their way to flash, the host and the C receiver, from the board's inventory alone."""
 
 import random
-import shutil
 import struct
 import subprocess
 import sys
@@ -27,9 +26,7 @@ DETECTOR = {"task": "detector"}
 
 @pytest.fixture(scope="module")
 def library(tmp_path_factory):
-    if not shutil.which("cc"):
-        pytest.skip("no C compiler named cc")
-    return compiled("cc", tmp_path_factory.mktemp("receiver"))
+    return compiled(tmp_path_factory.mktemp("receiver"))
 
 
 class Uart(bytearray):

@@ -1,7 +1,6 @@
 """A real Mosquitto broker on loopback, and a client that listens to it."""
 
 import getpass
-import shutil
 import socket
 import subprocess
 import time
@@ -11,14 +10,7 @@ from contextlib import contextmanager, suppress
 from paho.mqtt.client import Client
 from paho.mqtt.enums import CallbackAPIVersion
 
-from support.skips import skip_outside_ci
-
-
-def program(*names):
-    for name in names:
-        if found := shutil.which(name) or shutil.which(name, path="/usr/sbin"):
-            return found
-    return skip_outside_ci(f"{names[0]} is not installed")
+from support.skips import program
 
 
 def free_port():

@@ -5,6 +5,8 @@ import random
 import subprocess
 from pathlib import Path
 
+from support.skips import program
+
 FOLDER = Path(__file__).parents[2] / "firmware" / "receiver"
 STRICT = ("-Wall", "-Wextra", "-pedantic", "-Werror")
 
@@ -29,9 +31,9 @@ class _State(ctypes.Structure):
     )
 
 
-def compiled(compiler, folder):
+def compiled(folder):
     library = folder / "receiver.so"
-    command = [compiler, "-std=c99", *STRICT, "-shared", "-fPIC", FOLDER / "k210_receiver.c", "-o", library]
+    command = [program("cc"), "-std=c99", *STRICT, "-shared", "-fPIC", FOLDER / "k210_receiver.c", "-o", library]
     subprocess.run(command, check=True)
     return ctypes.CDLL(str(library))
 

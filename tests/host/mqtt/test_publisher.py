@@ -10,8 +10,9 @@ import pytest
 
 from k210_host.mqtt.publisher import publishing
 from k210_host.stock.store import Store
-from support.mosquitto import Mosquitto, program, until
+from support.mosquitto import Mosquitto, until
 from support.pantry import BOARD, book
+from support.skips import program
 
 pytestmark = pytest.mark.posix
 

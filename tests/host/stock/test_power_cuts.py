@@ -7,7 +7,6 @@ import json
 import os
 import random
 import re
-import shutil
 from collections import Counter
 from contextlib import ExitStack, suppress
 from pathlib import Path
@@ -107,12 +106,10 @@ class Mishaps:
 @pytest.mark.posix
 @pytest.mark.parametrize("firmware", ["stand-in", pytest.param("real", marks=pytest.mark.maixpy)])
 def test_each_item_reaches_the_store_the_controller_and_the_broker_once(host, firmware, tmp_path):
-    if not shutil.which("cc"):
-        pytest.skip("no C compiler named cc")
     tables = {"confirmation": Confirmation(1, 1, 1), "controller": Controller(TX, RX)}
     name = real_board("board", "minimum") if firmware == "real" else "sim:board"
     host("flash", bundle_with(tables=tables, anchors=ANCHORS), "--port", name)
-    kitchen, receiver, chance = Kitchen(), Receiver(compiled("cc", tmp_path), damage=0.002), random.Random(2)
+    kitchen, receiver, chance = Kitchen(), Receiver(compiled(tmp_path), damage=0.002), random.Random(2)
     with ExitStack() as stack:
         broker = stack.enter_context(Mosquitto(tmp_path, persistent=True))
         heard = stack.enter_context(broker.listener())

@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from support.mosquitto import program
+from support.skips import program
 
 SCREENS = {
     "desktop": {"viewport": {"width": 1366, "height": 800}},
