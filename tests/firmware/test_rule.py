@@ -67,6 +67,12 @@ def test_labels_are_escaped_as_maixpy_does(label):
     assert quoted(label) == ascii(label)
 
 
+@pytest.mark.parametrize(("score", "thousandths"), [(0.8766, 877), (1.0, 1000), (math.inf, 0), (math.nan, 0)])
+def test_an_items_score_is_sent_in_thousandths_and_as_zero_where_it_is_not_finite(score, thousandths):
+    text = ClassifierLines(["egg", "pear"]).frame(0, 25, (0.5, 0.25), [0, 1], None, "AI0", [(1, score, 2, 3, 4, 5)])
+    assert f" 1,{thousandths},2,3,4,5" in text
+
+
 def test_the_forward_line_keeps_its_well_known_form():
     text = ClassifierLines(["banana", "柠檬"]).frame(0, 25, (7.53125, 5.0), [0, 1], 7.6, "AI0")
     assert text.splitlines()[0] == r"V3_FORWARD n=2 elapsed_ms=25 top5=[('banana', 7.53125), ('\u67e0\u6aac', 5.0)]"

@@ -15,6 +15,8 @@ from k210_host.judging.diagnosis.causes import Finding, Names, conclude
 from k210_host.judging.diagnosis.diagnose import diagnose, diagnose_frames
 from k210_host.judging.diagnosis.experiments import Bench, Example
 from k210_host.judging.diagnosis.label_order import likeliest_order
+from k210_host.judging.diagnosis.quality import poor_pictures
+from k210_host.vision.preprocess import preprocess
 from support.bundles import make_bundle
 from support.logs import Log, bare_line, wire
 from support.virtual import flashed_copy
@@ -93,6 +95,30 @@ def noisy(pixels):
 def test_the_planted_cause_comes_first(cause, planted):
     found = finding(**planted)
     assert found.cause == cause, found
+
+
+def test_a_crop_that_cannot_be_undone_is_found_by_doing_it_to_the_float_model():
+    def with_another_food_in_the_middle(picture):
+        is_red = np.argmax(picture.getpixel((SIDE // 2, 8))) == 0
+        picture.paste(item("green" if is_red else "red").crop((26, 2, 86, 62)), (26, 32))
+        return picture
+
+    def top_colour(pixels):
+        return pixels[:, : SIDE // 4].mean(axis=(1, 2)) / 24
+
+    def cropped(pixels):
+        return top_colour(preprocess(Image.fromarray(pixels.transpose(1, 2, 0)), SIDE, SIDE, crop_ratio=0.4))
+
+    found = finding(with_another_food_in_the_middle, fp32=top_colour, int8=cropped)
+    assert (found.cause, found.network, found.share) == ("crop", "int8", 1)
+
+
+@pytest.mark.parametrize(("blur_px", "noise", "cause"), [(0, 3, None), (2.5, 1.5, "blurred"), (4, 4, "blurred")])
+def test_sensor_noise_does_not_hide_blur(blur_px, noise, cause):
+    pixels = np.asarray(item("red").filter(ImageFilter.GaussianBlur(blur_px)))
+    pixels = pixels + np.random.default_rng(0).normal(0, noise, (SIDE, SIDE, 1))
+    found = poor_pictures([Image.fromarray(pixels.clip(0, 255).astype(np.uint8))])
+    assert (found and found.cause) == cause
 
 
 def test_a_model_that_does_well_is_blamed_only_for_what_is_proved():

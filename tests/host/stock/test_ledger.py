@@ -11,7 +11,7 @@ import pytest
 from k210_firmware.k210_telemetry import queue_status
 from k210_host.base.files import data_folder
 from k210_host.stock.bookkeeping import Bookkeeper
-from k210_host.stock.sheet import COLUMNS, Sheet, is_ledger
+from k210_host.stock.sheet import COLUMNS, Sheet, could_be, is_ledger
 from k210_host.stock.store import Store, store_path
 from k210_host.telemetry.parser import parse
 from support.bundles import make_bundle
@@ -197,6 +197,11 @@ def test_any_other_file_is_left_alone(host, enter):
         assert complaint in enter(two_items(), status=2)
         assert LEDGER.read_text() == text
     assert "format 3" in host("report", LEDGER, status=2).output
+
+
+@pytest.mark.parametrize(("digits", "is_alike"), [("1974", False), ("1976", True), ("1984", True), ("1986", False)])
+def test_a_number_that_a_spreadsheet_rounded_stands_only_for_those_that_round_to_it(digits, is_alike):
+    assert could_be("1.98E+03", digits) == is_alike
 
 
 @pytest.mark.parametrize("number", ['"1,980"', "1980.0", "1.98E+03", "1 980", '"1.980,00"', "###"])
