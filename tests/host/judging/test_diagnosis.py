@@ -97,6 +97,40 @@ def test_the_planted_cause_comes_first(cause, planted):
     assert found.cause == cause, found
 
 
+def swayed_by_light(pixels):
+    """Where it sees no colour, green wins by a margin that follows the picture's brightness."""
+    return logits(pixels) + np.array([0, 0.5 + pixels.mean() / 255, 0])
+
+
+@pytest.mark.parametrize(
+    ("fp32", "int8", "cause", "alternatives"),
+    [
+        (logits, lambda pixels: logits(pixels / 255), "range", ()),
+        (swayed_by_light, lambda pixels: swayed_by_light(pixels / 255), "range", ()),
+        (swayed_by_light, lambda pixels: np.array([0, 2.5, 0]), "quantisation", ()),
+        (
+            lambda pixels: logits(pixels) + np.array([0, 9 * (pixels.max() < 2), 0]),
+            lambda pixels: np.array([0, 12.0, 0]),
+            "range",
+            ("quantisation",),
+        ),
+        (logits, lambda pixels: np.full(3, np.nan), "quantisation", ("range",)),
+    ],
+)
+def test_a_kmodel_with_one_answer_for_everything_is_judged_by_its_scores(fp32, int8, cause, alternatives):
+    found = finding(fp32=fp32, int8=int8)
+    assert (found.cause, found.alternatives) == (cause, alternatives), found
+
+
+def test_a_mean_and_std_for_pixels_up_to_255_are_named_in_a_kmodel():
+    manifest = model_of().manifest
+    mean, std = manifest.input.mean[0], manifest.input.std[0]
+    found = finding(
+        fp32=swayed_by_light, int8=lambda pixels: swayed_by_light(((pixels / 255 - 127.5) / 127.5 * std + mean) * 255)
+    )
+    assert (found.cause, found.network, "--mean 127.5 --std 127.5" in found.evidence) == ("range", "int8", True)
+
+
 def test_a_crop_that_cannot_be_undone_is_found_by_doing_it_to_the_float_model():
     def with_another_food_in_the_middle(picture):
         is_red = np.argmax(picture.getpixel((SIDE // 2, 8))) == 0

@@ -110,6 +110,18 @@ def board_changes(contract: InputContract) -> Iterator[Change]:
         yield Change("crop", f"a centre crop of about {ratio:g}", partial(_enlarged, ratio))
 
 
+def compiler_changes(contract: InputContract) -> Iterator[Change]:
+    """Also a mean and std meant for pixels of 0 to 255, which leave next to nothing of pixels of 0 to 1."""
+    own = InputRange(contract.mean, contract.std)
+    for usual in USUAL_RANGES:
+        if len(usual.mean) <= contract.channels and min(usual.std) > 1 / 255:
+            slip = InputRange(*(tuple(255 * value for value in values) for values in usual))
+            yield Change(
+                "range", f"a mean and std on the scale of 0 to 255, giving {slip}", partial(_ranged, own, slip)
+            )
+    yield from board_changes(contract)
+
+
 def _transposed(contract: InputContract) -> Iterator[Change]:
     if contract.width == contract.height:
         yield Change("layout", "rows and columns swapped", lambda pixels: pixels.transpose(0, 2, 1))

@@ -19,7 +19,13 @@ from k210_host.judging.diagnosis.answers import (
     wrong_label_order,
 )
 from k210_host.judging.diagnosis.causes import Finding
-from k210_host.judging.diagnosis.changes import SLIGHT_LOSSES, board_changes, input_changes, picture_changes
+from k210_host.judging.diagnosis.changes import (
+    SLIGHT_LOSSES,
+    board_changes,
+    compiler_changes,
+    input_changes,
+    picture_changes,
+)
 from k210_host.judging.diagnosis.experiments import Bench, Example, Mend, is_sure, spread
 from k210_host.judging.diagnosis.lessons import edited_order, with_lessons
 from k210_host.judging.diagnosis.quality import item_side, poor_pictures
@@ -32,6 +38,8 @@ _MOST_LOSS = 0.1
 _NEAR_ENOUGH = 0.75
 _CLEAR_GAP = 0.25
 """In a score."""
+_SAME_SCORES = 0.06
+"""Room for the kmodel's rounding, summed over a picture's best classes."""
 _NETWORK_WORDS = {"fp32": "the float model", "int8": "the kmodel"}
 
 
@@ -97,17 +105,11 @@ def _board_fault(
     evidence = (
         f"the simulator runs the same kmodel on {len(board)} pictures that the board got wrong, and gets {count} right"
     )
-    some = spread(list(zip(examples, board, strict=True)), 6)
-    if not any(answer.ranking for _, answer in some):
+    theirs = list(zip(examples, board, strict=True))
+    if not any(answer.ranking for answer in board):
         return Finding("board", evidence)
-
-    def gap(ours: Sequence[Answer]) -> float:
-        pairs = zip(some, ours, strict=True)
-        return sum(abs(score - one.score_of({label})) for (_, was), one in pairs for label, score in was.ranking)
-
-    paths = [example.path for example, _ in some]
-    change = min(board_changes(manifest.input), key=lambda one: gap(bench.answers("int8", paths, one)))
-    if gap(bench.answers("int8", paths, change)) > gap(bench.answers("int8", paths)) / 2:
+    change = min(board_changes(manifest.input), key=lambda one: bench.gap("int8", theirs, one))
+    if bench.gap("int8", theirs, change) >= bench.gap("int8", theirs) / 2:
         return Finding("board", evidence)
     return Finding(
         "board", f"{evidence}. The board answers as the simulator does with {change.text}", mistake=change.cause
@@ -212,7 +214,8 @@ class _Misses:
             alternatives = ("label_order",) * bool(order and order.share == mistake.share)
             # The float model is right as the bundle feeds it, so compiling it again mends the kmodel.
             return mistake._replace(options=(), network="int8", alternatives=alternatives)
-        return order or Finding("quantisation", f"{facts}; no mistake in its input explains that")
+        unexplained = Finding("quantisation", f"{facts}; no mistake in its input explains that")
+        return order or self._wrecked_input(facts) or unexplained
 
     def _imitated_mistake(self) -> Finding | None:
         """A change that loses detail cannot be undone for the kmodel, but it can be done to the float model."""
@@ -226,6 +229,21 @@ class _Misses:
         change, _, after, total, _ = mends[0]
         evidence = f"the kmodel answers as the float model does with {change.text}, on {after} of {total} pictures"
         return Finding(change.cause, evidence, share=after / total)
+
+    def _wrecked_input(self, facts: str) -> Finding | None:
+        """It gives one class for any picture, as a bad calibration may. Only the scores tell the two apart."""
+        bench, theirs = self._bench, self._some["int8"]
+        if len({answer.label for _, answer in theirs}) > 1:
+            return None
+        if not all(answer.ranking for _, answer in theirs):
+            return Finding("quantisation", f"{facts}; it finds nothing in any of them", ("range",))
+        change = min(compiler_changes(self._manifest.input), key=lambda one: bench.gap("fp32", theirs, one))
+        if bench.gap("fp32", theirs, change) > min(_SAME_SCORES, bench.gap("fp32", theirs) / 4):
+            return None
+        # Scores of all or nothing agree whenever the class does.
+        is_telling = any(_SAME_SCORES < answer.ranking[0][1] < 1 - _SAME_SCORES for _, answer in theirs)
+        evidence = f"{facts}; its scores are the float model's with {change.text}"
+        return Finding(change.cause, evidence, () if is_telling else ("quantisation",), network="int8")
 
     def _input_mistake(self, precision: Precision, sure: bool) -> Finding | None:
         changes = input_changes(self._manifest.input, range_is_known="fp32" in self._bench.model.networks)

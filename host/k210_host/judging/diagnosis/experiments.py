@@ -195,6 +195,13 @@ class Bench:
                 by_cause[mend.change.cause] = mend
         return list(by_cause.values())
 
+    def gap(self, precision: Precision, theirs: Sequence[tuple[Example, Answer]], change: Change = NO_CHANGE) -> float:
+        """How far our scores are from those that another ranked, summed over a picture's classes."""
+        some = spread(theirs, _FIRST_TRIED)
+        pairs = zip(some, self.answers(precision, (example.path for example, _ in some), change), strict=True)
+        gaps = (abs(score - ours.score_of({label})) for (_, was), ours in pairs for label, score in was.ranking)
+        return sum(gaps) / len(some)
+
     def _says_it_of_anything(self, precision: Precision, change: Change, wrong: Sequence[Example]) -> bool:
         """A wrecked input gives one class for any picture, which looks like a mend if that class is the one wanted."""
         if change.cause not in ("layout", "range") or len({example.truth for example in wrong}) > 1:
